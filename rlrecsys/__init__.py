@@ -1,0 +1,1 @@
+"""Recommenders optimised for the whole visit."""

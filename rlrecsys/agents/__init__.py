@@ -1,0 +1,1 @@
+"""One module per RL method: config, network and loss."""

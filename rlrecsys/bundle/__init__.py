@@ -1,0 +1,1 @@
+"""Saving and loading a policy, and recommending in the user's own ids."""

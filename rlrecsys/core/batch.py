@@ -1,0 +1,43 @@
+"""Records of tensors that share their first dimension."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+
+class Batch:
+    """Base of dataclasses whose fields are tensors, other batches or None, with one row per user."""
+
+    def map(self, function: Callable[..., Any], *others: Self) -> Self:
+        """Apply `function` to each tensor, together with the matching tensors of `others`."""
+
+        def apply(name: str, value: Any) -> Any:
+            if value is None:
+                return None
+            matching = [getattr(other, name) for other in others]
+            return value.map(function, *matching) if isinstance(value, Batch) else function(value, *matching)
+
+        return type(self)(**{name: apply(name, value) for name, value in vars(self).items()})
+
+    def __getitem__(self, rows: Any) -> Self:
+        return self.map(lambda tensor: tensor[rows])
+
+    def __len__(self) -> int:
+        return len(next(value for value in vars(self).values() if value is not None))
+
+    def to(self, device: torch.device | str) -> Self:
+        return self.map(lambda tensor: tensor.to(device))
+
+    def with_rows(self, rows: Tensor, other: Self) -> Self:
+        """A copy in which the rows numbered `rows` are those of `other`."""
+        return self.map(lambda mine, theirs: mine.index_copy(0, rows, theirs), other)
+
+    @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        return batches[0].map(lambda *tensors: torch.cat(tensors), *batches[1:])
+
+    @classmethod
+    def stack(cls, batches: Sequence[Self]) -> Self:
+        return batches[0].map(lambda *tensors: torch.stack(tensors), *batches[1:])

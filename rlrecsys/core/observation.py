@@ -1,0 +1,78 @@
+"""What a policy sees and what it answers, for logs, simulators, evaluation and HTTP alike.
+
+Shapes: B users, T past steps, K slots, C candidates. Items are numbered from 0.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from rlrecsys.core.batch import Batch
+
+NO_ITEM = -1
+"""Pads `items`, and fills a slot for which no allowed candidate is left."""
+
+OUTSIDE_LIST = -1
+"""The position of an item that was consumed without being shown in a list."""
+
+
+@dataclass
+class History(Batch):
+    """Past steps, oldest first and padded on the left. A step is an impression, or one consumed item."""
+
+    items: Tensor  # [B, T, K] long
+    clicks: Tensor  # [B, T, K] bool
+    rewards: Tensor  # [B, T, K] float, in the objective's units
+    positions: Tensor  # [B, T, K] long, from 0
+    ends: Tensor  # [B, T] bool: the visit ended after this step
+
+    @classmethod
+    def empty(cls, users: int, device: torch.device | None = None) -> Self:
+        items = torch.zeros((users, 0, 1), dtype=torch.long, device=device)
+        return cls(items, items.bool(), items.float(), items, items[..., 0].bool())
+
+    @property
+    def shown(self) -> Tensor:
+        return self.items != NO_ITEM
+
+    def last(self, steps: int) -> Self:
+        return self[:, -steps:]
+
+    def followed_by(self, later: Self) -> Self:
+        slots = max(self.items.shape[2], later.items.shape[2])
+        return self._widened(slots).map(lambda old, new: torch.cat([old, new], 1), later._widened(slots))
+
+    def _widened(self, slots: int) -> Self:
+        extra = (0, slots - self.items.shape[2])
+        items = pad(self.items, extra, value=NO_ITEM)
+        others = (pad(tensor, extra) for tensor in (self.clicks, self.rewards, self.positions))
+        return type(self)(items, *others, ends=self.ends)  # type: ignore[misc]
+
+
+@dataclass
+class Observation(Batch):
+    """A batch of users, each waiting for a slate."""
+
+    mask: Tensor  # [B, C] bool: the candidates that may be shown
+    context: Tensor  # [B, F] float; F may be 0
+    history: History | None = None
+    candidates: Tensor | None = None  # [B, C] long; None stands for items 0 to C - 1
+    candidate_features: Tensor | None = None  # [B, C, D] float
+
+    def items_at(self, choices: Tensor) -> Tensor:
+        """The items behind candidate numbers [B, K]."""
+        if self.candidates is None:
+            return choices
+        return self.candidates.gather(1, choices.clamp(min=0)).where(choices != NO_ITEM, NO_ITEM)
+
+
+@dataclass
+class Slates(Batch):
+    """One ordered list per user. Slots that could not be filled come last and hold NO_ITEM."""
+
+    choices: Tensor  # [B, K] long: candidate numbers, all different
+    scores: Tensor  # [B, K] float
+    propensities: Tensor  # [B, K] float: the chance of this choice in this slot, given the earlier slots

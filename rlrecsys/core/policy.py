@@ -1,0 +1,52 @@
+"""The one interface of agents and baselines, and the two ways to turn scores into slates."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+
+MASKED = -1e9
+"""The score of a forbidden candidate. It is finite, because -inf turns gradients into NaN."""
+
+
+class Policy(Protocol):
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        """Exactly `k` slots for each user. Only a policy that samples uses `generator`."""
+
+
+def top_slates(scores: Tensor, mask: Tensor, k: int) -> Slates:
+    """The `k` allowed candidates of highest score [B, C]."""
+    best, choices = scores.masked_fill(~mask, MASKED).topk(min(k, scores.shape[1]))
+    unfilled = (0, k - choices.shape[1])
+    filled = pad(mask.gather(1, choices), unfilled)
+    return Slates(pad(choices, unfilled).where(filled, NO_ITEM), pad(best, unfilled) * filled, filled.float())
+
+
+def sampled_slates(logits: Tensor, mask: Tensor, k: int, generator: torch.Generator | None) -> Slates:
+    """`k` draws without replacement from softmax(logits): a Plackett-Luce slate."""
+    choices = top_slates(logits + gumbel_like(logits, generator), mask, k).choices
+    filled = choices != NO_ITEM
+    scores = logits.gather(1, choices.clamp(min=0)) * filled
+    return Slates(choices, scores, slot_log_probabilities(logits, mask, choices).exp() * filled)
+
+
+def slot_log_probabilities(logits: Tensor, mask: Tensor, choices: Tensor) -> Tensor:
+    """Plackett-Luce log-probability of each slot given the earlier ones [B, K]; 0 for an unfilled slot."""
+    filled = choices != NO_ITEM
+    columns = choices.where(filled, logits.shape[1])  # unfilled slots point at an extra, masked column
+    logits = pad(logits.masked_fill(~mask, MASKED), (0, 1), value=MASKED)
+    chosen = logits.gather(1, columns)
+    never_chosen = logits.scatter(1, columns, MASKED).logsumexp(1, keepdim=True)
+    still_to_choose = chosen.flip(1).logcumsumexp(1).flip(1)
+    return (chosen - torch.logaddexp(still_to_choose, never_chosen)) * filled
+
+
+def uniform_like(tensor: Tensor, generator: torch.Generator | None) -> Tensor:
+    return torch.rand(tensor.shape, generator=generator, device=tensor.device)
+
+
+def gumbel_like(tensor: Tensor, generator: torch.Generator | None) -> Tensor:
+    return -(-uniform_like(tensor, generator).clamp(min=1e-10).log()).log()

@@ -1,0 +1,79 @@
+"""A whole log as flat tensors, from which any history can be cut without a loop."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from rlrecsys.core.observation import NO_ITEM, History
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """R rows grouped into S steps, grouped into U users, each in time order. A user may have no steps.
+
+    A point in a user's history is a pair `(user, stop)`: the user's steps numbered below `stop`.
+    """
+
+    items: Tensor  # [R] long
+    clicks: Tensor  # [R] bool
+    rewards: Tensor  # [R] float
+    positions: Tensor  # [R] long: from 0, or OUTSIDE_LIST
+    row_offsets: Tensor  # [S + 1] long: step s holds rows row_offsets[s] to row_offsets[s + 1]
+    ends: Tensor  # [S] bool: the last step of its visit
+    times: Tensor  # [S] double: epoch seconds, or the row number where the log has no time
+    context: Tensor  # [S, F] float: features of the user and of the moment
+    step_offsets: Tensor  # [U + 1] long
+
+    @property
+    def user_count(self) -> int:
+        return len(self.step_offsets) - 1
+
+    @cached_property
+    def step_users(self) -> Tensor:
+        return torch.repeat_interleave(self.step_offsets.diff())
+
+    @cached_property
+    def row_steps(self) -> Tensor:
+        return torch.repeat_interleave(self.row_offsets.diff())
+
+    def window(self, users: Tensor, stops: Tensor, length: int) -> Tensor:
+        """The last `length` step numbers before each point [B, T], padded on the left with -1."""
+        firsts = self.step_offsets[users]
+        longest = min(length, int((stops - firsts).max())) if len(users) else 0
+        steps = stops[:, None] + torch.arange(-longest, 0)
+        return steps.where(steps >= firsts[:, None], -1)
+
+    def history(self, steps: Tensor) -> History:
+        """The steps [B, T] that `window` names."""
+        if not steps.numel():
+            return History.empty(len(steps))
+        present = steps >= 0
+        firsts = self.row_offsets[steps]
+        sizes = (self.row_offsets[steps + 1] - firsts) * present
+        slots = torch.arange(max(1, int(sizes.max())))
+        shown = slots < sizes[..., None]
+        rows = (firsts[..., None] + slots) * shown
+        return History(
+            items=self.items[rows].where(shown, NO_ITEM),
+            clicks=self.clicks[rows] & shown,
+            rewards=self.rewards[rows] * shown,
+            positions=self.positions[rows] * shown,
+            ends=self.ends[steps] & present,
+        )
+
+    def consumed(self, users: Tensor, stops: Tensor, item_count: int) -> Tensor:
+        """Which of the first `item_count` items were clicked at any time before each point [B, C]."""
+        owners, rows = ranges(self.row_offsets[self.step_offsets[users]], self.row_offsets[stops])
+        kept = self.clicks[rows] & (self.items[rows] < item_count)
+        consumed = torch.zeros((len(users), item_count), dtype=torch.bool)
+        consumed[owners[kept], self.items[rows[kept]]] = True
+        return consumed
+
+
+def ranges(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
+    """The ranges `starts[i]` to `stops[i]` end to end: for each number, its `i` and the number itself."""
+    sizes = stops - starts
+    owners = torch.repeat_interleave(sizes)
+    return owners, torch.arange(len(owners)) + (stops - sizes.cumsum(0))[owners]

@@ -1,0 +1,1 @@
+"""From files to a validated table, ids, visits, splits and features."""

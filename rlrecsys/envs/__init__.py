@@ -1,0 +1,1 @@
+"""Batched dynamics in torch, and thin Gymnasium views of them."""

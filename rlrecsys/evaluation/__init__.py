@@ -1,0 +1,1 @@
+"""Ranking metrics, rollouts and the report."""

@@ -1,0 +1,1 @@
+"""History encoders, the user model, and recommenders that need no RL."""
