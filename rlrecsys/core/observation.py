@@ -61,6 +61,9 @@ class Observation(Batch):
     history: History | None = None
     candidates: Tensor | None = None  # [B, C] long; None stands for items 0 to C - 1
     candidate_features: Tensor | None = None  # [B, C, D] float
+    # What a supervised model expects of each candidate. Agents learn long-term value on top of these.
+    click_chances: Tensor | None = None  # [B, C] float: of a click, were it shown alone
+    click_values: Tensor | None = None  # [B, C] float: the reward of that click
 
     def items_at(self, choices: Tensor) -> Tensor:
         """The items behind candidate numbers [B, K]."""

@@ -1,0 +1,131 @@
+"""Policies as they are shipped: a JSON spec that says how to build one, and its weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.functional import pad
+
+from rlrecsys.agents.agent import Agent, Layout
+from rlrecsys.agents.registry import agent_class
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.policy import sampled_slates, top_slates
+from rlrecsys.core.settings import Settings
+from rlrecsys.models.shortlist import shortlist
+from rlrecsys.models.user_model import LogShape, UserModel, UserModelConfig
+
+
+class PolicySpec(Settings):
+    algo: str
+    items: int
+    user_model: UserModelConfig | None = None
+    log_shape: LogShape | None = None
+    agent: dict[str, Any] | None = None
+    layout: Layout | None = None
+
+
+class ShippedPolicy(nn.Module):
+    """Built empty from its spec; `load_state_dict` or training fills it."""
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    @property
+    def memory(self) -> int:
+        """How many past steps the policy reads."""
+        return self.spec.user_model.memory if self.spec.user_model else 1
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        """With nothing to go on, any allowed item is as good as another."""
+        mask = observation.mask
+        return sampled_slates(torch.zeros_like(mask, dtype=torch.float), mask, k, generator)
+
+
+class PopularPolicy(ShippedPolicy):
+    """The most clicked items, the same for everyone."""
+
+    clicks: torch.Tensor
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.register_buffer("clicks", torch.zeros(spec.items))
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        mask = observation.mask
+        return top_slates(self.clicks[: mask.shape[1]].expand_as(mask), mask, k)
+
+
+class ClickGreedyPolicy(ShippedPolicy):
+    """The items that the sequence model thinks likeliest to be clicked next."""
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        assert spec.user_model is not None
+        assert spec.log_shape is not None
+        self.model = UserModel(spec.user_model, spec.log_shape)
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        assert observation.history is not None
+        state = self.model.follow(observation.history)
+        return top_slates(
+            self.model.catalogue_scores(state, observation.context, observation.mask), observation.mask, k
+        )
+
+
+class RerankingPolicy(ClickGreedyPolicy):
+    """An agent orders the sequence model's short list. Past its slate size, the model's ranking goes on."""
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.agent = _agent(spec, self.model.vectors.detach())
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        assert observation.history is not None
+        layout, state = self.agent.layout, self.model.follow(observation.history)
+        ranking = shortlist(self.model, state, observation, max(k, layout.candidates))
+        assert ranking.click_chances is not None
+        seen = ranking.map(
+            lambda tensor: tensor if tensor is ranking.context else tensor[:, : layout.candidates]
+        )
+        head = self.agent.act(seen, min(k, layout.slate_size), generator)
+        free = pad(ranking.mask, (0, 1)).scatter(
+            1, head.choices.where(head.choices != NO_ITEM, ranking.mask.shape[1]), False
+        )
+        order = -torch.arange(ranking.mask.shape[1], dtype=torch.float).expand_as(ranking.mask)
+        tail = top_slates(order, free[:, :-1], k - head.choices.shape[1])
+        slates = head.map(lambda first, rest: torch.cat([first, rest], 1), tail)
+        # An agent's values are not comparable between slots, so the score only states the order.
+        scores = (slates.choices != NO_ITEM) / torch.arange(1, k + 1)
+        return Slates(ranking.items_at(slates.choices), scores, slates.propensities)
+
+
+class WorldPolicy(ShippedPolicy):
+    """An agent that reads a simulator's own observations."""
+
+    item_features: torch.Tensor
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        assert spec.layout is not None
+        self.register_buffer("item_features", torch.zeros(spec.items, spec.layout.item_feature_size))
+        self.agent = _agent(spec, self.item_features)
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        return self.agent.act(observation, k, generator)
+
+
+def _agent(spec: PolicySpec, item_features: torch.Tensor) -> Agent:
+    assert spec.layout is not None
+    method = agent_class(spec.algo)
+    return method(method.config_class.parse(spec.agent), spec.layout, item_features)
+
+
+def build_policy(spec: PolicySpec | Mapping[str, Any]) -> ShippedPolicy:
+    spec = PolicySpec.parse(spec, "policy")
+    if spec.agent is not None:
+        return (RerankingPolicy if spec.user_model else WorldPolicy)(spec)
+    return {"random": ShippedPolicy, "popular": PopularPolicy, "click-greedy": ClickGreedyPolicy}[spec.algo](
+        spec
+    )

@@ -1,0 +1,105 @@
+"""A world in which a fitted user model plays the users."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.observation import NO_ITEM, History, Observation
+from rlrecsys.core.policy import uniform_like
+from rlrecsys.core.sequences import Sequences
+from rlrecsys.envs.world import Response, World, choose_one
+from rlrecsys.models.state import UserState
+from rlrecsys.models.user_model import UserModel
+
+
+@dataclass
+class Openings(Batch):
+    """The moments at which logged visits began."""
+
+    history: History
+    context: Tensor  # [B, F]
+    mask: Tensor  # [B, C] bool
+
+    @classmethod
+    def sample(
+        cls, sequences: Sequences, steps: Tensor, count: int, memory: int, items: int, repeats: bool,
+        generator: torch.Generator,
+    ) -> "Openings":  # fmt: skip
+        """Up to `count` of the visits that begin at one of `steps` [S] bool, over the first `items` items."""
+        opening = (steps & sequences.ends.roll(1)).nonzero()[:, 0]
+        stops = opening[torch.randperm(len(opening), generator=generator)[:count]]
+        users = sequences.step_users[stops]
+        mask = torch.ones((len(stops), items), dtype=torch.bool)
+        if not repeats:
+            mask &= ~sequences.consumed(users, stops, items)
+        return cls(sequences.history(sequences.window(users, stops, memory)), sequences.context[stops], mask)
+
+
+@dataclass
+class Visitor(Batch):
+    opening: Tensor  # [B] long
+    state: UserState
+    mask: Tensor  # [B, C] bool
+
+
+class FittedWorld(World[Visitor]):
+    """Visits begin as logged ones did, and go on as the user model predicts.
+
+    Candidates: the catalogue, less what was consumed unless `repeats`.
+    Reward: the model's value of the clicks, or with `recovered_reward` the reward that explains them.
+    End: by the model's chance of leaving.
+    Observation: the logged context. What else a policy knows, it takes from the history.
+    """
+
+    def __init__(
+        self, model: UserModel, openings: Openings, slate_size: int, horizon: int, repeats: bool,
+        recovered_reward: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.model, self.openings = model.eval(), openings
+        self.slate_size, self.horizon = slate_size, horizon
+        self.repeats, self.recovered_reward = repeats, recovered_reward
+        self.reward_scale = 1.0 if recovered_reward else model.shape.reward_scale
+        self.register_buffer("item_features", model.vectors.detach()[: openings.mask.shape[1]])
+        self.first_states = model.follow_all(openings.history)
+
+    def start(self, users: int, generator: torch.Generator) -> Visitor:
+        opening = torch.randint(len(self.openings), (users,), generator=generator, device=self.device)
+        return Visitor(opening, self.first_states[opening], self.openings.mask[opening])
+
+    def past(self, state: Visitor) -> History:
+        return self.openings.history[state.opening]
+
+    def observe(self, state: Visitor) -> Observation:
+        return Observation(state.mask, self.openings.context[state.opening])
+
+    def step(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
+        model, before, context = self.model, state.state, self.openings.context[state.opening]
+        shown = choices != NO_ITEM
+        if model.shape.has_impressions:
+            scores = model.choice(before, context).of(choices, model.vectors)
+        else:
+            scores = model.catalogue_scores(before, context, state.mask).gather(1, choices.clamp(min=0))
+        click, no_click = model.click_log_chances(
+            scores, torch.arange(choices.shape[1], device=self.device), shown
+        )
+        if model.shape.several_clicks:
+            clicks = uniform_like(click, generator) < click.exp()
+        else:
+            clicks = choose_one(click - no_click, choices, generator)
+
+        worth = model.recovered_rewards if self.recovered_reward else model.click_values
+        values = worth(before, context, choices) * self.reward_scale
+        response = Response.observed(choices, clicks, values * clicks, left=torch.zeros_like(shown[:, 0]))
+        after = model.advance(before, response.as_history())
+        leave = model.leave_logits(after, context).sigmoid()
+        left = uniform_like(leave, generator) < leave
+        response = replace(response, left=left, reward=(click.exp() * values).sum(1), stay=1 - leave)
+
+        mask = state.mask
+        if not self.repeats:
+            rows, slots = clicks.nonzero(as_tuple=True)
+            mask = mask.index_put((rows, choices[rows, slots]), mask.new_zeros(()))
+        return Visitor(state.opening, after, mask), response

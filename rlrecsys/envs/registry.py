@@ -1,0 +1,44 @@
+"""The worlds that `--env` names."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.settings import read_yaml, unknown
+from rlrecsys.envs.bait import Bait
+from rlrecsys.envs.shop import Shop
+from rlrecsys.envs.world import World
+
+WORLDS: dict[str, Callable[..., World]] = {"bait": Bait, "shop": Shop}
+
+
+def describe_world(env: str | Path | Mapping[str, Any]) -> dict[str, Any]:
+    """A name, a YAML file or a mapping, as the mapping: `world`, and that world's settings."""
+    if isinstance(env, Mapping):
+        return dict(env)
+    return read_yaml(env) if Path(env).suffix in (".yaml", ".yml") else {"world": str(env)}
+
+
+def make_world(env: str | Path | Mapping[str, Any]) -> World:
+    """`world` is one of WORLDS or `module:Class`, whose constructor takes an annotated `config`."""
+    settings = describe_world(env)
+    source = "env" if isinstance(env, Mapping) else str(env)
+    if "world" not in settings:
+        raise InputError(f"{source}: add a line such as 'world: shop'.")
+    world_class = _world_class(str(settings.pop("world")))
+    config_class = get_type_hints(world_class.__init__)["config"]  # type: ignore[misc]
+    return world_class(config_class.parse(settings, source))
+
+
+def _world_class(name: str) -> Callable[..., World]:
+    if name in WORLDS:
+        return WORLDS[name]
+    module, _, attribute = name.partition(":")
+    if not attribute:
+        raise InputError(unknown("world", name, WORLDS))
+    try:
+        return getattr(import_module(module), attribute)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"cannot import the world '{name}': {error}. Is its folder on PYTHONPATH?") from None

@@ -1,0 +1,82 @@
+"""The interface of all dynamics, written once and batched over users."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.observation import NO_ITEM, History, Observation
+from rlrecsys.core.policy import MASKED, Policy, gumbel_like
+
+State = TypeVar("State", bound=Batch)
+
+
+@dataclass
+class Response(Batch):
+    """What users did with one slate each."""
+
+    items: Tensor  # [B, K] long
+    clicks: Tensor  # [B, K] bool
+    rewards: Tensor  # [B, K] float
+    left: Tensor  # [B] bool
+    # A fitted model knows its own odds, and gives these two as expectations, which are less noisy.
+    reward: Tensor  # [B] float: the slate's total
+    stay: Tensor  # [B] float: the chance that the visit goes on
+
+    @classmethod
+    def observed(cls, items: Tensor, clicks: Tensor, rewards: Tensor, left: Tensor) -> "Response":
+        """From a world that, like real users, shows only what happened."""
+        return cls(items, clicks, rewards, left, rewards.sum(1), (~left).float())
+
+    def as_history(self) -> History:
+        positions = torch.arange(self.items.shape[1], device=self.items.device).expand_as(self.items)
+        return History(self.items, self.clicks, self.rewards, positions, self.left)[:, None]
+
+
+class World(nn.Module, ABC, Generic[State]):
+    """Users as pure functions of a state with one row each. Tensors are buffers, so `.to(device)` works."""
+
+    slate_size: int
+    horizon: int
+    """A visit still going after this many slates is cut off, which is not a leave."""
+    item_features: Tensor  # [N, D]
+    reward_scale: float = 1.0
+    """The size of a typical reward. Agents learn from rewards divided by it."""
+
+    @abstractmethod
+    def start(self, users: int, generator: torch.Generator) -> State:
+        """New visits."""
+
+    @abstractmethod
+    def observe(self, state: State) -> Observation:
+        """What an agent trained in this world sees."""
+
+    @abstractmethod
+    def step(self, state: State, choices: Tensor, generator: torch.Generator) -> tuple[State, Response]:
+        """Show each user the candidates numbered `choices` [B, K]."""
+
+    def past(self, state: State) -> History:
+        """What the users of a fresh `start` did before this visit."""
+        return History.empty(len(state), self.device)
+
+    def rules(self) -> dict[str, Policy]:
+        """Simple policies that read this world's observations. The first is the myopic one."""
+        return {}
+
+    def click_scores(self, observation: Observation) -> Tensor:
+        """The true appeal of each candidate [B, C], by which a simulated logging policy ranks."""
+        return torch.zeros_like(observation.mask, dtype=torch.float)
+
+    @property
+    def device(self) -> torch.device:
+        return self.item_features.device
+
+
+def choose_one(scores: Tensor, items: Tensor, generator: torch.Generator) -> Tensor:
+    """Clicks [B, K] of users who pick from a softmax over the slate and no click, whose score is 0."""
+    options = nn.functional.pad(scores.masked_fill(items == NO_ITEM, MASKED), (0, 1))
+    picks = (options + gumbel_like(options, generator)).argmax(1, keepdim=True)
+    return picks == torch.arange(scores.shape[1], device=scores.device)

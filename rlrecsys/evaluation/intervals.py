@@ -1,0 +1,39 @@
+"""Means with 95% intervals, in which users are the independent units."""
+
+import math
+
+import torch
+from pydantic import BaseModel
+from scipy.special import stdtrit
+from torch import Tensor
+
+
+class Estimate(BaseModel):
+    """`low` and `high` are None where a single user allows no interval."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+    @property
+    def above_zero(self) -> bool:
+        return self.low is not None and self.low > 0
+
+    def __format__(self, spec: str) -> str:
+        margin = "" if self.high is None else f" ± {self.high - self.mean:{spec.lstrip('+')}}"
+        return f"{self.mean:{spec}}{margin}"
+
+
+def estimate(values: Tensor, users: Tensor | None = None) -> Estimate:
+    """The mean of `values`. Those of one user count as one draw, since they are not independent."""
+    values = values.double()
+    mean = float(values.mean())
+    deviations = values - mean
+    if users is not None:
+        deviations = torch.bincount(users.unique(return_inverse=True)[1], weights=deviations)
+    count = len(deviations)
+    if count < 2:
+        return Estimate(mean=mean, low=None, high=None)
+    error = math.sqrt(float(deviations.square().sum()) * count / (count - 1)) / len(values)
+    margin = float(stdtrit(count - 1, 0.975)) * error
+    return Estimate(mean=mean, low=mean - margin, high=mean + margin)

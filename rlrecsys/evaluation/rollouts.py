@@ -1,0 +1,62 @@
+"""Playing a policy against a world."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from rlrecsys.core.observation import Slates
+from rlrecsys.core.policy import Policy
+from rlrecsys.core.seeding import generator_for
+from rlrecsys.envs.world import Response, World
+
+
+@dataclass
+class Turn:
+    """One slate for each user who is still there."""
+
+    users: Tensor  # [B] long
+    slates: Slates
+    response: Response
+
+
+@dataclass
+class Visits:
+    """Totals for each user [U]."""
+
+    rewards: Tensor
+    clicks: Tensor
+    slates: Tensor
+
+
+@torch.no_grad()
+def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[Turn]:
+    """One visit for each of `users` users, who depend on `seed` alone. A policy with a `memory` gets histories."""
+    world_draws, policy_draws = (
+        generator_for(seed, side, device=world.device) for side in ("world", "policy")
+    )
+    memory = getattr(policy, "memory", 0)
+    state = world.start(users, world_draws)
+    history = world.past(state) if memory else None
+    present = torch.arange(users, device=world.device)
+    for _ in range(world.horizon):
+        slates = policy.act(replace(world.observe(state), history=history), world.slate_size, policy_draws)
+        state, response = world.step(state, slates.choices, world_draws)
+        yield Turn(present, slates, response)
+        if history is not None:
+            history = history.followed_by(response.as_history()).last(memory)
+        if response.left.all():
+            return
+        if response.left.any():
+            staying = (~response.left).nonzero()[:, 0]
+            state, present = state[staying], present[staying]
+            history = None if history is None else history[staying]
+
+
+def visit_totals(world: World, policy: Policy, users: int, seed: int) -> Visits:
+    totals = torch.zeros((users, 3), device=world.device)
+    for turn in play(world, policy, users, seed):
+        reward = turn.response.reward
+        totals[turn.users] += torch.stack([reward, turn.response.clicks.sum(1), torch.ones_like(reward)], 1)
+    return Visits(*totals.cpu().T)
