@@ -18,7 +18,6 @@ QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: the node's address is 127.0.0.1
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # or SIGTERM prints a C++ stack trace
     "AUTOSCALER_METRIC_PORT": "0",  # any free port, so that several can run side by side
     "DASHBOARD_METRIC_PORT": "0",
 }
@@ -33,6 +32,7 @@ def local_ray(address: str | None = None, **init_options: Any) -> Iterator[None]
     `ray.put`, which otherwise starts a Ray with none of these precautions.
     """
     import ray
+    from ray._private import ray_constants
     from ray.tune.trainable import trainable
 
     with ExitStack() as stack:
@@ -45,6 +45,8 @@ def local_ray(address: str | None = None, **init_options: Any) -> Iterator[None]
             if threading.current_thread() is threading.main_thread():
                 # Ray turns SIGTERM into SystemExit, which unwinds this block, but never undoes that.
                 stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+            # Its C++ handler would also print a stack trace.
+            stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
             options = QUIET | init_options
             stack.enter_context(_connected(address, options) if address else _started(options))
         yield
