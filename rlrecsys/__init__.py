@@ -1,1 +1,28 @@
-"""Recommenders optimised for the whole visit."""
+"""Recommenders optimised for the whole visit. Each command of the CLI is one function here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rlrecsys.bundle.recommender import load
+    from rlrecsys.core.errors import InputError, RlrecsysError
+    from rlrecsys.workflows.demo import demo
+    from rlrecsys.workflows.evaluate import evaluate
+    from rlrecsys.workflows.inspect import inspect
+    from rlrecsys.workflows.recommend import recommend
+    from rlrecsys.workflows.serve import serve
+    from rlrecsys.workflows.simulate import simulate
+    from rlrecsys.workflows.train import train
+
+__all__ = [
+    "InputError", "RlrecsysError", "demo", "evaluate", "inspect", "load", "recommend", "serve", "simulate", "train",
+]  # fmt: skip
+
+_HOMES = {"load": "bundle.recommender", "InputError": "core.errors", "RlrecsysError": "core.errors"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, since torch and Ray take seconds."""
+    if name not in __all__:
+        raise AttributeError(f"module 'rlrecsys' has no attribute '{name}'")
+    return getattr(import_module(f"rlrecsys.{_HOMES.get(name, f'workflows.{name}')}"), name)

@@ -45,7 +45,16 @@ class AgentConfig(Settings):
     users: PositiveInt = Field(512, description="simulated side by side on each runner")
     fragment: PositiveInt = Field(8, description="slates shown to each user between updates")
     batch_size: PositiveInt = 512
+    validations: PositiveInt = Field(12, description="spread evenly over the steps")
+    patience: PositiveInt = Field(5, description="validations without a new best, after which training stops")
     reuse: PositiveFloat = Field(1.0, description="how often each step is learned from, on average")
+
+
+class ReplayConfig(AgentConfig):
+    """The settings of a method that learns from replay, with a target network."""
+
+    capacity: PositiveInt = Field(60_000, description="steps kept for replay")
+    tau: float = Field(0.05, gt=0, le=1, description="how far the target network follows, each update")
 
 
 @dataclass
@@ -66,6 +75,7 @@ Config = TypeVar("Config", bound=AgentConfig)
 class Agent(nn.Module, ABC, Generic[Config]):
     """A policy that learns. Sampling, replay, target networks and checkpoints are done for it."""
 
+    name: ClassVar[str]
     config_class: ClassVar[type[AgentConfig]]
     item_features: Tensor
 

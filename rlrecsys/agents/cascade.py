@@ -18,6 +18,7 @@ from rlrecsys.core.observation import Observation, Slates
 class CascadeDQN(QAgent[QConfig]):
     """Q^j = the value of the user and the earlier items + P(click on a_j) × (its reward + what follows)."""
 
+    name = "cascade-dqn"
     config_class = QConfig
 
     def __init__(self, config: QConfig, layout: Layout, item_features: Tensor) -> None:

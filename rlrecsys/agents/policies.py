@@ -1,7 +1,7 @@
 """Policies as they are shipped: a JSON spec that says how to build one, and its weights."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from rlrecsys.agents.agent import Agent, Layout
 from rlrecsys.agents.registry import agent_class
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import sampled_slates, top_slates
+from rlrecsys.core.policy import RandomPolicy, top_slates
 from rlrecsys.core.settings import Settings
 from rlrecsys.models.shortlist import shortlist
 from rlrecsys.models.user_model import LogShape, UserModel, UserModelConfig
@@ -25,8 +25,8 @@ class PolicySpec(Settings):
     layout: Layout | None = None
 
 
-class ShippedPolicy(nn.Module):
-    """Built empty from its spec; `load_state_dict` or training fills it."""
+class ShippedPolicy(nn.Module, RandomPolicy):
+    """Built empty from its spec, and filled by `load_state_dict`. With nothing to go on, it is random."""
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
@@ -36,11 +36,6 @@ class ShippedPolicy(nn.Module):
     def memory(self) -> int:
         """How many past steps the policy reads."""
         return self.spec.user_model.memory if self.spec.user_model else 1
-
-    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        """With nothing to go on, any allowed item is as good as another."""
-        mask = observation.mask
-        return sampled_slates(torch.zeros_like(mask, dtype=torch.float), mask, k, generator)
 
 
 class PopularPolicy(ShippedPolicy):
@@ -65,6 +60,16 @@ class ClickGreedyPolicy(ShippedPolicy):
         assert spec.user_model is not None
         assert spec.log_shape is not None
         self.model = UserModel(spec.user_model, spec.log_shape)
+
+    @classmethod
+    def around(cls, model: UserModel, algo: str = "click-greedy", **spec: Any) -> Self:
+        """A policy with its own copy of a fitted model."""
+        shape = model.shape
+        policy = cls(
+            PolicySpec(algo=algo, items=shape.items, user_model=model.config, log_shape=shape, **spec)
+        )
+        policy.model.load_state_dict(model.state_dict())
+        return policy.eval()
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         assert observation.history is not None
@@ -114,6 +119,12 @@ class WorldPolicy(ShippedPolicy):
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         return self.agent.act(observation, k, generator)
+
+
+def popular_policy(clicks: torch.Tensor) -> PopularPolicy:
+    policy = PopularPolicy(PolicySpec(algo="popular", items=len(clicks)))
+    policy.clicks.copy_(clicks)
+    return policy
 
 
 def _agent(spec: PolicySpec, item_features: torch.Tensor) -> Agent:

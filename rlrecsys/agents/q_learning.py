@@ -4,19 +4,12 @@ from abc import abstractmethod
 from typing import Self, TypeVar
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
-from rlrecsys.agents.agent import Agent, AgentConfig, Transitions
+from rlrecsys.agents.agent import Agent, ReplayConfig, Transitions
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates, uniform_like
-
-
-class ReplayConfig(AgentConfig):
-    """The settings of a method that learns from replay with a target network."""
-
-    capacity: PositiveInt = Field(100_000, description="steps kept for replay")
-    tau: float = Field(0.05, gt=0, le=1, description="how far the target network follows, each update")
 
 
 class QConfig(ReplayConfig):

@@ -5,7 +5,7 @@ from rlrecsys.agents.cascade import CascadeDQN
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import unknown
 
-AGENTS: dict[str, type[Agent]] = {"cascade-dqn": CascadeDQN}
+AGENTS: dict[str, type[Agent]] = {agent.name: agent for agent in [CascadeDQN]}
 """Trained by RLlib."""
 
 BASELINES = ("random", "popular", "click-greedy")

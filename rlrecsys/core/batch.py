@@ -1,6 +1,6 @@
 """Records of tensors that share their first dimension."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -33,6 +33,25 @@ class Batch:
     def with_rows(self, rows: Tensor, other: Self) -> Self:
         """A copy in which the rows numbered `rows` are those of `other`."""
         return self.map(lambda mine, theirs: mine.index_copy(0, rows, theirs), other)
+
+    def columns(self, prefix: str = "") -> dict[str, Tensor]:
+        """The tensors by dotted name, which is how RLlib and replay hold them."""
+        columns = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Batch):
+                columns |= value.columns(f"{prefix}{name}.")
+            elif value is not None:
+                columns[prefix + name] = value
+        return columns
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Tensor], prefix: str = "") -> Self:
+        def read(name: str, kind: Any) -> Any:
+            if isinstance(kind, type) and issubclass(kind, Batch):
+                return kind.from_columns(columns, f"{prefix}{name}.")
+            return columns.get(prefix + name)
+
+        return cls(**{name: read(name, kind) for name, kind in cls.__annotations__.items()})
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:

@@ -17,6 +17,12 @@ class Policy(Protocol):
         """Exactly `k` slots for each user. Only a policy that samples uses `generator`."""
 
 
+class RandomPolicy:
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        mask = observation.mask
+        return sampled_slates(torch.zeros_like(mask, dtype=torch.float), mask, k, generator)
+
+
 def top_slates(scores: Tensor, mask: Tensor, k: int) -> Slates:
     """The `k` allowed candidates of highest score [B, C]."""
     best, choices = scores.masked_fill(~mask, MASKED).topk(min(k, scores.shape[1]))

@@ -25,9 +25,9 @@ class ShopConfig(Settings):
     temptation: float = Field(1.0, description="appeal added to bait")
     position_bias: float = Field(0.3, description="appeal lost with each slot down")
     boredom: float = Field(0.5, description="appeal lost for each recent click in the topic")
-    disappointment: float = Field(1.0, description="how strongly the mood moves the odds of leaving")
+    disappointment: float = Field(0.6, description="how strongly the mood moves the odds of leaving")
     impatience: float = Field(0.4, description="log-odds of leaving added by a slate with no click")
-    leave_log_odds: float = -2.3
+    leave_log_odds: float = -2.1
     price_spread: NonNegativeFloat = Field(0.0, description="deviation of the logarithm of a click's reward")
     catalogue_seed: int = 0
 

@@ -1,8 +1,9 @@
 """The interface of all dynamics, written once and batched over users."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -69,6 +70,13 @@ class World(nn.Module, ABC, Generic[State]):
     def click_scores(self, observation: Observation) -> Tensor:
         """The true appeal of each candidate [B, C], by which a simulated logging policy ranks."""
         return torch.zeros_like(observation.mask, dtype=torch.float)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Lets `.to(device)` move attributes that are batches, too."""
+        vars(self).update(
+            {name: value.map(fn) for name, value in vars(self).items() if isinstance(value, Batch)}
+        )
+        return super()._apply(fn, recurse)
 
     @property
     def device(self) -> torch.device:

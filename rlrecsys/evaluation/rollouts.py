@@ -1,6 +1,6 @@
 """Playing a policy against a world."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,6 +10,7 @@ from rlrecsys.core.observation import Slates
 from rlrecsys.core.policy import Policy
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.envs.world import Response, World
+from rlrecsys.evaluation.results import Comparison
 
 
 @dataclass
@@ -19,15 +20,6 @@ class Turn:
     users: Tensor  # [B] long
     slates: Slates
     response: Response
-
-
-@dataclass
-class Visits:
-    """Totals for each user [U]."""
-
-    rewards: Tensor
-    clicks: Tensor
-    slates: Tensor
 
 
 @torch.no_grad()
@@ -54,9 +46,22 @@ def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[Turn]:
             history = None if history is None else history[staying]
 
 
-def visit_totals(world: World, policy: Policy, users: int, seed: int) -> Visits:
+def visit_totals(world: World, policy: Policy, users: int, seed: int) -> dict[str, Tensor]:
+    """Each user's reward, clicks and slates over one visit."""
     totals = torch.zeros((users, 3), device=world.device)
     for turn in play(world, policy, users, seed):
         reward = turn.response.reward
         totals[turn.users] += torch.stack([reward, turn.response.clicks.sum(1), torch.ones_like(reward)], 1)
-    return Visits(*totals.cpu().T)
+    return dict(zip(("reward a visit", "clicks a visit", "slates a visit"), totals.cpu().T, strict=True))
+
+
+def mean_reward(world: World, policy: Policy, *, users: int, seed: int) -> float:
+    return float(visit_totals(world, policy, users, seed)["reward a visit"].mean())
+
+
+def compare_visits(
+    world: World, policies: Mapping[str, Policy], baseline: str, users: int, seed: int, where: str
+) -> Comparison:
+    scores = {name: visit_totals(world, policy, users, seed) for name, policy in policies.items()}
+    method = f"The same {users:,} users for each policy, {where}."
+    return Comparison.of("The whole visit", "simulated", method, scores, baseline)

@@ -14,7 +14,8 @@ from rlrecsys.core.sequences import Sequences, ranges
 class ExampleBatch:
     history: History  # [B, T, K]
     targets: Tensor  # [B, T] bool: the steps to predict, each from the steps before it
-    context: Tensor  # [n, F] for the n targets
+    users: Tensor  # [n] long, for the n targets
+    context: Tensor  # [n, F]
     leave_known: Tensor  # [n] bool
 
 
@@ -50,5 +51,5 @@ class Examples:
         steps = self.sequences.window(self.users[windows], self.stops[windows], self.memory)
         targets = steps >= self.firsts[windows, None]
         chosen = steps[targets]
-        history = self.sequences.history(steps)
-        return ExampleBatch(history, targets, self.sequences.context[chosen], self.leave_known[chosen])
+        users, context = self.sequences.step_users[chosen], self.sequences.context[chosen]
+        return ExampleBatch(self.sequences.history(steps), targets, users, context, self.leave_known[chosen])

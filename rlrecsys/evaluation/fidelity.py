@@ -1,0 +1,129 @@
+"""How well the user model predicts steps that it was not fitted to."""
+
+from collections.abc import Callable
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy, cross_entropy
+
+from rlrecsys.core.policy import MASKED
+from rlrecsys.core.seeding import generator_for
+from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.evaluation.results import Comparison
+from rlrecsys.models.fitting import examples
+from rlrecsys.models.losses import Replayed, replay
+from rlrecsys.models.user_model import POSITIONS, UserModel
+
+BATCHES, BATCH_SIZE = 25, 4096
+Scores = dict[str, dict[str, Tensor]]
+Measure = Callable[[Replayed], tuple[Tensor, Scores]]
+"""Which of a batch's steps count, and each predictor's metrics for every step."""
+
+
+@torch.no_grad()
+def fidelity(model: UserModel, dataset: Dataset) -> dict[str, Comparison]:
+    """Choices, clicks and leaving on the test steps, each beside a predictor that knows nothing of the user."""
+    measures = {
+        "choices": _listed_choices(dataset) if dataset.has_impressions else _constructed_choices(dataset),
+        "leaving": _leaving(dataset),
+    }
+    if dataset.has_impressions:
+        measures["clicks"] = ("User model: clicks a list", "Observed against predicted.", _clicks)
+    generator = generator_for(0, "fidelity")
+    measured: dict[str, list[tuple[Tensor, Tensor, Scores]]] = {key: [] for key in measures}
+    for batch in islice(
+        examples(dataset, model.config.memory, [Part.TEST]).batches(BATCH_SIZE, generator), BATCHES
+    ):
+        replayed = replay(model, batch, generator=generator)
+        for key, (_, _, measure) in measures.items():
+            measured[key].append((batch.users, *measure(replayed)))
+    return {
+        key: _comparison(*measures[key][:2], parts)
+        for key, parts in measured.items()
+        if any(counts.any() for _, counts, _ in parts)
+    }
+
+
+def _comparison(title: str, method: str, parts: list[tuple[Tensor, Tensor, Scores]]) -> Comparison:
+    users = torch.cat([users[counts] for users, counts, _ in parts])
+    scores = {
+        name: {
+            metric: torch.cat([each[name][metric][counts] for _, counts, each in parts]) for metric in metrics
+        }
+        for name, metrics in parts[0][2].items()
+    }
+    return Comparison.of(
+        title, "held-out", f"{len(users):,} steps. {method}", scores, list(scores)[-1], users
+    )
+
+
+def _choice_metrics(logits: Tensor, taken: Tensor) -> dict[str, Tensor]:
+    shares = taken / taken.sum(1, keepdim=True).clamp(min=1)
+    return {
+        "precision@1": taken.gather(1, logits.argmax(1, keepdim=True))[:, 0].float(),
+        "log-loss": cross_entropy(logits, shares, reduction="none"),
+    }
+
+
+def _training_rows(dataset: Dataset) -> Tensor:
+    return (dataset.parts == Part.TRAIN)[dataset.sequences.row_steps]
+
+
+def _listed_choices(dataset: Dataset) -> tuple[str, str, Measure]:
+    rows = _training_rows(dataset) & (dataset.sequences.positions >= 0)
+    slots, clicks = dataset.sequences.positions[rows].clamp(max=POSITIONS - 1), dataset.sequences.clicks[rows]
+    rates = (slots[clicks].bincount(minlength=POSITIONS) + 0.5) / (slots.bincount(minlength=POSITIONS) + 1)
+
+    def measure(replayed: Replayed) -> tuple[Tensor, Scores]:
+        taken = replayed.steps.clicks & replayed.listed
+        by_slot = (
+            rates[replayed.steps.positions.clamp(0, POSITIONS - 1)]
+            .log()
+            .masked_fill(~replayed.listed, MASKED)
+        )
+        logits = {"user model": replayed.click_log_chances()[0], "position only": by_slot}
+        return taken.any(1), {name: _choice_metrics(values, taken) for name, values in logits.items()}
+
+    return "User model: which item of a list is clicked", "Lists with a click, as they were shown.", measure
+
+
+def _constructed_choices(dataset: Dataset) -> tuple[str, str, Measure]:
+    counts = dataset.sequences.items[_training_rows(dataset)].bincount(minlength=len(dataset.item_features))
+
+    def measure(replayed: Replayed) -> tuple[Tensor, Scores]:
+        scores = replayed.constructed_scores(replayed.model.choice)
+        taken = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, replayed.steps.items[:, :1], True)
+        logits = {"user model": scores, "popularity": (counts[replayed.items] + 0.5).log().expand_as(scores)}
+        metrics = {
+            name: _choice_metrics(values + replayed.log_weights, taken) for name, values in logits.items()
+        }
+        return taken.any(1), metrics
+
+    method = "The log has no impressions, so the display sets are constructed from the catalogue."
+    return "User model: which item is consumed", method, measure
+
+
+def _clicks(replayed: Replayed) -> tuple[Tensor, Scores]:
+    predicted = replayed.click_log_chances()[0].exp().sum(1)
+    observed = (replayed.steps.clicks & replayed.listed).sum(1).float()
+    return replayed.listed.any(1), {"user model": {"clicks": predicted}, "observed": {"clicks": observed}}
+
+
+def _leaving(dataset: Dataset) -> tuple[str, str, Measure]:
+    ends = dataset.sequences.ends[dataset.leave_known(Part.TRAIN) & (dataset.parts == Part.TRAIN)]
+    rate = (ends.sum() + 0.5) / (len(ends) + 1)
+
+    def measure(replayed: Replayed) -> tuple[Tensor, Scores]:
+        left = replayed.steps.ends.float()
+        predicted = replayed.model.leave_logits(replayed.after, replayed.context).sigmoid()
+        scores = {
+            name: {
+                "log-loss": binary_cross_entropy(chance, left, reduction="none"),
+                "predicted − observed rate": chance - left,
+            }
+            for name, chance in {"user model": predicted, "constant rate": rate.expand_as(left)}.items()
+        }
+        return replayed.leave_known, scores
+
+    return "User model: whether the visit ends", "Visits that the log cuts off are left out.", measure

@@ -1,0 +1,63 @@
+"""What a run found, as it is stored in `metrics.json`, printed and drawn."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from torch import Tensor
+
+from rlrecsys.evaluation.intervals import Estimate, estimate
+
+Source = Literal["held-out", "simulated"]
+PerUser = Mapping[str, Tensor]
+"""For each metric, one value for each user or step. The first metric is the one that decides."""
+
+
+class Comparison(BaseModel):
+    """Policies side by side on the same users."""
+
+    title: str
+    source: Source
+    method: str
+    rows: dict[str, dict[str, Estimate]]
+    baseline: str
+    gains: dict[str, Estimate]
+    """Each other row's paired difference from the baseline, in the first metric."""
+
+    @classmethod
+    def of(
+        cls, title: str, source: Source, method: str, scores: Mapping[str, PerUser], baseline: str,
+        users: Tensor | None = None,
+    ) -> "Comparison":  # fmt: skip
+        rows = {
+            name: {key: estimate(values, users) for key, values in row.items()}
+            for name, row in scores.items()
+        }
+        metric = next(iter(scores[baseline]))
+        differences = {
+            name: row[metric] - scores[baseline][metric] for name, row in scores.items() if name != baseline
+        }
+        gains = {name: estimate(values, users) for name, values in differences.items()}
+        return cls(title=title, source=source, method=method, rows=rows, baseline=baseline, gains=gains)
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(self.rows[self.baseline])
+
+    def judge(self, name: str) -> str:
+        """One sentence on how a row stands to the baseline."""
+        gain = self.gains[name]
+        below = gain.high is not None and gain.high < 0
+        standing = "beats" if gain.above_zero else "is behind" if below else "cannot be told from"
+        return f"{name} {standing} {self.baseline}: {gain:+.3f} {self.metrics[0]} ({self.source})."
+
+
+class Results(BaseModel):
+    algo: str
+    """The policy in the bundle."""
+    verdict: str
+    comparisons: dict[str, Comparison]
+    """Any of `visits`, `ranking`, `choices`, `clicks` and `leaving`."""
+    curve: list[tuple[int, float]] = []
+    """Steps trained, and the validation score."""
+    data: dict[str, Any] = {}

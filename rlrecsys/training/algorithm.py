@@ -1,0 +1,188 @@
+"""The RLlib Algorithm that trains every agent. One `train()` is a share of the steps and a validation."""
+
+import copy
+import math
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import ray
+import torch
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME
+from torch import Tensor
+
+from rlrecsys.agents.agent import Agent, AgentConfig, Layout, ReplayConfig
+from rlrecsys.core.seeding import generator_for, seeded
+from rlrecsys.training.learner import AgentLearner, AgentModule
+from rlrecsys.training.replay import Columns, Replay, take
+from rlrecsys.training.runner import BatchedEnvRunner
+from rlrecsys.training.task import Resources, Task
+
+
+class SlateAlgorithmConfig(AlgorithmConfig):
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class or SlateAlgorithm)
+        self.shared_task: Any = None
+        self.agent_class: Any = None
+        self.settings: Any = None
+        self.run_seed = 0  # RLlib's own `seed` would reseed the caller's global streams
+
+    def for_task(
+        self, task: "Task | ray.ObjectRef", agent_class: type[Agent], settings: AgentConfig, seed: int = 0,
+        resources: Resources = Resources(),
+    ) -> Self:  # fmt: skip
+        """`task` may be a reference, so that many trials and runners share one copy in the object store."""
+        self.shared_task, self.agent_class, self.settings, self.run_seed = task, agent_class, settings, seed
+        self.env_runners(env_runner_cls=BatchedEnvRunner, num_env_runners=resources.runners)
+        self.learners(num_learners=resources.learners, num_gpus_per_learner=resources.gpus_per_learner)
+        self.framework(torch_ddp_kwargs={"find_unused_parameters": True})
+        self.reporting(min_sample_timesteps_per_iteration=math.ceil(settings.steps / settings.validations))
+        self.debugging(log_sys_usage=False)
+        self._dont_auto_sync_env_runner_states = True
+        return self
+
+    @property
+    def task(self) -> Task:
+        return self.shared_task if isinstance(self.shared_task, Task) else ray.get(self.shared_task)
+
+    @property
+    def simulation_device(self) -> str:
+        alone = not (self.num_env_runners or self.num_learners)
+        return "cuda" if alone and self.num_gpus_per_learner else "cpu"
+
+    def build_agent(self) -> Agent:
+        world = self.task.world
+        with seeded(self.run_seed, "agent"):
+            return self.agent_class(self.settings, Layout.of(world), world.item_features)
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(AgentModule, model_config={"build_agent": lambda: self.build_agent()})
+
+    def get_default_learner_class(self) -> type[AgentLearner]:
+        return AgentLearner
+
+
+@dataclass
+class Record:
+    """What a checkpoint must hold beside RLlib's weights and optimiser."""
+
+    replay: Replay | None
+    steps: int = 0
+    curve: list[tuple[int, float]] = field(default_factory=list)
+    """Steps done and the validation score, starting with the untrained agent."""
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def best(self) -> int:
+        return max(range(len(self.curve)), key=lambda point: self.curve[point][1])
+
+
+class SlateAlgorithm(Algorithm):
+    @classmethod
+    def get_default_config(cls) -> SlateAlgorithmConfig:
+        return SlateAlgorithmConfig()
+
+    def setup(self, config: SlateAlgorithmConfig) -> None:
+        super().setup(config)
+        settings = self.config.settings
+        self.task = self.config.task
+        self.record = Record(Replay(settings.capacity) if isinstance(settings, ReplayConfig) else None)
+
+    def step(self) -> dict[str, Any]:
+        record = self.record
+        if not record.curve:
+            self._validate()
+        result = super().step()
+        self._validate()
+        return result | {
+            "steps": record.steps,
+            "validation": record.curve[-1][1],
+            "best_validation": record.curve[record.best][1],
+            "done": self.done,
+        }
+
+    @property
+    def done(self) -> bool:
+        record, settings = self.record, self.config.settings
+        stalled = bool(record.curve) and len(record.curve) - 1 - record.best >= settings.patience
+        return stalled or record.steps >= settings.steps
+
+    def training_step(self) -> None:
+        record, settings = self.record, self.config.settings
+        fresh = self._sample()
+        count = len(fresh["cut"])
+        generator = generator_for(self.config.run_seed, "batches", record.steps)
+        # Each learner takes an equal share of the rows, and of every update.
+        updates = max(1, round(settings.reuse * count / settings.batch_size))
+        share = math.ceil(settings.batch_size / max(1, self.config.num_learners))
+        rows = updates * share * max(1, self.config.num_learners)
+        if record.replay is None:
+            order = [torch.randperm(count, generator=generator) for _ in range(math.ceil(rows / count))]
+            columns = take(fresh, torch.cat(order)[:rows])
+        else:
+            record.replay.add(fresh)
+            columns = record.replay.sample(rows, generator)
+
+        results = self.learner_group.update(
+            batch=MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(self._for_learners(columns))}, rows),
+            minibatch_size=share,
+            shuffle_batch_per_epoch=False,
+            timesteps={"progress": min(1, record.steps / settings.steps)},
+        )
+        record.steps += count
+        self.metrics.aggregate(results, key=LEARNER_RESULTS)
+        self.metrics.log_value(
+            (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), count, reduce="lifetime_sum"
+        )
+
+    def current_agent(self) -> Agent:
+        agent = self.config.build_agent()
+        agent.load_state_dict(
+            {name.removeprefix("agent."): torch.tensor(value) for name, value in self._weights().items()}
+        )
+        return agent.eval()
+
+    def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        return super().get_state(components, **kwargs) | {"record": self.record}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.record = copy.deepcopy(state.get("record", self.record))
+
+    def _sample(self) -> Columns:
+        request = {"weights": self._weights(), "steps_done": self.record.steps}
+        fragments = self.env_runner_group.foreach_env_runner(
+            lambda runner: {name: column.numpy() for name, column in runner.sample(**request).items()},
+            local_env_runner=False,
+        )
+        if not fragments:  # there are no remote runners, or none is alive just now
+            return self.env_runner.sample(**request)
+        return {
+            name: torch.from_numpy(np.concatenate([each[name] for each in fragments]))
+            for name in fragments[0]
+        }
+
+    def _for_learners(self, columns: Columns) -> dict[str, Any]:
+        """Ray sends NumPy arrays without copying them, but pickles tensors."""
+        return (
+            {name: column.numpy() for name, column in columns.items()}
+            if self.config.num_learners
+            else columns
+        )
+
+    def _weights(self) -> dict[str, Any]:
+        state = self.learner_group.get_state(
+            f"{COMPONENT_LEARNER}/{COMPONENT_RL_MODULE}", inference_only=True
+        )
+        return state[COMPONENT_LEARNER][COMPONENT_RL_MODULE][DEFAULT_MODULE_ID]
+
+    def _validate(self) -> None:
+        agent, record = self.current_agent(), self.record
+        record.curve.append((record.steps, self.task.validate(agent)))
+        if record.best == len(record.curve) - 1:
+            record.best_weights = agent.state_dict()

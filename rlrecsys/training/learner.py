@@ -1,0 +1,64 @@
+"""Any agent as an RLModule, and the one learner that trains it on ready arrays."""
+
+import copy
+from typing import Any
+
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.core.rl_module.apis import InferenceOnlyAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import Tensor
+
+from rlrecsys.agents.agent import Agent, ReplayConfig, Transitions
+from rlrecsys.core.errors import TrainingError
+
+GRADIENT_LIMIT = 10.0
+FINAL_RATE = 0.1
+"""The learning rate falls in a straight line to this share of itself."""
+
+
+class AgentModule(TorchRLModule, InferenceOnlyAPI):
+    def setup(self) -> None:
+        self.agent: Agent = self.model_config["build_agent"]()
+        self.target = None
+        if isinstance(self.agent.config, ReplayConfig):
+            shared = {id(self.agent.item_features): self.agent.item_features}
+            self.target = copy.deepcopy(self.agent, shared).requires_grad_(False)
+
+    def get_non_inference_attributes(self) -> list[str]:
+        return ["target"]
+
+    def _forward_train(self, batch: dict[str, Tensor], **kwargs: Any) -> dict[str, Tensor]:
+        # The loss is the forward pass, because DDP only averages the gradients of what runs inside it.
+        return {"losses": self.agent.loss(Transitions.from_columns(batch), self.target)}
+
+
+class AgentLearner(TorchLearner):
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        parameters = list(self._unwrapped.agent.parameters())
+        optimiser = torch.optim.Adam(parameters, fused=True)
+        self.register_optimizer(module_id=module_id, optimizer=optimiser, params=parameters)
+
+    def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
+        # Set from the config each time, so that a restored optimiser never brings its old rate back.
+        rate = self.config.settings.lr * (1 - (1 - FINAL_RATE) * timesteps["progress"])
+        self.get_optimizer().param_groups[0]["lr"] = rate
+
+    def compute_loss_for_module(self, *, fwd_out: dict[str, Tensor], **kwargs: Any) -> Tensor:
+        return fwd_out["losses"].mean()
+
+    def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
+        """RLlib's own would turn NaN into zero and carry on."""
+        module = self._unwrapped
+        parameters = self.get_optimizer().param_groups[0]["params"]
+        if not torch.nn.utils.clip_grad_norm_(parameters, GRADIENT_LIMIT, foreach=True).isfinite():
+            raise TrainingError("the agent's loss is no longer finite. Try a lower --set agent.lr.")
+        self.get_optimizer().step()
+        if module.target is not None:
+            with torch.no_grad():
+                torch._foreach_lerp_(list(module.target.parameters()), parameters, self.config.settings.tau)
+
+    @property
+    def _unwrapped(self) -> AgentModule:
+        return self.module[DEFAULT_MODULE_ID].unwrapped()

@@ -1,0 +1,91 @@
+"""The EnvRunner: it steps a batched world and returns arrays, with no episodes or connectors between."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.utils.checkpoints import Checkpointable
+from torch import Tensor
+
+from rlrecsys.agents.agent import Agent, Transitions
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.seeding import generator_for
+from rlrecsys.envs.world import World
+
+
+class Sampler:
+    """A fixed number of users. One who leaves, or reaches the time limit, is replaced at once."""
+
+    def __init__(self, world: World, users: int, generator: torch.Generator) -> None:
+        self.world, self.generator = world, generator
+        self.state: Batch = world.start(users, generator)
+        self.observation = world.observe(self.state)
+        self.ages = torch.zeros(users, dtype=torch.long, device=world.device)
+
+    def step(self, agent: Agent, progress: float) -> Transitions:
+        world = self.world
+        slates = agent.explore(self.observation, progress, self.generator)
+        self.state, response = world.step(self.state, slates.choices, self.generator)
+        response.reward = response.reward / world.reward_scale
+        response.rewards = response.rewards / world.reward_scale
+        cut = response.left | (self.ages + 1 >= world.horizon)
+        step = Transitions(self.observation, slates, response, world.observe(self.state), cut)
+
+        self.observation, self.ages = step.following, (self.ages + 1) * ~cut
+        if len(rows := cut.nonzero()[:, 0]):
+            newcomers = world.start(len(rows), self.generator)
+            self.state = self.state.with_rows(rows, newcomers)
+            self.observation = self.observation.with_rows(rows, world.observe(newcomers))
+        return step
+
+
+class BatchedEnvRunner(EnvRunner, Checkpointable):
+    """Each request brings the weights with it, so a restarted runner needs no state and is never stale."""
+
+    def __init__(self, *, config: Any, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        self.module = config.get_rl_module_spec(spaces=self.get_spaces(), inference_only=True).build()
+        self._sampler: Sampler | None = None
+
+    @torch.no_grad()
+    def sample(self, *, weights: dict[str, Any], steps_done: int, **kwargs: Any) -> dict[str, Tensor]:
+        """One fragment for each user, as the columns of `Transitions` [T × B]."""
+        settings = self.config.settings
+        sampler = self._sampler or self._begin(steps_done)
+        self.module.set_state(weights)
+        agent, progress = self.module.agent, min(1, steps_done / settings.steps)
+        fragment = Transitions.stack([sampler.step(agent, progress) for _ in range(settings.fragment)])
+        return {name: column.flatten(0, 1) for name, column in agent.prepare(fragment).columns().items()}
+
+    def _begin(self, steps_done: int) -> Sampler:
+        world, device = self.config.task.world, self.config.simulation_device
+        if device != "cpu":
+            world = copy.deepcopy(world).to(device)
+            self.module.to(device)
+        # With the step count in the seed, a restart or a resume does not replay the first users.
+        generator = generator_for(
+            self.config.run_seed, "runner", self.worker_index or 0, steps_done, device=device
+        )
+        self._sampler = Sampler(world, self.config.settings.users, generator)
+        return self._sampler
+
+    def get_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
+        """RLlib insists on spaces. Agents are built from a `Layout` instead."""
+        unused = (gym.spaces.Box(0, 1, (1,)), gym.spaces.Box(0, 1, (1,)))
+        return dict.fromkeys((DEFAULT_MODULE_ID, INPUT_ENV_SPACES, INPUT_ENV_SINGLE_SPACES), unused)
+
+    def assert_healthy(self) -> None:
+        assert self.module is not None
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {}
+
+    def set_state(self, state: Any) -> None:
+        """There is nothing to restore."""
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[()], dict[str, Any]]:
+        return (), {"config": self.config}

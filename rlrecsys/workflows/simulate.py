@@ -1,0 +1,63 @@
+"""Writing a log from a world whose truth is known."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import torch
+
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.envs.registry import make_world
+from rlrecsys.envs.rules import ScoreRule
+from rlrecsys.evaluation.rollouts import Turn, play
+
+FIRST_VISIT = datetime(2025, 1, 1)
+SECONDS_BETWEEN_VISITS = 60
+SECONDS_BETWEEN_SLATES = 20
+
+
+def simulate(
+    env: str | Path | Mapping[str, Any] = "shop",
+    out: str | Path | None = None,
+    *,
+    visits: int = 20_000,
+    noise: float = 1.0,
+    seed: int = 0,
+) -> pl.DataFrame:
+    """Log one visit for each of `visits` users, who are shown what is likeliest to be clicked.
+
+    The logging policy knows the truth, and samples its slates at the temperature `noise`.
+    """
+    world = make_world(env)
+    turns = play(world, ScoreRule(world.click_scores, noise), visits, seed)
+    rows = pl.concat(_rows(turn).with_columns(step=step) for step, turn in enumerate(turns))
+    seconds = pl.col("user") * SECONDS_BETWEEN_VISITS + pl.col("step").cast(pl.Int64) * SECONDS_BETWEEN_SLATES
+    log = (
+        rows.filter(pl.col("item") != NO_ITEM)
+        .sort("user", "step", "position")
+        .select(
+            "user",
+            pl.col("user").alias("session"),
+            (FIRST_VISIT + pl.duration(seconds=seconds)).alias("time"),
+            pl.struct("user", "step").rle_id().alias("impression"),
+            pl.exclude("user", "step"),
+        )
+    )
+    if out is not None:
+        write_table(log, out)
+    return log
+
+
+def _rows(turn: Turn) -> pl.DataFrame:
+    users, slots = turn.response.items.shape
+    columns = {
+        "user": turn.users.repeat_interleave(slots),
+        "position": torch.arange(1, slots + 1).repeat(users),
+        "item": turn.response.items,
+        "click": turn.response.clicks.byte(),
+        "reward": turn.response.rewards,
+        "conditional_propensity": turn.slates.propensities,
+    }
+    return pl.DataFrame({name: values.flatten().numpy() for name, values in columns.items()})
