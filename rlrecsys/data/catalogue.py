@@ -1,0 +1,47 @@
+"""The tables beside the log: `--items` and `--users`."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.data.columns import Layout
+from rlrecsys.data.features import describe
+from rlrecsys.data.options import DataOptions
+from rlrecsys.data.tables import read_table
+from rlrecsys.data.vocabulary import Vocabulary, id_order
+
+DAY = 86_400
+
+
+@dataclass(frozen=True)
+class SideTable:
+    rows: pl.DataFrame  # in order of id, which is the first column
+    features: np.ndarray
+    kinds: dict[str, str]  # what each column was taken for
+
+    @classmethod
+    def read(cls, path: str, layout: Layout, options: DataOptions, logged: pl.Series) -> Self:
+        """`logged` holds the distinct ids of the log."""
+        rows = read_table(path, layout, options).rows
+        rows = rows[id_order(rows.to_series())]
+        ids = rows.to_series()
+        if (Vocabulary(ids).numbers(logged) < 0).all():
+            examples = f"it has '{ids[0]}' and the log has '{logged[0]}'"
+            raise InputError(
+                f"{path}: column '{ids.name}' has no id of the log: {examples}. Write ids alike."
+            )
+        if "available_until" in rows and (rows["available_until"] % DAY == 0).all():
+            rows = rows.with_columns(pl.col("available_until") + (DAY - 1e-3))  # a last day counts in full
+        return cls(rows, *describe(rows.drop(*layout.required, *layout.optional, strict=False), options))
+
+    def extend(self, logged: pl.Series) -> pl.Series:
+        """`logged`, then the ids that only this table has. They stay integers if all can."""
+        ids = self.rows.to_series()
+        extra = ids.filter(pl.Series(Vocabulary(logged).numbers(ids) < 0)).cast(pl.String)
+        alike = extra.cast(logged.dtype, strict=False)
+        if alike.cast(pl.String).equals(extra):
+            return pl.concat([logged, alike])
+        return pl.concat([logged.cast(pl.String), extra])

@@ -1,0 +1,79 @@
+"""The names of the log's columns, and how a file's header maps to them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rlrecsys.core.errors import InputError
+
+EARNED = "objective_reward"
+"""Added to prepared rows: what the row earned, together with the rows that were merged into it."""
+
+SPELLINGS = {
+    "user": "user user_id uid customer_id customer visitor_id household_id member_id",
+    "item": "item item_id iid product_id product movie_id article_id game_id track_id video_id sku",
+    "time": "time timestamp ts datetime date_time event_time event_timestamp created_at date",
+    "session": "session session_id visit visit_id",
+    "impression": "impression impression_id slate slate_id request_id",
+    "position": "position pos slot rank",
+    "click": "click clicked is_click is_clicked",
+    "event": "event event_type event_name",
+    "rating": "rating stars",
+    "dwell": "dwell dwell_time read_time watch_time",
+    "reward": "reward",
+    "basket": "basket basket_id order_id transaction_id",
+    "page": "page page_type",
+    "propensity": "propensity propensity_score pscore",
+    "conditional_propensity": "conditional_propensity",
+    "available_from": "available_from",
+    "available_until": "available_until",
+    EARNED: EARNED,
+}
+AVAILABILITY = ("available_from", "available_until")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A kind of table: the columns it must have and those it may."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+    def match(self, header: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str]:
+        """Our name to the header's for each column found. What the user chose beats usual spellings."""
+        written = {plain(name): name for name in reversed(header)}
+        ours = self.required + self.optional
+        found = {name: find(chosen[name], header) for name in ours if chosen.get(name)}
+        for name in ours:
+            if not found.get(name) and chosen.get(name) != "":
+                spellings = _spellings(name) + (("id",) if self.required == (name,) else ())
+                usual = (written[spelling] for spelling in spellings if spelling in written)
+                found[name] = next((column for column in usual if column not in found.values()), None)
+        return {name: column for name in ours if (column := found.get(name))}
+
+
+LOG = Layout(("user", "item"), tuple(n for n in SPELLINGS if n not in ("user", "item", *AVAILABILITY)))
+CATALOGUE = Layout(("item",), AVAILABILITY)
+USERS = Layout(("user",))
+
+
+@lru_cache(maxsize=1024)
+def plain(name: str) -> str:
+    """`User ID`, `userId` and RecBole's `user_id:token` all become `userid`."""
+    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.lower())
+
+
+def find(name: str, header: Sequence[str]) -> str | None:
+    """The header's own spelling of `name`."""
+    return name if name in header else next((c for c in header if plain(c) == plain(name)), None)
+
+
+def missing_column(source: str, name: str, header: Iterable[str], remedy: str) -> InputError:
+    listed = ", ".join(f"'{column[:40]}'" for column in list(header)[:30]) or "none"
+    return InputError(f"{source}: no column '{name}' (its columns: {listed}). {remedy}")
+
+
+@lru_cache
+def _spellings(name: str) -> tuple[str, ...]:
+    return tuple(map(plain, SPELLINGS[name].split()))

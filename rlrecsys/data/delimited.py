@@ -1,0 +1,105 @@
+"""CSV and its relatives. Every cell is read as text, so that `007` stays `007`."""
+
+import csv
+import io
+from collections import Counter
+
+import polars as pl
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.data.columns import CATALOGUE, LOG, USERS, Layout
+from rlrecsys.data.options import DataOptions
+
+SEPARATORS = (",", "\t", ";", "::", "|")
+UNIT_SEPARATOR = "\x1f"  # stands in for separators of several bytes, which parsers do not take
+HEAD_BYTES, HEAD_LINES = 1 << 18, 30
+
+_RATINGS = "user item rating time"
+_GENRES = (
+    "unknown action adventure animation children comedy crime documentary drama fantasy "
+    "film_noir horror musical mystery romance sci_fi thriller war western"
+)
+MOVIELENS_HEADERS = {  # its published files have none
+    (LOG, "\t"): _RATINGS,
+    (LOG, "::"): _RATINGS,
+    (CATALOGUE, "::"): "item title genres",
+    (CATALOGUE, "|"): f"item title release_date video_release_date url {_GENRES}",
+    (USERS, "::"): "user gender age occupation_code zip_code",
+    (USERS, "|"): "user age gender occupation zip_code",
+}
+
+
+def read_delimited(
+    name: str, content: bytes, layout: Layout, options: DataOptions
+) -> tuple[pl.DataFrame, int]:
+    """The cells below the header, and the number of their first row."""
+    if b"\n" not in content[:HEAD_BYTES]:
+        content = content.replace(b"\r", b"\n")
+    lines = [line.decode(errors="ignore") for line in content[:HEAD_BYTES].split(b"\n")[:HEAD_LINES]]
+    separator, skipped, header = _find_header(lines, layout, options)
+    header = [column or f"column {number}" for number, column in enumerate(header, 1)]
+    for column, count in Counter(header).items():
+        if count > 1:
+            raise InputError(f"{name}: row {skipped} names column '{column}' twice. Rename one of them.")
+    quote = None if separator == "::" else '"'
+    if len(separator.encode()) > 1:
+        content, separator = content.replace(separator.encode(), UNIT_SEPARATOR.encode()), UNIT_SEPARATOR
+    try:
+        cells = pl.read_csv(
+            content,
+            has_header=False,
+            separator=separator,
+            quote_char=quote,
+            skip_lines=skipped,
+            schema=dict.fromkeys(header, pl.String),
+            raise_if_empty=False,
+            missing_columns="insert",
+        )
+    except pl.exceptions.PolarsError:
+        cells = _read_row_by_row(name, content, separator, skipped, header)
+    if b" " in content or b'""' in content:
+        stripped = pl.all().str.strip_chars()
+        cells = cells.select(pl.when(stripped != "").then(stripped))
+    return cells, skipped + 1
+
+
+def _find_header(lines: list[str], layout: Layout, options: DataOptions) -> tuple[str, int, list[str]]:
+    """The separator, the number of lines above the data, and the column names."""
+    separators = (options.separator,) if options.separator else SEPARATORS
+    readings = [(s, number, _fields(line, s)) for number, line in enumerate(lines, 1) for s in separators]
+    for separator, number, fields in readings:
+        if layout.match(fields, options.columns).keys() >= set(layout.required):
+            return separator, number, fields
+    separator, number, fields = max(readings[: 5 * len(separators)], key=lambda reading: len(reading[2]))
+    published = MOVIELENS_HEADERS.get((layout, separator), "").split()
+    if len(published) == len(fields) and fields[0].isdigit() and (layout != LOG or _is_rating(fields)):
+        return separator, number - 1, published
+    return separator, number, fields
+
+
+def _is_rating(fields: list[str]) -> bool:
+    return fields[1].isdigit() and len(fields[2]) <= 3 and fields[3].isdigit() and len(fields[3]) >= 9
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    line = line[: csv.field_size_limit()].replace(separator, UNIT_SEPARATOR).replace("\r", "")
+    fields = next(csv.reader([line], delimiter=UNIT_SEPARATOR, skipinitialspace=True), [])
+    return [field.replace(UNIT_SEPARATOR, separator).strip() for field in fields]
+
+
+def _read_row_by_row(
+    name: str, content: bytes, separator: str, skipped: int, header: list[str]
+) -> pl.DataFrame:
+    """Polars refuses a quote inside a bare field, and never says which row is at fault."""
+    text = io.StringIO(content.split(b"\n", skipped)[-1].decode(), newline="")
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+    remedy = "Put a value that holds the separator in double quotes, or give --separator."
+    rows: list[list[str | None]] = []
+    try:
+        for fields in reader:
+            if any(fields[len(header) :]):
+                raise csv.Error(f"{len(fields)} values under {len(header)} column names")
+            rows.append([*(field or None for field in fields), *[None] * len(header)][: len(header)])
+    except csv.Error as error:
+        raise InputError(f"{name}: row {skipped + len(rows) + 1}: {error}. {remedy}") from None
+    return pl.DataFrame(rows, schema=dict.fromkeys(header, pl.String), orient="row")

@@ -1,0 +1,179 @@
+"""All that is fitted to the training log and is needed to read later logs the same way."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.columns import AVAILABILITY, LOG
+from rlrecsys.data.features import Category, Number, with_blank_row
+from rlrecsys.data.objective import Objective, numbers_in
+from rlrecsys.data.options import DataOptions
+from rlrecsys.data.steps import arrange
+from rlrecsys.data.tables import Source, read_table
+from rlrecsys.data.vocabulary import Ids, Vocabulary, as_ids, factorize, numbered
+
+TABLES = ("items", "catalogue", "user_features")
+
+
+class Conventions(BaseModel, frozen=True):
+    """What the training log settled."""
+
+    options: DataOptions
+    objective: Objective
+    first_position: int
+    repeats: bool
+    visits_continue: bool
+    context: dict[str, Number | Category]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    users: pl.Series
+    sequences: Sequences
+    context: Tensor  # [U, F]: as of each user's last row
+    unknown_items: pl.Series  # distinct ids, whose rows were left out
+
+
+@dataclass(frozen=True, eq=False)
+class LogEncoder:
+    conventions: Conventions
+    items: pl.Series  # ids by number
+    catalogue: pl.DataFrame | None = None  # one row for each item number
+    user_features: pl.DataFrame | None = None  # `user`, then one column for each feature
+
+    @property
+    def repeats(self) -> bool:
+        return self.conventions.repeats
+
+    @property
+    def visits_continue(self) -> bool:
+        """Whether most steps are followed by another of the same visit."""
+        return self.conventions.visits_continue
+
+    @property
+    def first_position(self) -> int:
+        """Whether the log counts slots from 0 or from 1."""
+        return self.conventions.first_position
+
+    @property
+    def context_size(self) -> int:
+        of_users = 0 if self.user_features is None else self.user_features.width - 1
+        return of_users + sum(column.width for column in self.conventions.context.values())
+
+    def item_numbers(self, ids: Ids) -> Tensor:
+        """NO_ITEM where an id is unknown."""
+        return torch.from_numpy(self._items.numbers(ids))
+
+    def available(self, times: Tensor) -> Tensor | None:
+        """Which items could be shown at each time [B, N], or None if the catalogue does not say."""
+        if self._availability is None:
+            return None
+        start, stop = self._availability
+        return ~((times[:, None] < start) | (times[:, None] > stop))  # NaN, a blank, sets no limit
+
+    def read(self, log: Source) -> pl.DataFrame:
+        return read_table(log, LOG, self.conventions.options, training=False).rows
+
+    def encode(self, table: pl.DataFrame, users: Ids | None = None) -> Encoded:
+        """The sequences of `users`, by default all in `table`, which `read` returned."""
+        if users is None:
+            user_numbers, users = numbered(table["user"])
+        else:
+            users = as_ids(users).alias("user")
+            table, user_numbers = _rows_of(table, users)
+        item_codes, item_ids = factorize(table["item"])
+        item_numbers = self._items.numbers(item_ids)
+        fitted = self.conventions
+        gap = 60 * fitted.options.gap_minutes
+        slots = arrange(table, user_numbers, item_codes, fitted.objective, gap, fitted.first_position)
+
+        last_rows = np.full(len(users), -1)
+        last_rows[slots.users] = slots.rows
+        slots = replace(slots, items=item_numbers[slots.items])
+        unknown = item_numbers == NO_ITEM
+        if unknown.any():
+            slots = slots.where(slots.items != NO_ITEM)
+        owners = np.append(slots.users[slots.firsts], np.arange(len(users)))
+        context = self.context_at(users, owners, table, np.append(slots.rows[slots.firsts], last_rows))
+        of_steps, latest = np.split(context, [len(slots.firsts)])
+        unknown_items = item_ids.filter(pl.Series(unknown)) if unknown.any() else item_ids.clear()
+        return Encoded(users, slots.sequences(len(users), of_steps), torch.from_numpy(latest), unknown_items)
+
+    def context(self, users: Ids, moment: pl.DataFrame | None = None) -> Tensor:
+        """Features of `users` [U, F] at a `moment` that has one row for each of them, or one for all."""
+        users = as_ids(users)
+        moment = pl.DataFrame() if moment is None else moment
+        everyone = np.arange(len(users))
+        return torch.from_numpy(self.context_at(users, everyone, moment, everyone * (len(moment) > 1)))
+
+    def context_at(
+        self, users: pl.Series, owners: np.ndarray, table: pl.DataFrame, rows: np.ndarray
+    ) -> np.ndarray:
+        """Features of the users numbered `owners` and of the `rows` of `table`; row -1 has the defaults."""
+        blocks = [np.zeros((len(rows), 0), np.float32)]
+        if self.user_features is not None:
+            known, features = self._users
+            blocks.append(features[known.numbers(users)[owners]])
+        for name, column in self.conventions.context.items():
+            if name in table and len(table):
+                cells = table[name].gather(rows)
+                blocks.append(column.encode(cells, self.conventions.options) * (rows >= 0)[:, None])
+            else:
+                blocks.append(np.zeros((len(rows), column.width), np.float32))
+        return np.concatenate(blocks, axis=1)
+
+    def save(self, folder: str | Path) -> None:
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "encoder.json").write_text(self.conventions.model_dump_json(indent=2), encoding="utf-8")
+        for name, table in zip(
+            TABLES, (self.items.to_frame(), self.catalogue, self.user_features), strict=True
+        ):
+            (folder / f"{name}.parquet").unlink(missing_ok=True)
+            if table is not None:
+                table.write_parquet(folder / f"{name}.parquet")
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        conventions = Conventions.model_validate_json((Path(folder) / "encoder.json").read_bytes())
+        items, *optional = (Path(folder) / f"{name}.parquet" for name in TABLES)
+        tables = (pl.read_parquet(path, glob=False) if path.exists() else None for path in optional)
+        return cls(conventions, pl.read_parquet(items, glob=False).to_series(), *tables)
+
+    @cached_property
+    def _items(self) -> Vocabulary:
+        return Vocabulary(self.items)
+
+    @cached_property
+    def _users(self) -> tuple[Vocabulary, np.ndarray]:
+        assert self.user_features is not None
+        return Vocabulary(self.user_features["user"]), with_blank_row(
+            self.user_features.drop("user").to_numpy()
+        )
+
+    @cached_property
+    def _availability(self) -> list[Tensor] | None:
+        if self.catalogue is None or not any(name in self.catalogue for name in AVAILABILITY):
+            return None
+        return [torch.tensor(numbers_in(self.catalogue, name)) for name in AVAILABILITY]
+
+
+def _rows_of(table: pl.DataFrame, users: pl.Series) -> tuple[pl.DataFrame, np.ndarray]:
+    """The rows of `users` and the number of each row's user. One who is named twice gets them twice."""
+    if len(users) > 1 and users.n_unique() < len(users):
+        wanted = users.cast(pl.String).to_frame().with_row_index("user number")
+        table = wanted.join(table.cast({"user": pl.String}), on="user", maintain_order="left_right")
+        return table, table["user number"].to_numpy().astype(np.int64)
+    codes, present = factorize(table["user"])
+    numbers = (np.arange(len(users)) if present.equals(users) else Vocabulary(users).numbers(present))[codes]
+    asked = numbers >= 0
+    return (table, numbers) if asked.all() else (table.filter(pl.Series(asked)), numbers[asked])

@@ -1,0 +1,165 @@
+"""Columns of numbers, categories and text as a matrix of bounded width. A blank becomes the average: 0."""
+
+import re
+from typing import Self
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.data import values
+from rlrecsys.data.options import DataOptions
+from rlrecsys.data.times import times
+from rlrecsys.data.vocabulary import factorize
+
+MAX_CATEGORIES, TEXT_WIDTH, MAX_WIDTH = 32, 32, 128
+MAX_DEVIATIONS = 5
+MAX_FITTED_ROWS = 50_000
+
+
+class Number(BaseModel, frozen=True):
+    mean: float
+    deviation: float
+
+    @classmethod
+    def fit(cls, numbers: pl.Series) -> Self:
+        known = numbers.drop_nulls().to_numpy()
+        if not len(known) or known.min() == known.max():
+            return cls(mean=known[0] if len(known) else 0, deviation=1)
+        return cls(mean=known.mean(), deviation=known.std())
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def encode(self, cells: pl.Series, options: DataOptions) -> np.ndarray:
+        try:
+            deviations = (values.numbers(cells, options).to_numpy() - self.mean) / self.deviation
+        except values.BadCell as bad:
+            raise InputError(f"column '{cells.name}': {bad.complaint}") from None
+        return np.nan_to_num(deviations).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)[:, None]
+
+
+class Category(BaseModel, frozen=True):
+    """One-hot over the commonest values, less each one's share."""
+
+    shares: dict[str, float]
+
+    @classmethod
+    def fit(cls, cells: pl.Series) -> Self:
+        counts = values.labels(cells).drop_nulls().rename("value").value_counts(normalize=True)
+        commonest = counts.sort("proportion", "value", descending=[True, False]).head(MAX_CATEGORIES)
+        return cls(shares=dict(commonest.iter_rows()))
+
+    @property
+    def width(self) -> int:
+        return len(self.shares)
+
+    def encode(self, cells: pl.Series, options: DataOptions) -> np.ndarray:
+        codes, distinct = factorize(values.labels(cells))
+        hot = distinct.to_numpy()[:, None] == np.array(list(self.shares), object)
+        centred = hot - np.array(list(self.shares.values()))
+        return with_blank_row(centred)[codes]
+
+
+def with_blank_row(features: np.ndarray) -> np.ndarray:
+    """So that the number -1, which stands for what is unknown, picks the average."""
+    return np.concatenate([features, np.zeros((1, features.shape[1]))], dtype=np.float32)
+
+
+def fit_column(cells: pl.Series, options: DataOptions) -> Number | Category:
+    numbers = _as_numbers(cells, options)
+    return Category.fit(cells) if numbers is None else Number.fit(numbers)
+
+
+def describe(table: pl.DataFrame, options: DataOptions) -> tuple[np.ndarray, dict[str, str]]:
+    """Features for each row of a catalogue or table of users, and what each column was taken for."""
+    described = {cells.name: _describe_column(cells, options) for cells in table}
+    blocks = [block for _, block in described.values() if block.any()]
+    features = np.concatenate([np.zeros((len(table), 0)), *blocks], axis=1, dtype=np.float32)
+    kinds = {name: kind if block.any() else "unused" for name, (kind, block) in described.items()}
+    return _reduced(features, MAX_WIDTH) if features.shape[1] > MAX_WIDTH else features, kinds
+
+
+def _describe_column(cells: pl.Series, options: DataOptions) -> tuple[str, np.ndarray]:
+    unused = "unused", np.zeros((len(cells), 0))
+    if cells.dtype in (pl.List, pl.Array) and not (flat := cells.explode()).dtype.is_nested():
+        lists = cells.cast(pl.List(flat.dtype))
+        if flat.dtype.is_float() and lists.list.len().drop_nulls().n_unique() == 1:
+            vectors = np.nan_to_num(lists.list.to_array(len(lists.drop_nulls()[0])).to_numpy())
+            return "vector", (vectors - vectors.mean(0)) / (vectors.std() or 1)
+        return "categories", _several_hot(lists.cast(pl.List(pl.String)))
+    if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
+        return unused
+    for kind, parse in (("number", _as_numbers), ("date", _as_dates)):
+        if (numbers := parse(cells, options)) is not None:
+            return kind, Number.fit(numbers).encode(numbers, options)
+    labels = values.labels(cells)
+    known = labels.drop_nulls()
+    if known.str.contains("|", literal=True).sum() > 0.05 * len(known):
+        return "categories", _several_hot(labels.str.split("|"))
+    if (
+        known.n_unique() > min(MAX_CATEGORIES, len(known) / 2)
+        and known.str.contains(r"\w\W* \W*\w").sum() > len(known) / 4
+    ):
+        return "text", _topics(labels.fill_null(""))
+    return unused if known.is_unique().all() else ("category", Category.fit(labels).encode(labels, options))
+
+
+def _as_numbers(cells: pl.Series, options: DataOptions) -> pl.Series | None:
+    """None for what only looks like a quantity: `brand_id`, `zip_code`, `00417`."""
+    if re.search(r"(^|[\W_])(?i:id|code)(:|$)|[a-z]I[dD]$", cells.name) or cells.dtype in (
+        pl.Date,
+        pl.Datetime,
+    ):
+        return None
+    if cells.dtype == pl.String and cells.str.contains(r"^0\d").any():
+        return None
+    try:
+        return values.numbers(cells, options)
+    except values.BadCell:
+        return None
+
+
+def _as_dates(cells: pl.Series, options: DataOptions) -> pl.Series | None:
+    if (
+        cells.dtype not in (pl.Date, pl.Datetime)
+        and not values.text(cells).str.contains(r"\d[-/.]\w+[-/.]\d").any()
+    ):
+        return None
+    try:
+        return times(cells, options)[0]
+    except values.BadCell:
+        return None
+
+
+def _several_hot(lists: pl.Series) -> np.ndarray:
+    lists = lists.list.eval(pl.element().str.strip_chars().str.to_lowercase())
+    commonest = Category.fit(lists.explode()).shares
+    hot = np.array(
+        [lists.list.contains(value).fill_null(False).to_numpy() for value in commonest], np.float32
+    )
+    hot = hot.reshape(-1, len(lists)).T
+    return hot - hot.mean(0)
+
+
+def _topics(texts: pl.Series) -> np.ndarray:
+    """TF-IDF, then SVD."""
+    from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import, and serving never needs it
+
+    codes, distinct = factorize(texts)
+    try:
+        words = TfidfVectorizer(min_df=2, max_features=20_000, sublinear_tf=True, dtype=np.float32)
+        weights = words.fit_transform(distinct.to_list())
+    except ValueError:  # no word is shared by two texts
+        return np.zeros((len(texts), 0))
+    topics = (_reduced(weights, TEXT_WIDTH) if weights.shape[1] > TEXT_WIDTH else weights.toarray())[codes]
+    return topics - topics.mean(0)
+
+
+def _reduced(matrix: np.ndarray, width: int) -> np.ndarray:
+    from sklearn.utils.extmath import randomized_svd
+
+    sample = matrix[:: 1 + matrix.shape[0] // MAX_FITTED_ROWS]
+    return matrix @ randomized_svd(sample, width, random_state=0)[2].T

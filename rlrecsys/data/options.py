@@ -1,0 +1,56 @@
+"""How to read a log. This module is light enough for `--help` to import."""
+
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rlrecsys.core.settings import Settings, unknown
+from rlrecsys.data.columns import SPELLINGS
+
+
+class DataOptions(Settings):
+    columns: dict[str, str] = Field(default_factory=dict)
+    """Our name to the file's, as in `--column user=CUSTOMER_ID`. An empty name leaves the column out."""
+    reward: dict[str, float] = Field(default_factory=dict)
+    """What each event is worth, as in `--reward purchase=5,click=1`."""
+    items: str | None = None
+    """A catalogue: `item`, then text, category and number columns."""
+    users: str | None = None
+    """A table of `user`, then text, category and number columns."""
+    context: tuple[str, ...] = ()
+    """Columns of the log that describe the moment."""
+    gap_minutes: float = Field(30, gt=0)
+    """Without `session`, a longer pause ends the visit."""
+    split: Literal["time", "last"] = "time"
+    held_out: float = Field(0.1, ge=0, lt=0.5)
+    """The share of steps in each of validation and test, for the time split."""
+    repeats: bool | None = None
+    """Whether a consumed item may be recommended again. None follows the log."""
+    date_format: str | None = None
+    """`day-first`, `month-first`, or a pattern such as `%d/%m/%Y %H:%M`."""
+    encoding: str = "utf-8"
+    separator: str | None = Field(None, min_length=1)
+    """None takes the one that splits the header into known columns."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where values such as 1,234 leave it open."""
+
+    @field_validator("items", "users", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: object) -> str | None:
+        return None if path is None else str(path)
+
+    @field_validator("separator")
+    @classmethod
+    def _spelt_out_tab(cls, separator: str | None) -> str | None:
+        return "\t" if separator in ("tab", r"\t") else separator
+
+    @field_validator("reward")
+    @classmethod
+    def _events_in_lower_case(cls, weights: dict[str, float]) -> dict[str, float]:
+        return {event.strip().lower(): weight for event, weight in weights.items()}
+
+    @model_validator(mode="after")
+    def _refuse_unknown_columns(self) -> Self:
+        for name in self.columns.keys() - SPELLINGS.keys():
+            raise ValueError(f"--column: {unknown('column', name, SPELLINGS)}")
+        return self

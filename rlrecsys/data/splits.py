@@ -1,0 +1,56 @@
+"""Which steps train, validate and test, and where a cut hides whether the user left."""
+
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+from rlrecsys.core.sequences import Sequences
+
+PAUSE_QUANTILE = 0.99
+
+
+class Part(IntEnum):
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+def split_in_time(times: Tensor, held_out: float) -> Tensor:
+    """Two cuts for all users, each at the change of time nearest to its share."""
+    count = len(times)
+    size = max(round(held_out * count), 1) if held_out and count >= len(Part) else 0
+    if not size:
+        return torch.zeros(count, dtype=torch.long)
+    distinct, counts = times.unique(return_counts=True)
+    if len(distinct) < len(Part):  # equal times have to be cut somewhere
+        return split_in_time(times.argsort(stable=True).argsort().double(), held_out)
+    earlier = counts.cumsum(0) - counts
+    test = max(int((earlier - (count - size)).abs().argmin()), 2)
+    validation = int((earlier[1:test] - (earlier[test] - size)).abs().argmin()) + 1
+    return (times >= distinct[validation]).long() + (times >= distinct[test])
+
+
+def split_last(sequences: Sequences) -> Tensor:
+    """Each user's last step tests and the one before validates, if that leaves one to train on."""
+    parts = torch.zeros(len(sequences.times), dtype=torch.long)
+    stops = sequences.step_offsets[1:][sequences.step_offsets.diff() >= len(Part)]
+    parts[stops - 1], parts[stops - 2] = Part.TEST, Part.VALIDATION
+    return parts
+
+
+def leave_known(sequences: Sequences, seen: Tensor, gap: float, cut_in_time: bool) -> Tensor:
+    """The `seen` steps that were watched for long enough to tell a leave from a pause.
+
+    Steps near the boundary go whatever their outcome: to drop only the last ones would drop only leaves.
+    """
+    times = sequences.times
+    pauses = times.diff()[(seen[1:] & ~sequences.ends[:-1])]
+    margin = (
+        min(gap, float(pauses.kthvalue(int(PAUSE_QUANTILE * (len(pauses) - 1)) + 1)[0])) if len(pauses) else 0
+    )
+    boundary = times[seen].max() if cut_in_time else times.max()
+    known = seen & (times <= boundary - margin)
+    if not cut_in_time:  # only the held-out step after it could tell
+        known[:-1] &= seen[1:] | (sequences.step_users.diff() > 0)
+    return known

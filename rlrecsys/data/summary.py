@@ -1,0 +1,69 @@
+"""What was understood of a log, in terms that JSON can hold."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from rlrecsys.core.observation import OUTSIDE_LIST
+from rlrecsys.data.catalogue import SideTable
+from rlrecsys.data.objective import Objective
+from rlrecsys.data.splits import Part
+from rlrecsys.data.tables import Table
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset
+
+EARLIEST_DATE = 1e8  # 1973; a smaller time is a counter
+
+
+def provenance(
+    source: Table,
+    prepared: pl.DataFrame,
+    objective: Objective,
+    items: SideTable | None,
+    users: SideTable | None,
+) -> dict[str, Any]:
+    idle = {"reward", "rating", "dwell"} - objective.columns
+    used = {
+        ours: theirs for ours, theirs in source.columns.items() if ours in source.rows and ours in prepared
+    }
+    used = {ours: theirs for ours, theirs in used.items() if ours not in idle}
+    events = source.rows["event"].drop_nulls().value_counts().sort("event").rows() if "event" in used else []
+    return {
+        "rows": len(source.rows),
+        "merged_rows": len(source.rows) - len(prepared),
+        "columns": used,
+        "unused_columns": [theirs for ours, theirs in source.columns.items() if ours not in used]
+        + source.unused,
+        "events": dict(events),
+        "item_columns": items.kinds if items else {},
+        "user_columns": users.kinds if users else {},
+    }
+
+
+def summarise(dataset: "Dataset") -> dict[str, Any]:
+    sequences, conventions = dataset.sequences, dataset.encoder.conventions
+    times = (float(sequences.times.min()), float(sequences.times.max()))
+    return {
+        "rows": dataset.provenance["rows"],
+        "users": len(dataset.users),
+        "items": len(dataset.encoder.items),
+        "trained_items": dataset.trained_items,
+        "visits": int(sequences.ends.sum()),
+        "steps": len(sequences.ends),
+        "impressions": int((sequences.positions[sequences.row_offsets[:-1]] != OUTSIDE_LIST).sum()),
+        "clicks": int(sequences.clicks.sum()),
+        "objective": str(conventions.objective),
+        "total_reward": round(float(sequences.rewards.double().sum()), 3),
+        "repeats": dataset.repeats,
+        "slate_size": dataset.slate_size,
+        "time_range": list(map(_readable, times)) if "time" in dataset.table else None,
+        "split": conventions.options.split,
+        "split_steps": {part.name.lower(): int((dataset.parts == part).sum()) for part in Part},
+        **dataset.provenance,
+    }
+
+
+def _readable(time: float) -> str | float:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds") if time > EARLIEST_DATE else time

@@ -1,0 +1,105 @@
+"""One column of dates, date-times or epoch numbers to seconds since 1970. A time without a zone is UTC."""
+
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.data.options import DataOptions
+from rlrecsys.data.values import BadCell, numbers, refuse, text, without_blanks
+
+DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y")
+DATES += ("%d-%b-%y", "%d-%b-%Y", "%a, %d %b %Y", "%A, %B %d, %Y")
+ORDERS = {
+    "day-first": ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y"),
+    "month-first": ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y"),
+}
+CLOCKS = ("T%H:%M:%S%.f", " %H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S %p", " %I:%M %p", ", %I:%M:%S %p")
+ZONES = ("", "%#z", " %#z", " UTC", " GMT")
+COMPACT = {"%Y%m%d": 1, "%Y%m%d%H%M%S": 10**6}  # dates that look like epoch numbers, and their scale
+YEAR_1000 = -3.1e10
+NOT_A_TIME = "is not a time. Correct it, or give the pattern, as in --date-format '%d/%m/%Y %H:%M'."
+
+
+def times(cells: pl.Series, options: DataOptions) -> tuple[pl.Series, str | None]:
+    """The seconds, and the date format with which later files are read the same way."""
+    chosen = options.date_format
+    if chosen and chosen not in ORDERS and "%" not in chosen:
+        raise InputError(
+            f"--date-format: '{chosen}' is not day-first, month-first or a pattern like %d/%m/%Y."
+        )
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return cells.dt.epoch("us") / 1e6, chosen
+    if chosen and "%" in chosen and not cells.dtype.is_float():
+        seconds = _parse(text(cells), chosen)
+        if seconds.null_count() == cells.null_count():
+            return seconds, chosen
+    if cells.dtype.is_numeric() or _starts_with_number(text(cells)):
+        return _epoch_seconds(numbers(cells, options), whole=not cells.dtype.is_float()), chosen
+    return _written_dates(without_blanks(text(cells)), chosen)
+
+
+def _starts_with_number(cells: pl.Series) -> bool:
+    first = cells[0] or next(iter(cells.drop_nulls()), "")
+    return first.lstrip("-").replace(",", "").replace(" ", "").replace(".", "", 1).replace("e+", "").isdigit()
+
+
+def _epoch_seconds(stamps: pl.Series, whole: bool) -> pl.Series:
+    array = stamps.to_numpy()
+    low, high = np.fmin.reduce(array, initial=np.inf), np.fmax.reduce(array, initial=-np.inf)
+    for pattern, scale in COMPACT.items():
+        if whole and 1900_00_00 * scale < low <= high < 2100_00_00 * scale:
+            seconds = _parse(stamps.cast(pl.Int64).cast(pl.String), pattern)
+            if seconds.null_count() == stamps.null_count():
+                return seconds
+    if high < 1e11:
+        return stamps
+    per_second = 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], array, side="right")
+    return pl.Series(array / per_second, nan_to_null=True)
+
+
+def _written_dates(cells: pl.Series, chosen: str | None) -> tuple[pl.Series, str | None]:
+    own = (chosen,) if chosen and "%" in chosen else ()
+    seconds = _parse_any(cells, own + _patterns(ORDERS.get(chosen or "", ()) + DATES))
+    if seconds.null_count() > cells.null_count() and not chosen:
+        readings = {order: _parse_any(cells, _patterns(dates + DATES)) for order, dates in ORDERS.items()}
+        (chosen, seconds), (_, other) = sorted(readings.items(), key=lambda reading: reading[1].null_count())
+        if other.null_count() == cells.null_count():
+            remedy = "Say which with --date-format day-first or --date-format month-first."
+            refuse(cells, seconds != other, f"may have the day or the month first. {remedy}")
+            chosen = None
+    if seconds.null_count() > cells.null_count():
+        refuse(cells, seconds.is_null() & cells.is_not_null(), NOT_A_TIME)
+    return seconds, chosen
+
+
+@lru_cache
+def _patterns(dates: tuple[str, ...]) -> tuple[str, ...]:
+    endings = ("", *(clock + zone for clock in CLOCKS for zone in ZONES))
+    return tuple(date + ending for date in dates for ending in endings)
+
+
+def _parse_any(cells: pl.Series, patterns: tuple[str, ...]) -> pl.Series:
+    """A column may mix spellings, so each pass takes the pattern of the first cell that is still unread."""
+    seconds = pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
+    while seconds.null_count() > cells.null_count():
+        unread = cells.filter(seconds.is_null() & cells.is_not_null()).head(1)
+        likely = (pattern for pattern in patterns if _marks(pattern) == _marks(unread[0]) or "z" in pattern)
+        pattern = next((pattern for pattern in likely if not _parse(unread, pattern).has_nulls()), None)
+        if pattern is None:
+            break
+        seconds = seconds.fill_null(_parse(cells, pattern))
+    return seconds
+
+
+def _marks(written: str) -> tuple[int, ...]:
+    return tuple(map(written.count, ":/-,"))
+
+
+def _parse(cells: pl.Series, pattern: str) -> pl.Series:
+    try:
+        seconds = cells.str.to_datetime(pattern, time_unit="us", strict=False).to_physical().to_numpy() / 1e6
+    except pl.exceptions.PolarsError:
+        raise BadCell(0, f"'{pattern}' is not a whole date pattern. Correct --date-format.") from None
+    return pl.Series(np.where(seconds > YEAR_1000, seconds, np.nan), nan_to_null=True)  # %Y also takes "24"

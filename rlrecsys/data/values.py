@@ -1,0 +1,123 @@
+"""One column of cells to ids, numbers or flags. A cell that does not fit is refused, never changed."""
+
+import numpy as np
+import polars as pl
+
+from rlrecsys.data.options import DataOptions
+
+BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", r"\N", "-"]
+FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True)
+FLAGS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], False)
+_NUMBER = r"^[+-]?(\d*|[1-9]\d{{0,2}}([{thousands} '\u00a0\u202f]\d{{3}})+)([{decimal}]\d+)?([eE][+-]?\d+)?$"
+
+
+class BadCell(Exception):
+    """Whoever knows the file and the column turns this into an InputError."""
+
+    def __init__(self, index: int, complaint: str) -> None:
+        self.index, self.complaint = index, complaint
+
+
+def refuse(cells: pl.Series, bad: pl.Series | np.ndarray, complaint: str) -> None:
+    if bad.any():
+        index = pl.Series(bad).arg_true()[0]
+        cell = "an empty cell" if cells[index] in (None, "") else f"'{str(cells[index])[:60]}'"
+        raise BadCell(index, f"{cell} {complaint}")
+
+
+def text(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_nested() or cells.dtype == pl.Object:
+        raise BadCell(0, "holds lists or objects. Give each value a row of its own.")
+    return cells if cells.dtype == pl.String else cells.cast(pl.String)
+
+
+def without_blanks(cells: pl.Series) -> pl.Series:
+    if cells.dtype != pl.String:
+        return cells
+    blank = cells.is_in(BLANKS)
+    return cells.set(blank, None) if blank.any() else cells
+
+
+def ids(cells: pl.Series) -> pl.Series:
+    """Integers stay integers and all else becomes text."""
+    if cells.dtype.is_float():  # what pandas makes of integers with gaps
+        cells = cells.fill_nan(None)
+        inexact = (cells != cells.floor()) | (cells.abs() > 2 ** (24 if cells.dtype == pl.Float32 else 53))
+        refuse(cells, inexact, "is not an exact id. Store ids as integers or as text.")
+        return cells.cast(pl.Int64)
+    return cells if cells.dtype.is_integer() else text(cells)
+
+
+def labels(cells: pl.Series) -> pl.Series:
+    return without_blanks(text(cells).str.strip_chars()).str.to_lowercase()
+
+
+def flags(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.Boolean:
+        return cells
+    complaint = "is not 1, 0, true or false. Correct it, or leave the column out with --column click=."
+    digits = cells if cells.dtype.is_numeric() else text(cells).cast(pl.Int8, strict=False)
+    if digits.null_count() == cells.null_count():
+        array = digits.to_numpy()
+        refuse(cells, (array != 0) & (array != 1) & ~np.isnan(array), complaint)
+        return (digits.fill_nan(None) if digits.dtype.is_float() else digits).cast(pl.Boolean)
+    words = labels(cells)
+    refuse(cells, ~words.is_in(list(FLAGS)), complaint)
+    return words.replace_strict(FLAGS, default=None)
+
+
+def numbers(cells: pl.Series, options: DataOptions) -> pl.Series:
+    if cells.dtype == pl.Duration:
+        return cells.dt.total_microseconds() / 1e6
+    if not cells.dtype.is_numeric() and cells.dtype != pl.Boolean:
+        cells = text(cells)
+    parsed = cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64, strict=False)
+    if parsed.null_count() > cells.null_count() or (options.decimal == "," and cells.dtype == pl.String):
+        parsed = _spelt_numbers(without_blanks(cells.str.strip_chars()), options.decimal)
+    array = parsed.to_numpy()
+    if np.isfinite(array).all():
+        return parsed
+    refuse(cells, np.isinf(array), "is not a finite number. Correct it or leave it empty.")
+    return parsed.fill_nan(None)
+
+
+def _spelt_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
+    """Numbers with decimal commas or grouped thousands."""
+    cells = cells.str.replace("−", "-", literal=True)
+    readings = []
+    for mark in decimal or ".,":
+        thousands = "," if mark == "." else "."
+        digits = cells.str.replace_all(rf"[{thousands}\s']", "").str.replace(",", ".", literal=True)
+        fits = cells.str.contains(_NUMBER.format(thousands=thousands, decimal=mark))
+        readings.append(digits.cast(pl.Float64, strict=False).set(~fits.fill_null(False), None))
+    best, other = sorted(readings, key=pl.Series.null_count)[0], readings[-1]
+    refuse(cells, best.is_null() & cells.is_not_null(), "is not a number. Correct it or leave it empty.")
+    if other.null_count() == best.null_count():
+        remedy = "Name the decimal mark with --set data.decimal=, or --set data.decimal=."
+        refuse(cells, best != other, f"can be read in two ways. {remedy}")
+    return best
+
+
+def positions(cells: pl.Series, options: DataOptions) -> pl.Series:
+    parsed = cells if cells.dtype.is_integer() else numbers(cells, options)
+    array = parsed.to_numpy()
+    bad = (array < 0) | (array > np.floor(array)) | (array >= 2**20)
+    refuse(cells, bad, "is not a slot. Count slots from 0 or 1, and leave it empty outside a list.")
+    return parsed if parsed.dtype == pl.Int64 else parsed.cast(pl.Int64)
+
+
+def durations(cells: pl.Series, options: DataOptions) -> pl.Series:
+    parsed = numbers(cells, options)
+    refuse(cells, parsed.to_numpy() < 0, "is negative. Correct it or leave it empty.")
+    return parsed
+
+
+def chances(cells: pl.Series, options: DataOptions) -> pl.Series:
+    parsed = numbers(cells, options)
+    array = parsed.to_numpy()
+    refuse(
+        cells,
+        (array <= 0) | (array > 1 + 1e-6),
+        "is not above 0 and at most 1. Correct it or leave it empty.",
+    )
+    return parsed

@@ -1,0 +1,74 @@
+"""Opaque ids to numbers. The integer 7 and the text "7" are one id; "007" is another."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.data import values
+
+Ids = pl.Series | Iterable[str | int]
+
+
+class Vocabulary:
+    """Numbers distinct ids by their place in `ids`."""
+
+    def __init__(self, ids: pl.Series) -> None:
+        self.ids = ids
+
+    def numbers(self, ids: Ids) -> np.ndarray:
+        """NO_ITEM where an id is unknown."""
+        wanted = values.text(as_ids(ids))
+        known, numbers = self._sorted
+        if known.is_empty() or wanted.is_empty():
+            return np.full(len(wanted), NO_ITEM)
+        places = known.search_sorted(wanted).to_numpy().clip(max=len(known) - 1)
+        return np.where(known.gather(places).eq_missing(wanted).to_numpy(), numbers[places], NO_ITEM)
+
+    @cached_property
+    def _sorted(self) -> tuple[pl.Series, np.ndarray]:
+        known = values.text(self.ids)
+        order = known.arg_sort()
+        return known.gather(order).rechunk(), order.to_numpy().astype(np.int64)
+
+
+def as_ids(ids: Ids) -> pl.Series:
+    try:
+        return values.ids(
+            ids if isinstance(ids, pl.Series) else pl.Series(list(map(str, ids)), dtype=pl.String)
+        )
+    except values.BadCell as bad:
+        raise InputError(f"ids: {bad.complaint}") from None
+
+
+def factorize(ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """A code for each id, -1 for null, and the distinct ids in order of appearance."""
+    encoded = ids.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
+    codes = encoded.indices.fill_null(-1) if ids.has_nulls() else encoded.indices
+    return codes.to_numpy().astype(np.int64), pl.Series(ids.name, encoded.dictionary)
+
+
+def id_order(ids: pl.Series) -> np.ndarray:
+    """Sorts 9 before 10 whether they are text or integers, so that CSV and Parquet give one dataset."""
+    order = ids.arg_sort().to_numpy().astype(np.int64)
+    if ids.dtype != pl.String:
+        return order
+    return order[np.argsort(ids.str.len_bytes().to_numpy()[order], kind="stable")]
+
+
+def inverse(order: np.ndarray) -> np.ndarray:
+    places = np.empty(len(order), np.int64)
+    places[order] = np.arange(len(order))
+    return places
+
+
+def numbered(ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """A number for each id, and the distinct ids by number, whatever the order of the rows."""
+    codes, distinct = factorize(ids)
+    if len(distinct) < 2:
+        return codes, distinct
+    order = id_order(distinct)
+    return inverse(order)[codes], distinct.gather(order)
