@@ -1,0 +1,152 @@
+"""Recommendations in the user's own ids."""
+
+import time
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from rlrecsys.agents.policies import ShippedPolicy
+from rlrecsys.bundle.filters import Filter, own_lists, shared_list
+from rlrecsys.bundle.storage import load_bundle, load_histories
+from rlrecsys.bundle.visitors import NO_ROWS, KnownUsers, Visitors
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.data.encoder import Encoded, LogEncoder
+from rlrecsys.data.tables import Source
+from rlrecsys.data.vocabulary import Vocabulary, as_ids
+
+MAX_USERS, MAX_SCORES = 512, 2**25
+"""What one call of the policy may take on, which bounds memory whatever the catalogue's size."""
+
+SCORES_PER_SLOT = 64
+"""A slot carries its item's vector, which takes the memory of about this many scores."""
+
+
+def load(run: str | Path, seed: int | None = None) -> "Recommender":
+    """The recommender in a run. `seed` matters only to a policy that samples."""
+    bundle = load_bundle(run)
+    if bundle.encoder is None:
+        raise InputError(f"{run}: cannot recommend: {bundle.manifest.unservable}")
+    return Recommender(bundle.policy, bundle.encoder, load_histories(run), bundle.manifest.model, seed)
+
+
+class Recommender:
+    """A policy, with what is needed to go from rows of a log to slates."""
+
+    def __init__(
+        self,
+        policy: ShippedPolicy,
+        encoder: LogEncoder,
+        histories: pl.DataFrame | None = None,
+        model: str | None = None,
+        seed: int | None = None,
+    ) -> None:
+        """`histories` holds rows of `Dataset.table`, in its order. `model` names the policy in replies."""
+        self.policy, self.encoder = policy.eval(), encoder
+        self.known = KnownUsers(NO_ROWS if histories is None else histories)
+        self.model = model or policy.spec.algo
+        self._generator = torch.Generator()
+        self._generator.manual_seed(self._generator.seed() if seed is None else seed)
+
+    def recommend(
+        self,
+        history: Source | None = None,
+        k: int = 10,
+        users: Iterable[str | int] | None = None,
+        candidates: Iterable[str | int] | Source | None = None,
+        exclude: Iterable[str | int] | Source | None = None,
+        page: str | None = None,
+    ) -> pl.DataFrame:
+        """The `k` best allowed items for each user, as `user, rank, item, score`.
+
+        `users` are by default all in `history`, or without one all that the run knows. Whoever has no
+        row in `history` starts from the run's record of them, and failing that as a new visitor.
+        `candidates` and `exclude` are item ids for everyone, or a frame of `user, item`.
+        A slate policy gives the same list on every `page`.
+        """
+        if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
+            raise InputError(f"k: expected a whole number of at least 1, not {k!r}.")
+        users, visitors = self._visitors(history, users)
+        lists = [("candidates", candidates, True), ("exclude", exclude, False)]
+        filters = [self._filter(name, ids, users, allows) for name, ids, allows in lists if ids is not None]
+        slates = self.slates(visitors, int(k), filters)
+        filled = slates.choices.numpy() != NO_ITEM
+        places, slots = filled.nonzero()
+        columns = {
+            "user": users.gather(places),
+            "rank": slots + 1,
+            "item": self.encoder.items.gather(slates.choices.numpy()[filled]),
+            "score": slates.scores.numpy()[filled],
+        }
+        return pl.DataFrame(columns)
+
+    @torch.inference_mode()
+    def slates(self, visitors: Visitors, k: int, filters: Sequence[Filter] = ()) -> Slates:
+        """Item numbers for each visitor. Every way of asking ends here."""
+        items = len(self.encoder.items)
+        shape = len(visitors.numbers), min(k, items)
+        slates = Slates(torch.full(shape, NO_ITEM), torch.zeros(shape), torch.zeros(shape))
+        available = self.encoder.available(torch.tensor([time.time()], dtype=torch.double))
+        size = max(1, min(MAX_USERS, MAX_SCORES // max(items, SCORES_PER_SLOT * shape[1])))
+        # Histories of like length go together, since a chunk is padded to its longest.
+        for places in filter(len, visitors.step_counts.argsort(stable=True).split(size)):
+            if self.encoder.repeats:
+                mask = torch.ones((len(places), items), dtype=torch.bool)
+            else:
+                mask = visitors.consumed(places, items).logical_not_()
+            if available is not None:
+                mask &= available
+            for allowed in filters:
+                mask &= allowed(places)
+            history = visitors.history(places, self.policy.memory)
+            observation = Observation(mask, visitors.context[places], history)
+            chunk = self.policy.act(observation, shape[1], self._generator)
+            slates.map(lambda whole, part, rows=places: whole.index_copy_(0, rows, part), chunk)
+        return slates
+
+    def recall(self, users: pl.Series) -> Encoded:
+        """What the run has kept of `users`."""
+        return self.encoder.encode(self.known.rows_of(users), users)
+
+    def _visitors(self, history: Source | None, named: Any) -> tuple[pl.Series, Visitors]:
+        rows = NO_ROWS if history is None else self.encoder.read(history)
+        if named is None and history is not None:
+            encoded = self.encoder.encode(rows)
+            return encoded.users, Visitors.of(self.encoder, [(np.arange(len(encoded.users)), encoded)])
+        users = self.known.users if named is None else _ids("users", named).unique(maintain_order=True)
+        given = Vocabulary(rows["user"].unique()).numbers(users) >= 0
+        told, others = np.flatnonzero(given), np.flatnonzero(~given)
+        groups = [(told, self.encoder.encode(rows, users.gather(told)))] if len(told) else []
+        if len(others) or not groups:
+            groups.append((others, self.recall(users.gather(others))))
+        return users, Visitors.of(self.encoder, groups)
+
+    def _filter(self, name: str, listed: Any, users: pl.Series, allows: bool) -> Filter:
+        items = len(self.encoder.items)
+        if not hasattr(listed, "columns"):
+            return shared_list(self.encoder.item_numbers(_ids(name, listed)), items, allows)
+        try:
+            pairs = self.encoder.read(listed)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        owners = torch.from_numpy(Vocabulary(users).numbers(pairs["user"]))
+        nobody = torch.zeros(len(users), dtype=torch.bool)
+        return own_lists(owners, self.encoder.item_numbers(pairs["item"]), items, allows, nobody)
+
+
+def _ids(name: str, given: Any) -> pl.Series:
+    """One id or any collection of them. Integers stay integers, unless they are mixed with text."""
+    if isinstance(given, str | Integral):
+        given = [given]
+    try:
+        ids = pl.Series(given if hasattr(given, "__getitem__") else list(given), strict=False)
+        if ids.has_nulls():
+            raise ValueError("one is empty")
+        return as_ids(ids)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name}: expected a list of ids ({str(error).splitlines()[0]}).") from None

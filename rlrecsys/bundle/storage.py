@@ -1,0 +1,120 @@
+"""The files of a run that are needed to recommend. Loading them runs no code."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import torch
+from pydantic import BaseModel
+from safetensors.torch import load_file, save
+
+from rlrecsys.agents.policies import ShippedPolicy, build_policy
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.seeding import seeded
+from rlrecsys.data.dataset import Dataset
+from rlrecsys.data.encoder import LogEncoder
+
+FORMAT = 1
+BUNDLE, HISTORIES = "bundle", "histories.parquet"
+MANIFEST, WEIGHTS = "manifest.json", "policy.safetensors"
+REMEDY = "Copy the run again, or train again."
+
+
+class Manifest(BaseModel, frozen=True):
+    format: int
+    algo: str
+    policy: dict[str, Any]
+    unservable: str | None  # why this policy cannot answer from a log's rows
+    checksums: dict[str, str]  # the SHA-256 of each other file
+
+    @property
+    def model(self) -> str:
+        """A name that changes whenever the bundle does."""
+        return f"{self.algo}-{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]}"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    policy: ShippedPolicy
+    encoder: LogEncoder | None
+    manifest: Manifest
+
+
+def save_bundle(
+    run: Path, policy: ShippedPolicy, encoder: LogEncoder | None, *, algo: str, unservable: str | None = None
+) -> None:
+    """`encoder` may be None only for a policy that is `unservable`."""
+    folder = run / BUNDLE
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MANIFEST).unlink(missing_ok=True)
+    # Copies, since safetensors refuses tensors that share memory.
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in policy.state_dict().items()}
+    (folder / WEIGHTS).write_bytes(save(weights))
+    if encoder is not None:
+        encoder.save(folder)
+    spec = policy.spec.model_dump(mode="json")
+    manifest = Manifest(
+        format=FORMAT, algo=algo, policy=spec, unservable=unservable, checksums=_checksums(folder)
+    )
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), "utf-8")
+
+
+def load_bundle(run: str | Path) -> Bundle:
+    folder = Path(run).expanduser() / BUNDLE
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{run}: not a run: it has no {BUNDLE}/{MANIFEST}. Name the folder given to --out.")
+    try:
+        manifest = _read_manifest(folder / MANIFEST)
+        for name, _ in sorted(manifest.checksums.items() - _checksums(folder).items()):
+            raise InputError(f"{folder / name}: missing or damaged. {REMEDY}")
+        with seeded(0):  # initial weights are drawn, and the caller's random stream must not move
+            policy = build_policy(manifest.policy)
+        policy.load_state_dict(load_file(folder / WEIGHTS))
+        return Bundle(policy.eval(), None if manifest.unservable else LogEncoder.load(folder), manifest)
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise InputError(f"{folder}: damaged ({_cause(error)}). {REMEDY}") from None
+
+
+def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
+    """Each user's last `steps` steps, and before those whatever must not be recommended again."""
+    log = dataset.sequences
+    later_steps = log.step_offsets[log.step_users + 1] - torch.arange(len(log.ends))
+    kept = (later_steps <= steps)[log.row_steps]
+    if not dataset.repeats:
+        kept |= log.clicks
+    dataset.table.filter(pl.Series(kept.numpy())).write_parquet(run / HISTORIES)
+
+
+def load_histories(run: str | Path) -> pl.DataFrame | None:
+    """None if the run was shipped without its users' data."""
+    path = Path(run).expanduser() / HISTORIES
+    try:
+        return pl.read_parquet(path, glob=False) if path.exists() else None
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{path}: damaged ({_cause(error)}). {REMEDY}") from None
+
+
+def _read_manifest(path: Path) -> Manifest:
+    fields = json.loads(path.read_bytes())
+    if fields["format"] > FORMAT:  # before validation, which a later format need not pass
+        raise InputError(
+            f"{path}: has format {fields['format']}, and this version reads up to {FORMAT}. Upgrade rlrecsys."
+        )
+    return Manifest.model_validate(fields)
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    checksums = {}
+    for path in sorted(filter(Path.is_file, folder.iterdir())):
+        with path.open("rb") as file:
+            checksums[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return checksums
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:200].rstrip(".")
