@@ -1,0 +1,39 @@
+"""The switches that put HAProxy in front of the replicas. Serve's Python proxy is many times slower."""
+
+import socket
+import sys
+from pathlib import Path
+
+from rlrecsys.core.errors import InputError
+
+HOST = "127.0.0.1"
+
+
+def fast_path(folder: Path) -> dict[str, str]:
+    """The environment to start Ray in. Files go in `folder`, and no port is fixed, so servers can coexist."""
+    return {
+        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+        "RAY_SERVE_ENABLE_HA_PROXY": "1" if sys.platform == "linux" else "0",  # Ray ships it for Linux only
+        "RAY_SERVE_HAPROXY_CONFIG_FILE_LOC": str(folder / "config"),
+        "RAY_SERVE_HAPROXY_SOCKET_PATH": str(folder / "admin"),
+        "RAY_SERVE_HAPROXY_EXPORTER_SOCKET_PATH": str(folder / "exporter"),
+        "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(folder),
+        "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": str(folder / "state"),
+        "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
+        "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": str(free_port()),
+        # Otherwise each request becomes a line for Python to parse and a datagram to the syslog port.
+        "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
+        "RAY_SERVE_HAPROXY_LOG_TARGET": "/dev/null",
+        # Requests under way still finish. The default adds 30 idle seconds to every stop.
+        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0.1",
+    }
+
+
+def free_port(wanted: int = 0) -> int:
+    """`wanted` if it can be listened on, or for 0 any port that can."""
+    try:
+        with socket.create_server((HOST, wanted)) as listener:
+            return listener.getsockname()[1]
+    except (OSError, OverflowError) as error:
+        reason = str(error).partition(" (while")[0]
+        raise InputError(f"cannot listen on port {wanted}: {reason}. Choose another with --port.") from None
