@@ -11,9 +11,8 @@ from rlrecsys.data.columns import Layout
 from rlrecsys.data.features import describe
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.tables import read_table
+from rlrecsys.data.times import DAY
 from rlrecsys.data.vocabulary import Vocabulary, id_order
-
-DAY = 86_400
 
 
 @dataclass(frozen=True)

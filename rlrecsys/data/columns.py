@@ -64,6 +64,11 @@ def plain(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.lower())
 
 
+def unnamed(column: str) -> bool:
+    """Such a column is the row index that pandas and R write."""
+    return not plain(column) or column.startswith(("Unnamed: ", "__index_level_"))
+
+
 def find(name: str, header: Sequence[str]) -> str | None:
     """The header's own spelling of `name`."""
     return name if name in header else next((c for c in header if plain(c) == plain(name)), None)

@@ -1,5 +1,6 @@
 """A log made ready for training."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +14,12 @@ from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
 from rlrecsys.data.catalogue import SideTable
-from rlrecsys.data.columns import CATALOGUE, EARNED, LOG, USERS
+from rlrecsys.data.columns import CATALOGUE, LOG, USERS
 from rlrecsys.data.encoder import Conventions, LogEncoder
-from rlrecsys.data.features import fit_column, with_blank_row
+from rlrecsys.data.features import fit_context, with_blank_row
 from rlrecsys.data.objective import Objective
 from rlrecsys.data.options import DataOptions
+from rlrecsys.data.prepared import prepared_table
 from rlrecsys.data.runs import changes, pair
 from rlrecsys.data.splits import Part
 from rlrecsys.data.steps import Slots, arrange
@@ -52,8 +54,8 @@ class Dataset:
     def leave_known(self, upto: Part) -> Tensor:
         """The steps [S] whose `sequences.ends` a model that sees the parts up to `upto` may learn from."""
         options = self.encoder.conventions.options
-        gap = 60 * options.gap_minutes
-        return splits.leave_known(self.sequences, self.parts <= upto, gap, options.split == "time")
+        seen = self.parts <= upto
+        return splits.leave_known(self.sequences, seen, options.gap_seconds, options.split == "time")
 
     def summary(self) -> dict[str, Any]:
         return summarise(self)
@@ -61,52 +63,49 @@ class Dataset:
 
 def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:  # noqa: B008
     source = read_table(log, LOG, options)
-    rows = source.rows
-    objective = Objective.fit(source.name, rows, options.reward)
-    user_numbers, users = numbered(rows["user"])
-    item_codes, items = numbered(rows["item"])
+    objective = Objective.fit(source.name, source.rows, options.reward)
+    first_position = int("position" not in source.rows or source.rows["position"].min() != 0)
+    with ThreadPoolExecutor() as pool:
+        (user_numbers, users), (item_codes, items) = pool.map(numbered, source.rows.select("user", "item"))
     catalogue = SideTable.read(options.items, CATALOGUE, options, items) if options.items else None
     profiles = SideTable.read(options.users, USERS, options, users) if options.users else None
-    first_position = int("position" in rows and rows["position"].min() != 0)
-    slots = arrange(rows, user_numbers, item_codes, objective, 60 * options.gap_minutes, first_position)
+    slots = arrange(source.rows, user_numbers, item_codes, objective, options.gap_seconds, first_position)
     del user_numbers, item_codes
     if not slots.clicks.any():
-        raise InputError(
-            f"{source.name}: no row was clicked, so there is nothing to learn. Check --column click."
-        )
+        raise InputError(f"{source.name}: no row was clicked or consumed. Check --column click=NAME.")
 
     steps = slots.sequences(len(users), np.zeros((len(slots.firsts), 0), np.float32))
     by_time = options.split == "time"
     parts = splits.split_in_time(steps.times, options.held_out) if by_time else splits.split_last(steps)
-    training = (parts == Part.TRAIN).numpy()
-    sizes = steps.row_offsets.diff().numpy()
+    training, sizes = (parts == Part.TRAIN).numpy(), steps.row_offsets.diff().numpy()
+
     items = catalogue.extend(items) if catalogue else items
     counts = np.bincount(slots.items[training.repeat(sizes)], minlength=len(items))
     by_id = id_order(items)
     ranking = by_id[np.argsort(-counts[by_id], kind="stable")]
     items = items.gather(ranking)
 
-    table = _prepared_table(rows, slots)
+    rows, context = fit_context(source.rows, slots.rows[slots.firsts[training]], options)
+    table = prepared_table(rows, slots, first_position)
     conventions = Conventions(
         options=options.model_copy(update={"items": None, "users": None, "date_format": source.date_format}),
         objective=objective,
         first_position=first_position,
         repeats=_has_repeats(slots) if options.repeats is None else options.repeats,
         visits_continue=float(steps.ends.float().mean()) < 0.5,
-        context={
-            n: fit_column(table[n].gather(slots.firsts[training]), options)
-            for n in options.context
-            if n in table
-        },
+        context=context,
     )
     item_rows, item_features = _by_item_number(catalogue, items)
     encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles))
-    context = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
     listed = slots.positions[slots.firsts] != OUTSIDE_LIST
-    clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int64)[listed]
+    clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)[listed]
     return Dataset(
         sequences=replace(
-            steps, items=torch.from_numpy(inverse(ranking)[slots.items]), context=torch.from_numpy(context)
+            steps,
+            items=torch.from_numpy(inverse(ranking)[slots.items]),
+            context=torch.from_numpy(
+                encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
+            ),
         ),
         users=users,
         table=table,
@@ -118,25 +117,6 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset: 
         slate_size=int(np.bincount(sizes[listed]).argmax()) if listed.any() else None,
         encoder=encoder,
         provenance=provenance(source, table, objective, catalogue, profiles),
-    )
-
-
-def _prepared_table(rows: pl.DataFrame, slots: Slots) -> pl.DataFrame:
-    """Writes down all that was inferred, so that any run of whole steps reads back as the same steps."""
-    table = rows.drop("time", "click", EARNED, strict=False)[slots.rows]
-    inferred = {"click": pl.Series(slots.clicks), EARNED: pl.Series(slots.rewards)}
-    if "time" in rows:
-        inferred["time"] = pl.Series(slots.times)
-    if "session" not in rows:
-        inferred["session"] = pl.Series(changes(slots.visits).cumsum())
-    outside = slots.positions == OUTSIDE_LIST
-    if outside.all():
-        table = table.drop("impression", "position", strict=False)
-    elif "impression" not in rows:
-        inferred["impression"] = pl.Series(changes(slots.steps).cumsum()).set(pl.Series(outside), None)
-    table = table.with_columns(**inferred)
-    return table.select(
-        *(n for n in LOG.required + LOG.optional if n in table), pl.exclude(LOG.required + LOG.optional)
     )
 
 

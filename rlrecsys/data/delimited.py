@@ -3,6 +3,7 @@
 import csv
 import io
 from collections import Counter
+from contextlib import suppress
 
 import polars as pl
 
@@ -33,29 +34,29 @@ def read_delimited(
     name: str, content: bytes, layout: Layout, options: DataOptions
 ) -> tuple[pl.DataFrame, int]:
     """The cells below the header, and the number of their first row."""
-    if b"\n" not in content[:HEAD_BYTES]:
-        content = content.replace(b"\r", b"\n")
-    lines = [line.decode(errors="ignore") for line in content[:HEAD_BYTES].split(b"\n")[:HEAD_LINES]]
+    lines = [line.decode(errors="ignore") for line in content[:HEAD_BYTES].splitlines()[:HEAD_LINES]]
     separator, skipped, header = _find_header(lines, layout, options)
-    header = [column or f"column {number}" for number, column in enumerate(header, 1)]
+    header = [column or f"Unnamed: {number}" for number, column in enumerate(header)]
     for column, count in Counter(header).items():
         if count > 1:
             raise InputError(f"{name}: row {skipped} names column '{column}' twice. Rename one of them.")
     quote = None if separator == "::" else '"'
     if len(separator.encode()) > 1:
         content, separator = content.replace(separator.encode(), UNIT_SEPARATOR.encode()), UNIT_SEPARATOR
-    try:
-        cells = pl.read_csv(
-            content,
-            has_header=False,
-            separator=separator,
-            quote_char=quote,
-            skip_lines=skipped,
-            schema=dict.fromkeys(header, pl.String),
-            raise_if_empty=False,
-            missing_columns="insert",
-        )
-    except pl.exceptions.PolarsError:
+    cells = None
+    if f'{separator} "'.encode() not in content[:HEAD_BYTES] or not quote:  # Polars would keep such quotes
+        with suppress(pl.exceptions.PolarsError):
+            cells = pl.read_csv(
+                content,
+                has_header=False,
+                separator=separator,
+                quote_char=quote,
+                skip_lines=skipped,
+                schema=dict.fromkeys(header, pl.String),
+                raise_if_empty=False,
+                missing_columns="insert",
+            )
+    if cells is None:
         cells = _read_row_by_row(name, content, separator, skipped, header)
     if b" " in content or b'""' in content:
         stripped = pl.all().str.strip_chars()

@@ -81,7 +81,9 @@ class LogEncoder:
         return ~((times[:, None] < start) | (times[:, None] > stop))  # NaN, a blank, sets no limit
 
     def read(self, log: Source) -> pl.DataFrame:
-        return read_table(log, LOG, self.conventions.options, training=False).rows
+        """`log` as a validated table under our column names."""
+        numeric = [name for name, column in self.conventions.context.items() if isinstance(column, Number)]
+        return read_table(log, LOG, self.conventions.options, training=False, numeric=numeric).rows
 
     def encode(self, table: pl.DataFrame, users: Ids | None = None) -> Encoded:
         """The sequences of `users`, by default all in `table`, which `read` returned."""
@@ -93,7 +95,7 @@ class LogEncoder:
         item_codes, item_ids = factorize(table["item"])
         item_numbers = self._items.numbers(item_ids)
         fitted = self.conventions
-        gap = 60 * fitted.options.gap_minutes
+        gap = fitted.options.gap_seconds
         slots = arrange(table, user_numbers, item_codes, fitted.objective, gap, fitted.first_position)
 
         last_rows = np.full(len(users), -1)

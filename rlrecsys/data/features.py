@@ -15,6 +15,7 @@ from rlrecsys.data.vocabulary import factorize
 
 MAX_CATEGORIES, TEXT_WIDTH, MAX_WIDTH = 32, 32, 128
 MAX_DEVIATIONS = 5
+MAX_STRAYS = 0.2  # the share of words that a column of numbers may hold
 MAX_FITTED_ROWS = 50_000
 
 
@@ -48,7 +49,7 @@ class Category(BaseModel, frozen=True):
 
     @classmethod
     def fit(cls, cells: pl.Series) -> Self:
-        counts = values.labels(cells).drop_nulls().rename("value").value_counts(normalize=True)
+        counts = _labels(cells).drop_nulls().rename("value").value_counts(normalize=True)
         commonest = counts.sort("proportion", "value", descending=[True, False]).head(MAX_CATEGORIES)
         return cls(shares=dict(commonest.iter_rows()))
 
@@ -57,9 +58,10 @@ class Category(BaseModel, frozen=True):
         return len(self.shares)
 
     def encode(self, cells: pl.Series, options: DataOptions) -> np.ndarray:
-        codes, distinct = factorize(values.labels(cells))
-        hot = distinct.to_numpy()[:, None] == np.array(list(self.shares), object)
-        centred = hot - np.array(list(self.shares.values()))
+        codes, distinct = factorize(values.text(cells))
+        labels = _labels(distinct)
+        hot = labels.to_numpy()[:, None] == np.array(list(self.shares), object)
+        centred = (hot - np.array(list(self.shares.values()))) * labels.is_not_null().to_numpy()[:, None]
         return with_blank_row(centred)[codes]
 
 
@@ -68,9 +70,19 @@ def with_blank_row(features: np.ndarray) -> np.ndarray:
     return np.concatenate([features, np.zeros((1, features.shape[1]))], dtype=np.float32)
 
 
-def fit_column(cells: pl.Series, options: DataOptions) -> Number | Category:
-    numbers = _as_numbers(cells, options)
-    return Category.fit(cells) if numbers is None else Number.fit(numbers)
+def fit_context(
+    table: pl.DataFrame, training_rows: np.ndarray, options: DataOptions
+) -> tuple[pl.DataFrame, dict[str, Number | Category]]:
+    """`table` with the numbers among its context parsed, and each context column's fit."""
+    fitted: dict[str, Number | Category] = {}
+    for name in filter(table.columns.__contains__, options.context):
+        numbers = _as_numbers(table[name], options)
+        if numbers is None:
+            fitted[name] = Category.fit(table[name].gather(training_rows))
+        else:
+            fitted[name] = Number.fit(numbers.gather(training_rows))
+            table = table.with_columns(numbers.alias(name))
+    return table, fitted
 
 
 def describe(table: pl.DataFrame, options: DataOptions) -> tuple[np.ndarray, dict[str, str]]:
@@ -95,8 +107,14 @@ def _describe_column(cells: pl.Series, options: DataOptions) -> tuple[str, np.nd
     for kind, parse in (("number", _as_numbers), ("date", _as_dates)):
         if (numbers := parse(cells, options)) is not None:
             return kind, Number.fit(numbers).encode(numbers, options)
-    labels = values.labels(cells)
+    labels = _labels(cells)
     known = labels.drop_nulls()
+    words = labels.cast(pl.Float64, strict=False).is_finite().not_().fill_null(True) & labels.is_not_null()
+    if 0 < words.sum() <= MAX_STRAYS * len(known):
+        numbers = _as_numbers(labels.set(words, None), options)
+        if numbers is not None:
+            kind = f"number, with {words.sum()} such as '{labels.filter(words)[0]}' taken as blank"
+            return kind, Number.fit(numbers).encode(numbers, options)
     if known.str.contains("|", literal=True).sum() > 0.05 * len(known):
         return "categories", _several_hot(labels.str.split("|"))
     if (
@@ -105,6 +123,10 @@ def _describe_column(cells: pl.Series, options: DataOptions) -> tuple[str, np.nd
     ):
         return "text", _topics(labels.fill_null(""))
     return unused if known.is_unique().all() else ("category", Category.fit(labels).encode(labels, options))
+
+
+def _labels(cells: pl.Series) -> pl.Series:
+    return values.labels(values.text(cells).str.normalize("NFKC"))
 
 
 def _as_numbers(cells: pl.Series, options: DataOptions) -> pl.Series | None:

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 import pyarrow as pa
 from pyarrow import fs
+from pydantic_core import from_json
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.columns import Layout
@@ -85,7 +86,8 @@ def _format_of(path: str) -> str:
 
 
 def _contents(system: fs.FileSystem, path: str) -> Iterator[tuple[str, bytes]]:
-    with system.open_input_stream(path) as stream:  # undoes gz, bz2 and zst
+    opened = system.open_input_stream if path.endswith((".gz", ".bz2", ".zst")) else system.open_input_file
+    with opened(path) as stream:  # a stream decompresses; a file knows its size, which halves the time
         content = stream.read()
     if path.lower().endswith(".zip"):
         archive = zipfile.ZipFile(io.BytesIO(content))
@@ -104,10 +106,26 @@ def _parse(name: str, suffix: str, content: bytes, layout: Layout, options: Data
     content = _as_utf8(name, content, options.encoding)
     if not content or content.isspace():
         raise InputError(f"{name}: the file is empty.")
+    if b"\n" not in content:
+        content = content.replace(b"\r", b"\n")
     if suffix in JSON:
-        read = pl.read_json if content[:100].lstrip().startswith(b"[") else pl.read_ndjson
-        return Sheet(name, read(io.BytesIO(content), infer_schema_length=None))
+        return Sheet(name, _read_json(name, content))
     return Sheet(name, *read_delimited(name, content, layout, options))
+
+
+def _read_json(name: str, content: bytes) -> pl.DataFrame:
+    if content[:100].lstrip().startswith(b"["):
+        return pl.read_json(io.BytesIO(content), infer_schema_length=None)
+    try:
+        return pl.read_ndjson(io.BytesIO(content), infer_schema_length=None)
+    except pl.exceptions.PolarsError:  # which does not say where
+        for row, line in enumerate(io.BytesIO(content), 1):
+            try:
+                dict(**from_json(line.strip() or b"{}", allow_inf_nan=False))
+            except (TypeError, ValueError):
+                remedy = "Write one object on each line, with null for a missing value."
+                raise InputError(f"{name}: row {row} is not a JSON object. {remedy}") from None
+        raise
 
 
 def _as_utf8(name: str, content: bytes, encoding: str) -> bytes:

@@ -44,7 +44,8 @@ class Events:
 
     def weighed(self, weights: dict[str, float]) -> np.ndarray:
         """NaN for an event that has no weight."""
-        return np.array([weights.get(name, np.nan) for name in self.names] + [np.nan])[self.codes]
+        values = [weights.get(name, np.nan) for name in self.names]
+        return np.array([*values, np.nan], np.float32)[self.codes]
 
 
 class Objective(BaseModel, frozen=True):
@@ -114,12 +115,12 @@ class Objective(BaseModel, frozen=True):
             earned = numbers_in(table, EARNED)
             stated = np.where(np.isnan(earned), stated, earned)
         blank = np.isnan(stated)
-        once = (clicks & blank) * per_click
+        once = (clicks & blank) * np.float32(per_click)
         if self.top_rating:
             once *= np.nan_to_num(numbers_in(table, "rating"), nan=self.mean_rating) / self.top_rating
         if self.median_dwell:
             once *= np.log2(1 + np.nan_to_num(numbers_in(table, "dwell") / self.median_dwell, nan=1))
-        return np.where(blank, 0, stated), once
+        return np.where(blank, 0, stated).astype(np.float32), once
 
     def __str__(self) -> str:
         if self.blank_reward is not None:

@@ -7,6 +7,8 @@ from pydantic import Field, field_validator, model_validator
 from rlrecsys.core.settings import Settings, unknown
 from rlrecsys.data.columns import SPELLINGS
 
+DATE_FORMATS = ("day-first", "month-first", "spreadsheet", "seconds")
+
 
 class DataOptions(Settings):
     columns: dict[str, str] = Field(default_factory=dict)
@@ -27,12 +29,16 @@ class DataOptions(Settings):
     repeats: bool | None = None
     """Whether a consumed item may be recommended again. None follows the log."""
     date_format: str | None = None
-    """`day-first`, `month-first`, or a pattern such as `%d/%m/%Y %H:%M`."""
+    """`day-first`, `month-first`, `spreadsheet`, `seconds`, or a pattern such as `%d/%m/%Y %H:%M`."""
     encoding: str = "utf-8"
     separator: str | None = Field(None, min_length=1)
     """None takes the one that splits the header into known columns."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where values such as 1,234 leave it open."""
+
+    @property
+    def gap_seconds(self) -> float:
+        return 60 * self.gap_minutes
 
     @field_validator("items", "users", mode="before")
     @classmethod
@@ -48,6 +54,13 @@ class DataOptions(Settings):
     @classmethod
     def _events_in_lower_case(cls, weights: dict[str, float]) -> dict[str, float]:
         return {event.strip().lower(): weight for event, weight in weights.items()}
+
+    @field_validator("date_format")
+    @classmethod
+    def _known_date_format(cls, name: str | None) -> str | None:
+        if name and "%" not in name and name not in DATE_FORMATS:
+            raise ValueError(f"--date-format takes {', '.join(DATE_FORMATS)} or a pattern such as %d/%m/%Y.")
+        return name
 
     @model_validator(mode="after")
     def _refuse_unknown_columns(self) -> Self:

@@ -1,6 +1,7 @@
 """Grouping with NumPy, which costs microseconds on twenty rows and little more per row on millions."""
 
 import numpy as np
+import polars as pl
 
 
 def changes(keys: np.ndarray) -> np.ndarray:
@@ -12,22 +13,29 @@ def changes(keys: np.ndarray) -> np.ndarray:
 
 def latest(marked: np.ndarray) -> np.ndarray:
     """For each row, the nearest marked row at or before it."""
-    return np.maximum.accumulate(np.arange(len(marked)) * marked)
+    rows = np.arange(len(marked))
+    rows *= marked
+    return np.maximum.accumulate(rows, out=rows)
 
 
 def pair(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """One key that sorts like two, each from -1 up to 2³¹."""
-    return (first << 32) + (second + 1)
+    keys = first << 32
+    keys += second
+    return keys
 
 
 def leaders(keys: np.ndarray) -> np.ndarray:
-    """For each row, the first row with the same key."""
-    starts = changes(keys)
-    heads = keys[starts]
-    if changes(np.sort(heads)).all():
-        return latest(starts)
-    _, firsts, groups = np.unique(heads, return_index=True, return_inverse=True)
-    return np.flatnonzero(starts)[firsts[groups]][starts.cumsum() - 1]
+    """For each row, the first row with the same key. Quick where equal keys mostly stand together."""
+    starts = np.flatnonzero(changes(keys))
+    lengths, heads = np.diff(starts, append=len(keys)), keys[starts]
+    ordered = np.sort(heads)
+    scattered = ordered[~changes(ordered)]
+    if len(scattered):
+        again = pl.Series(heads).is_in(pl.Series(scattered).implode()).to_numpy()
+        _, firsts, groups = np.unique(heads[again], return_index=True, return_inverse=True)
+        starts[again] = starts[again][firsts[groups]]
+    return starts.repeat(lengths)
 
 
 def is_sorted(keys: np.ndarray) -> bool:
@@ -36,9 +44,9 @@ def is_sorted(keys: np.ndarray) -> bool:
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
     """A stable argsort of keys below 2³¹, several times faster than NumPy's."""
-    packed = (keys << 32) | np.arange(len(keys))
+    packed = pair(keys, np.arange(len(keys)))
     packed.sort()
-    return packed & 0xFFFFFFFF
+    return np.bitwise_and(packed, 0xFFFFFFFF, out=packed)
 
 
 def running_max(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -46,4 +54,4 @@ def running_max(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     if not ((values[1:] < values[:-1]) & (groups[1:] == groups[:-1])).any():
         return values
     distinct, ranks = np.unique(values, return_inverse=True)
-    return distinct[np.maximum.accumulate((groups << 32) | ranks) & 0xFFFFFFFF]
+    return distinct[np.maximum.accumulate(pair(groups, ranks)) & 0xFFFFFFFF]

@@ -16,7 +16,6 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.columns import EARNED
 from rlrecsys.data.objective import SHOWN, Events, Objective, numbers_in
 from rlrecsys.data.runs import changes, is_sorted, latest, leaders, pair, running_max, stable_order
-from rlrecsys.data.vocabulary import factorize
 
 NO_POSITION = 2**20  # sorts after every real one
 
@@ -67,42 +66,38 @@ def arrange(
     first_position: int,
 ) -> Slots:
     """`users` and `items` hold a code for each row of `table`; `gap` is in seconds."""
-    times = _times(table, users)
-    order, visits = _visits(table, users, times, gap)
-    users, items, times = users[order], items[order], times[order]
+    order, users, times, visits = _visits(table, users, gap)
+    items = items[order]
     events = Events(table)
     clicks = objective.clicks(table, events)
     added, once = objective.worth(table, events, clicks)
-    positions = np.nan_to_num(numbers_in(table, "position"), nan=NO_POSITION).astype(np.int32)[order]
-    steps, listed = _steps(table, order, visits, times, positions, clicks, events)
+    if clicks.all() and not ("click" in table and ("impression" in table or "position" in table)):
+        steps, outside = np.arange(len(order)), np.full(len(order), OUTSIDE_LIST)
+        rewards = (added + once)[order]
+        return Slots(order, users, visits, steps, items, clicks, rewards, outside, running_max(times, users))
 
+    positions = _positions(table)[order]
+    steps, listed = _lists(table, order, visits, times, positions, clicks, events)
     slots = leaders(pair(steps, items))
     if events.names:
         follows = events.given & ~events.among(*SHOWN) & np.isnan(numbers_in(table, EARNED))
         slots = _credited(slots, pair(visits, items), listed, follows[order] & ~listed)
     clicks, added, once = clicks[order], added[order], once[order]
-    kept = np.flatnonzero(slots == np.arange(len(slots)))
-    if len(kept) < len(slots):
-        clicks, added = np.bincount(slots, clicks, len(slots)) > 0, np.bincount(slots, added, len(slots))
-        once[slots[once != 0]] = once[once != 0]  # the latest word on a click stands
-        np.minimum.at(positions, slots, np.where(listed, positions, NO_POSITION))
-    listed |= ~clicks  # what was passed over outside any list was shown alone
+    merged = np.flatnonzero(slots != np.arange(len(slots)))
+    targets = slots[merged]
+    np.logical_or.at(clicks, targets, clicks[merged])
+    np.add.at(added, targets, added[merged])
+    np.minimum.at(positions, targets[listed[merged]], positions[merged][listed[merged]])
+    once[targets[once[merged] != 0]] = once[merged][once[merged] != 0]  # the latest word on a click stands
+    positions[clicks & ~listed] = OUTSIDE_LIST  # what was passed over outside any list was shown alone
 
-    keys = pair(steps[kept], positions[kept])
-    if not is_sorted(keys):
-        kept = kept[np.argsort(keys, kind="stable")]
-    steps, users = steps[kept], users[kept]
-    return Slots(
-        rows=order[kept],
-        users=users,
-        visits=visits[kept],
-        steps=steps,
-        items=items[kept],
-        clicks=clicks[kept],
-        rewards=(added + once).astype(np.float32)[kept],
-        positions=np.where(listed[kept], _from_zero(positions[kept], steps, first_position), OUTSIDE_LIST),
-        times=running_max(times[steps], users),
-    )
+    rows = Slots(order, users, visits, steps, items, clicks, added + once, positions, times[steps])
+    keys = pair(steps, positions)
+    keys[merged] = np.iinfo(keys.dtype).max
+    if len(merged) or not is_sorted(keys):
+        rows = rows.where(np.argsort(keys, kind="stable")[: len(keys) - len(merged)])
+    positions = _from_zero(rows.positions, rows.firsts, first_position)
+    return replace(rows, positions=positions, times=running_max(rows.times, rows.users))
 
 
 def _times(table: pl.DataFrame, users: np.ndarray) -> np.ndarray:
@@ -114,31 +109,47 @@ def _times(table: pl.DataFrame, users: np.ndarray) -> np.ndarray:
     return pl.DataFrame({"time": table["time"], "user": users}).select(nearest).to_series().to_numpy()
 
 
-def _visits(
-    table: pl.DataFrame, users: np.ndarray, times: np.ndarray, gap: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The order of the rows, by user, visit and time, and the visit of each row in that order."""
-    order = stable_order(users)
-    starts = changes(users[order])
-    if ((np.diff(times[order]) < 0) & ~starts[1:]).any():
-        by_time = pl.Series(times).arg_sort().to_numpy()
-        order = by_time[stable_order(users[by_time])].astype(np.int64)
+def _visits(table: pl.DataFrame, users: np.ndarray, gap: float) -> tuple[np.ndarray, ...]:
+    """The order of the rows, by user, visit and time, and in that order their users, times and visits."""
+    times = _times(table, users)
+    if is_sorted(times) or (is_sorted(users) and (changes(users)[1:] | (np.diff(times) >= 0)).all()):
+        order = stable_order(users)
+    else:
+        by_time = pl.Series(times).arg_sort().to_numpy().astype(np.int64)
+        order = by_time[stable_order(users[by_time])]
+    users, times = users[order], times[order]
+    starts = changes(users)
     if "time" in table:
-        starts[1:] |= np.diff(times[order]) > gap
+        starts[1:] |= np.diff(times) > gap
     if "session" not in table:
-        return order, latest(starts)
-    sessions = factorize(table["session"])[0][order]
-    named = sessions >= 0
-    visits = leaders(pair(users[order], sessions))
+        return order, users, times, latest(starts)
+    visits, named = _groups(table["session"], order, users)
     if not named.all():  # a row that names no session stays in the visit before it, unless there is a pause
-        visits = np.where(named, visits, np.arange(len(order)))[latest(named | starts)]
+        visits = visits[latest(named | starts)]
     if is_sorted(visits):
-        return order, visits
+        return order, users, times, visits
     whole = stable_order(visits)
-    return order[whole], latest(changes(visits[whole]))
+    return order[whole], users, times[whole], latest(changes(visits[whole]))
 
 
-def _steps(
+def _groups(ids: pl.Series, order: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The leader of each row among those of one owner and id, and whether the row has an id at all."""
+    # Millions of distinct ids hash far faster than they can be numbered, and 64 bits are ample.
+    groups = leaders(ids.hash().to_numpy().view(np.int64)[order] + owners)
+    if not ids.has_nulls():
+        return groups, np.ones(len(order), bool)
+    named = ids.is_not_null().to_numpy()[order]
+    return np.where(named, groups, np.arange(len(order))), named
+
+
+def _positions(table: pl.DataFrame) -> np.ndarray:
+    if "position" not in table:
+        return np.full(len(table), NO_POSITION, np.int32)
+    given = table["position"]
+    return (given.fill_null(NO_POSITION) if given.has_nulls() else given).to_numpy().astype(np.int32)
+
+
+def _lists(
     table: pl.DataFrame,
     order: np.ndarray,
     visits: np.ndarray,
@@ -148,29 +159,23 @@ def _steps(
     events: Events,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The step of each row, and whether that is a list."""
-    alone = np.arange(len(order))
-    if clicks.all() and not ("click" in table and ("impression" in table or "position" in table)):
-        return alone, np.zeros(len(order), bool)
     if "impression" in table:
-        impressions = factorize(table["impression"])[0][order]
-        listed = impressions >= 0
-        return np.where(listed, leaders(pair(visits, impressions)), alone), listed
-
-    moments = latest(changes(visits) | changes(times)) if "time" in table else visits
+        return _groups(table["impression"], order, visits)
+    steps = np.arange(len(order))
     if "position" not in table:
-        moments = moments if "time" in table else alone
-        shown = ~clicks | (
-            ~np.isnan(numbers_in(table, "click")) & (~events.given | events.among("click", "view"))
-        )
-        listed = np.bincount(moments, shown[order])[moments] > 0
-        return np.where(listed, moments, alone), listed
-    # Among rows of one moment, the second row at a position belongs to the second list, and so on.
+        moments = latest(changes(visits) | changes(times))
+        judged = ~np.isnan(numbers_in(table, "click")) & (~events.given | events.among("click", "view"))
+        listed = np.bincount(moments, (judged | ~clicks)[order])[moments] > 0
+        return np.where(listed, moments, steps), listed
     listed = positions != NO_POSITION
-    keys = pair(moments, positions)
-    by_position = np.argsort(keys, kind="stable")
-    turns = np.empty_like(alone)
-    turns[by_position] = alone - latest(changes(keys[by_position]))
-    return np.where(listed, leaders(pair(moments, np.where(listed, turns, -1))), alone), listed
+    rows, positions = steps[listed], positions[listed]
+    starts = changes(visits[rows]) | (changes(times[rows]) if "time" in table else False)
+    moments = latest(starts)
+    # The rows of one moment may come in any order, unless a position is taken twice.
+    crowded = np.bincount(moments, leaders(pair(moments, positions)) != np.arange(len(rows)))[moments] > 0
+    starts[1:] |= crowded[1:] & (np.diff(positions) <= 0)
+    steps[rows] = rows[latest(starts)]
+    return steps, listed
 
 
 def _credited(slots: np.ndarray, keys: np.ndarray, listed: np.ndarray, follows: np.ndarray) -> np.ndarray:
@@ -183,8 +188,13 @@ def _credited(slots: np.ndarray, keys: np.ndarray, listed: np.ndarray, follows: 
     return slots
 
 
-def _from_zero(positions: np.ndarray, steps: np.ndarray, first_position: int) -> np.ndarray:
-    """A slot without a position takes its place in the step."""
-    firsts = latest(changes(steps))
-    from_zero = positions - np.minimum(positions[firsts], first_position)
-    return np.where(positions == NO_POSITION, np.arange(len(steps)) - firsts, from_zero)
+def _from_zero(positions: np.ndarray, firsts: np.ndarray, first_position: int) -> np.ndarray:
+    """A slot without a position comes next after the one before it."""
+    positions = positions.astype(np.int64)
+    positions[firsts[positions[firsts] == NO_POSITION]] = first_position
+    if (unknown := positions == NO_POSITION).any():
+        before = latest(~unknown)
+        positions = positions[before] + np.arange(len(positions)) - before
+    return positions - positions[firsts].clip(0, first_position).repeat(
+        np.diff(firsts, append=len(positions))
+    )

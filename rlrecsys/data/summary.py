@@ -61,6 +61,7 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         "time_range": list(map(_readable, times)) if "time" in dataset.table else None,
         "split": conventions.options.split,
         "split_steps": {part.name.lower(): int((dataset.parts == part).sum()) for part in Part},
+        "context_columns": {name: type(fit).__name__.lower() for name, fit in conventions.context.items()},
         **dataset.provenance,
     }
 

@@ -1,17 +1,17 @@
 """From files or a frame to a validated table under our column names."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 import pyarrow as pa
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data import values
-from rlrecsys.data.columns import AVAILABILITY, EARNED, LOG, Layout, find, missing_column, plain
+from rlrecsys.data.columns import AVAILABILITY, EARNED, LOG, Layout, find, missing_column, unnamed
 from rlrecsys.data.files import Sheet, read_sheets
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.times import times
@@ -39,8 +39,13 @@ class Table:
     date_format: str | None
 
 
-def read_table(source: Source, layout: Layout, options: DataOptions, training: bool = True) -> Table:
-    """What is read after training may be empty, and may lack times and the columns that options name."""
+def read_table(
+    source: Source, layout: Layout, options: DataOptions, training: bool = True, numeric: Collection[str] = ()
+) -> Table:
+    """What is read after training may be empty, and may lack times and the columns that options name.
+
+    `numeric` names the context columns that must hold numbers.
+    """
     name = str(source) if isinstance(source, str | Path) else "the table"
     sheets = read_sheets(source, layout, options) if isinstance(source, str | Path) else [_sheet_of(source)]
     matches = [_match(sheet, layout, options, training) for sheet in sheets]
@@ -48,8 +53,8 @@ def read_table(source: Source, layout: Layout, options: DataOptions, training: b
     used = {theirs for match in matches for theirs in match.values()}
     unused = list(dict.fromkeys(c for sheet in sheets for c in sheet.frame.columns if c not in used))
     frames = [_renamed(sheet.frame, match, layout) for sheet, match in zip(sheets, matches, strict=True)]
-    cells = frames[0] if len(frames) == 1 else _joined(name, frames)
-    origin = _Origin([(sheet.name, sheet.first_row, len(sheet.frame)) for sheet in sheets], columns)
+    cells = frames[0] if len(frames) == 1 else _joined(sheets, frames)
+    origin = _Origin.of(sheets, columns)
     del sheets, frames  # so that each column's text is freed once it is parsed
     if cells[layout.required[0]].has_nulls():
         written = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
@@ -65,6 +70,8 @@ def read_table(source: Source, layout: Layout, options: DataOptions, training: b
         with origin.blamed(ours):
             if ours in layout.optional and ours in ("time", *AVAILABILITY):
                 rows[ours], date_format = times(column, options)
+            elif ours in numeric and ours not in NUMBERS:
+                rows[ours] = values.numbers(column, options)
             else:
                 rows[ours] = _parsed(ours, column, layout, options) if ours in columns else column
             if ours in layout.required or (training and ours == "time" and layout == LOG):
@@ -76,7 +83,7 @@ def read_table(source: Source, layout: Layout, options: DataOptions, training: b
     return Table(name, pl.DataFrame(rows), columns, unused, date_format)
 
 
-def as_frame(table: Any) -> pl.DataFrame:
+def _as_frame(table: Any) -> pl.DataFrame:
     if isinstance(table, pl.DataFrame):
         return table
     if isinstance(table, pl.LazyFrame):
@@ -89,7 +96,7 @@ def as_frame(table: Any) -> pl.DataFrame:
 
 
 def _sheet_of(table: Any) -> Sheet:
-    frame = as_frame(table)
+    frame = _as_frame(table)
     return Sheet(
         "the table", frame if frame.width else pl.DataFrame(schema=dict.fromkeys(LOG.required, pl.String))
     )
@@ -119,24 +126,20 @@ def _match(sheet: Sheet, layout: Layout, options: DataOptions, training: bool) -
 def _renamed(frame: pl.DataFrame, match: dict[str, str], layout: Layout) -> pl.DataFrame:
     """A log keeps the columns we know. All other columns of a catalogue are features."""
     taken = {*match.values(), *match, *layout.optional}
-    features = {} if layout == LOG else {c: c for c in frame.columns if c not in taken and plain(c)}
+    features = {} if layout == LOG else {c: c for c in frame.columns if c not in taken and not unnamed(c)}
     return pl.DataFrame({ours: frame[theirs] for ours, theirs in (match | features).items()})
 
 
-def _joined(name: str, frames: list[pl.DataFrame]) -> pl.DataFrame:
+def _joined(sheets: list[Sheet], frames: list[pl.DataFrame]) -> pl.DataFrame:
     """Where files disagree on a column's type, text is the one that loses nothing."""
-    dtypes: dict[str, set[pl.DataType]] = {}
-    for frame in frames:
-        for column in frame:
-            dtypes.setdefault(column.name, set()).update({column.dtype} - {pl.Null()})
-    mixed = [
-        name for name, kinds in dtypes.items() if len(kinds) > 1 and not all(k.is_numeric() for k in kinds)
-    ]
-    try:
-        as_text = pl.selectors.by_name(mixed, require_all=False).cast(pl.String)
-        return pl.concat([frame.with_columns(as_text) for frame in frames], how="diagonal_relaxed")
-    except pl.exceptions.PolarsError:
-        raise InputError(f"{name}: the files disagree on the type of {mixed}. Save them alike.") from None
+    for name in {name for frame in frames for name in frame.columns}:
+        dtypes = {frame[name].dtype for frame in frames if name in frame} - {pl.Null()}
+        if len(dtypes) > 1 and not all(dtype.is_numeric() for dtype in dtypes):
+            for sheet, frame in zip(sheets, frames, strict=True):
+                if name in frame:
+                    with _Origin.of([sheet], {name: name}).blamed(name):
+                        frame.replace_column(frame.get_column_index(name), values.text(frame[name]))
+    return pl.concat(frames, how="diagonal_relaxed")
 
 
 def _parsed(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -> pl.Series:
@@ -168,6 +171,10 @@ class _Origin:
     sheets: list[tuple[str, int, int]]  # name, number of the first row, rows
     columns: dict[str, str]
     kept: pl.Series | None = None  # the rows that are not blank
+
+    @classmethod
+    def of(cls, sheets: list[Sheet], columns: dict[str, str]) -> Self:
+        return cls([(sheet.name, sheet.first_row, len(sheet.frame)) for sheet in sheets], columns)
 
     @contextmanager
     def blamed(self, ours: str) -> Iterator[None]:

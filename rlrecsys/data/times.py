@@ -5,12 +5,13 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from rlrecsys.core.errors import InputError
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.values import BadCell, numbers, refuse, text, without_blanks
 
-DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y")
-DATES += ("%d-%b-%y", "%d-%b-%Y", "%a, %d %b %Y", "%A, %B %d, %Y")
+DATES = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y"),
+    *("%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y", "%a, %d %b %Y", "%A, %B %d, %Y"),
+)
 ORDERS = {
     "day-first": ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y"),
     "month-first": ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y"),
@@ -18,6 +19,8 @@ ORDERS = {
 CLOCKS = ("T%H:%M:%S%.f", " %H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S %p", " %I:%M %p", ", %I:%M:%S %p")
 ZONES = ("", "%#z", " %#z", " UTC", " GMT")
 COMPACT = {"%Y%m%d": 1, "%Y%m%d%H%M%S": 10**6}  # dates that look like epoch numbers, and their scale
+SPREADSHEET_DAYS, SPREADSHEET_1970 = (30_000, 60_000), 25_569  # from 1982 to 2064
+DAY = 86_400
 YEAR_1000 = -3.1e10
 NOT_A_TIME = "is not a time. Correct it, or give the pattern, as in --date-format '%d/%m/%Y %H:%M'."
 
@@ -25,10 +28,6 @@ NOT_A_TIME = "is not a time. Correct it, or give the pattern, as in --date-forma
 def times(cells: pl.Series, options: DataOptions) -> tuple[pl.Series, str | None]:
     """The seconds, and the date format with which later files are read the same way."""
     chosen = options.date_format
-    if chosen and chosen not in ORDERS and "%" not in chosen:
-        raise InputError(
-            f"--date-format: '{chosen}' is not day-first, month-first or a pattern like %d/%m/%Y."
-        )
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.dt.epoch("us") / 1e6, chosen
     if chosen and "%" in chosen and not cells.dtype.is_float():
@@ -36,8 +35,8 @@ def times(cells: pl.Series, options: DataOptions) -> tuple[pl.Series, str | None
         if seconds.null_count() == cells.null_count():
             return seconds, chosen
     if cells.dtype.is_numeric() or _starts_with_number(text(cells)):
-        return _epoch_seconds(numbers(cells, options), whole=not cells.dtype.is_float()), chosen
-    return _written_dates(without_blanks(text(cells)), chosen)
+        return _counted_time(cells, options), chosen or "seconds"
+    return _written_dates(without_blanks(text(cells)), None if chosen == "seconds" else chosen)
 
 
 def _starts_with_number(cells: pl.Series) -> bool:
@@ -45,16 +44,23 @@ def _starts_with_number(cells: pl.Series) -> bool:
     return first.lstrip("-").replace(",", "").replace(" ", "").replace(".", "", 1).replace("e+", "").isdigit()
 
 
-def _epoch_seconds(stamps: pl.Series, whole: bool) -> pl.Series:
+def _counted_time(cells: pl.Series, options: DataOptions) -> pl.Series:
+    stamps = numbers(cells, options)
     array = stamps.to_numpy()
     low, high = np.fmin.reduce(array, initial=np.inf), np.fmax.reduce(array, initial=-np.inf)
+    if options.date_format == "spreadsheet" and high < 1e6:
+        return ((stamps - SPREADSHEET_1970) * DAY).round(3)
+    if SPREADSHEET_DAYS[0] < low <= high < SPREADSHEET_DAYS[1] and not options.date_format:
+        remedy = "Say which with --date-format spreadsheet or --date-format seconds."
+        refuse(cells, stamps.is_not_null(), f"may count days, as spreadsheets do, or seconds. {remedy}")
     for pattern, scale in COMPACT.items():
-        if whole and 1900_00_00 * scale < low <= high < 2100_00_00 * scale:
+        if not cells.dtype.is_float() and 1900_00_00 * scale < low <= high < 2100_00_00 * scale:
             seconds = _parse(stamps.cast(pl.Int64).cast(pl.String), pattern)
             if seconds.null_count() == stamps.null_count():
                 return seconds
     if high < 1e11:
         return stamps
+    refuse(cells, array > 1e19, NOT_A_TIME)
     per_second = 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], array, side="right")
     return pl.Series(array / per_second, nan_to_null=True)
 

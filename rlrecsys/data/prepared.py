@@ -1,0 +1,39 @@
+"""The log with all that was inferred written down, so that any run of its steps reads back the same."""
+
+import numpy as np
+import polars as pl
+
+from rlrecsys.core.observation import OUTSIDE_LIST
+from rlrecsys.data.columns import EARNED, LOG
+from rlrecsys.data.runs import changes
+from rlrecsys.data.steps import Slots
+
+
+def prepared_table(rows: pl.DataFrame, slots: Slots, first_position: int) -> pl.DataFrame:
+    """One row for each slot, in their order."""
+    table = rows.drop("time", "position", "click", EARNED, strict=False)[slots.rows]
+    inferred = {"click": pl.Series(slots.clicks), EARNED: pl.Series(slots.rewards)}
+    inferred["session"] = _named(table.get_column("session", default=None), slots.visits)
+    if "time" in rows:
+        inferred["time"] = pl.Series(slots.times)
+    listed = pl.Series(slots.positions != OUTSIDE_LIST)
+    if listed.any():
+        impressions = table.get_column("impression", default=None)
+        if impressions is None or not impressions.is_not_null().equals(listed):
+            impressions = _named(impressions, slots.steps).set(~listed, None)
+        inferred["impression"] = impressions
+        inferred["position"] = pl.Series(slots.positions + first_position).set(~listed, None)
+    table = table.drop("impression", strict=False).with_columns(**inferred)
+    ours = [name for name in LOG.required + LOG.optional if name in table]
+    return table.select(*ours, pl.exclude(ours))
+
+
+def _named(given: pl.Series | None, groups: np.ndarray) -> pl.Series:
+    """An id for each row's group: the log's own where it has one."""
+    if given is not None and not given.has_nulls():
+        return given
+    numbers = pl.Series(changes(groups).cumsum())
+    if given is None:
+        return numbers
+    name = pl.col("given").cast(pl.String).max().over("number").fill_null(pl.format("unnamed {}", "number"))
+    return pl.DataFrame({"given": given, "number": numbers}).select(name).to_series()
