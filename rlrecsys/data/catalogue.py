@@ -20,6 +20,7 @@ class SideTable:
     rows: pl.DataFrame  # in order of id, which is the first column
     features: np.ndarray
     kinds: dict[str, str]  # what each column was taken for
+    absent: int  # ids of the log that have no row here
 
     @classmethod
     def read(cls, path: str, layout: Layout, options: DataOptions, logged: pl.Series) -> Self:
@@ -27,14 +28,16 @@ class SideTable:
         rows = read_table(path, layout, options).rows
         rows = rows[id_order(rows.to_series())]
         ids = rows.to_series()
-        if (Vocabulary(ids).numbers(logged) < 0).all():
+        absent = int((Vocabulary(ids).numbers(logged) < 0).sum())
+        if absent == len(logged):
             examples = f"it has '{ids[0]}' and the log has '{logged[0]}'"
             raise InputError(
                 f"{path}: column '{ids.name}' has no id of the log: {examples}. Write ids alike."
             )
         if "available_until" in rows and (rows["available_until"] % DAY == 0).all():
             rows = rows.with_columns(pl.col("available_until") + (DAY - 1e-3))  # a last day counts in full
-        return cls(rows, *describe(rows.drop(*layout.required, *layout.optional, strict=False), options))
+        features, kinds = describe(rows.drop(*layout.required, *layout.optional, strict=False), options)
+        return cls(rows, features, kinds, absent)
 
     def extend(self, logged: pl.Series) -> pl.Series:
         """`logged`, then the ids that only this table has. They stay integers if all can."""

@@ -61,7 +61,7 @@ class Dataset:
         return summarise(self)
 
 
-def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:  # noqa: B008
+def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     source = read_table(log, LOG, options)
     objective = Objective.fit(source.name, source.rows, options.reward)
     first_position = int("position" not in source.rows or source.rows["position"].min() != 0)

@@ -58,10 +58,18 @@ def read_delimited(
             )
     if cells is None:
         cells = _read_row_by_row(name, content, separator, skipped, header)
-    if b" " in content or b'""' in content:
-        stripped = pl.all().str.strip_chars()
-        cells = cells.select(pl.when(stripped != "").then(stripped))
+    cells = pl.DataFrame([_trimmed(column) for column in cells])
+    if (cells.to_series() == header[0]).any():  # files joined end to end repeat the header
+        repeated = pl.all_horizontal(cells[column].eq_missing(column) for column in header)
+        cells = cells.select(pl.when(~repeated).then(pl.all()))
     return cells, skipped + 1
+
+
+def _trimmed(cells: pl.Series) -> pl.Series:
+    if not (cells.str.starts_with(" ") | cells.str.ends_with(" ") | (cells == "")).any():
+        return cells
+    cells = cells.str.strip_chars()
+    return cells.set(cells == "", None)
 
 
 def _find_header(lines: list[str], layout: Layout, options: DataOptions) -> tuple[str, int, list[str]]:

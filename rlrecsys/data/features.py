@@ -76,7 +76,7 @@ def fit_context(
     """`table` with the numbers among its context parsed, and each context column's fit."""
     fitted: dict[str, Number | Category] = {}
     for name in filter(table.columns.__contains__, options.context):
-        numbers = _as_numbers(table[name], options)
+        numbers = None if name in ("page", "event") else _as_numbers(table[name], options)
         if numbers is None:
             fitted[name] = Category.fit(table[name].gather(training_rows))
         else:
@@ -98,7 +98,7 @@ def _describe_column(cells: pl.Series, options: DataOptions) -> tuple[str, np.nd
     unused = "unused", np.zeros((len(cells), 0))
     if cells.dtype in (pl.List, pl.Array) and not (flat := cells.explode()).dtype.is_nested():
         lists = cells.cast(pl.List(flat.dtype))
-        if flat.dtype.is_float() and lists.list.len().drop_nulls().n_unique() == 1:
+        if flat.dtype.is_float() and flat.count() and lists.list.len().drop_nulls().n_unique() == 1:
             vectors = np.nan_to_num(lists.list.to_array(len(lists.drop_nulls()[0])).to_numpy())
             return "vector", (vectors - vectors.mean(0)) / (vectors.std() or 1)
         return "categories", _several_hot(lists.cast(pl.List(pl.String)))

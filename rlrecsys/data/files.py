@@ -22,7 +22,8 @@ from rlrecsys.data.options import DataOptions
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".data", *PARQUET, *JSON)
-ARCHIVES = (".gz", ".bz2", ".zst", ".xz", ".zip")
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+ARCHIVES = (*CODECS, ".xz", ".zip")
 UNREADABLE = (OSError, pa.ArrowException, pl.exceptions.PolarsError, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -36,11 +37,13 @@ class Sheet:
 def read_sheets(location: str | Path, layout: Layout, options: DataOptions) -> list[Sheet]:
     """Every table at `location`, in order of name."""
     name = str(location)
+    if not name:
+        raise InputError("the name of a file is empty.")
     sheets = []
     try:
         system, paths = _files_at(name)
         for path in paths:
-            name = path if len(paths) > 1 else name
+            name = str(location) if str(location).endswith(path) else path
             for member, content in _contents(system, path):
                 label = name if member == path else f"{name} ({member})"
                 sheets.append(_parse(label, _format_of(member), content, layout, options))
@@ -86,16 +89,21 @@ def _format_of(path: str) -> str:
 
 
 def _contents(system: fs.FileSystem, path: str) -> Iterator[tuple[str, bytes]]:
-    opened = system.open_input_stream if path.endswith((".gz", ".bz2", ".zst")) else system.open_input_file
-    with opened(path) as stream:  # a stream decompresses; a file knows its size, which halves the time
-        content = stream.read()
-    if path.lower().endswith(".zip"):
+    suffix = PurePosixPath(path.lower()).suffix
+    # A file, unlike a stream, knows its size, which halves the time of reading it.
+    with (
+        system.open_input_stream(path, CODECS[suffix])
+        if suffix in CODECS
+        else system.open_input_file(path) as file
+    ):
+        content = file.read()
+    if suffix == ".zip":
         archive = zipfile.ZipFile(io.BytesIO(content))
         yield from (
             (member, archive.read(member)) for member in sorted(filter(_is_table, archive.namelist()))
         )
     else:
-        yield path, lzma.decompress(content) if path.lower().endswith(".xz") else content
+        yield path, lzma.decompress(content) if suffix == ".xz" else content
 
 
 def _parse(name: str, suffix: str, content: bytes, layout: Layout, options: DataOptions) -> Sheet:
@@ -129,6 +137,8 @@ def _read_json(name: str, content: bytes) -> pl.DataFrame:
 
 
 def _as_utf8(name: str, content: bytes, encoding: str) -> bytes:
+    if encoding == "utf-8" and content.isascii():  # spares two copies of a large file
+        return content
     try:
         return content.decode(encoding).removeprefix("\ufeff").encode()
     except LookupError:

@@ -27,8 +27,9 @@ def pair(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def leaders(keys: np.ndarray) -> np.ndarray:
     """For each row, the first row with the same key. Quick where equal keys mostly stand together."""
-    starts = np.flatnonzero(changes(keys))
-    lengths, heads = np.diff(starts, append=len(keys)), keys[starts]
+    changed = changes(keys)
+    starts, heads = np.flatnonzero(changed), keys[changed]
+    lengths = 1 if len(starts) == len(keys) else np.diff(starts, append=len(keys))
     ordered = np.sort(heads)
     scattered = ordered[~changes(ordered)]
     if len(scattered):

@@ -39,6 +39,8 @@ def provenance(
         "events": dict(events),
         "item_columns": items.kinds if items else {},
         "user_columns": users.kinds if users else {},
+        "items_not_in_catalogue": items.absent if items else None,
+        "users_not_in_table": users.absent if users else None,
     }
 
 

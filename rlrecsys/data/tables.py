@@ -80,6 +80,7 @@ def read_table(
                 values.refuse(
                     column, ~column.is_first_distinct(), f"is listed twice. Keep one row per {ours}."
                 )
+    rows = {ours: c for ours, c in rows.items() if ours in layout.required or c.null_count() < len(c)}
     return Table(name, pl.DataFrame(rows), columns, unused, date_format)
 
 

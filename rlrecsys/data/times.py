@@ -34,7 +34,7 @@ def times(cells: pl.Series, options: DataOptions) -> tuple[pl.Series, str | None
         seconds = _parse(text(cells), chosen)
         if seconds.null_count() == cells.null_count():
             return seconds, chosen
-    if cells.dtype.is_numeric() or _starts_with_number(text(cells)):
+    if cells.dtype.is_numeric() or cells.dtype == pl.Duration or _starts_with_number(text(cells)):
         return _counted_time(cells, options), chosen or "seconds"
     return _written_dates(without_blanks(text(cells)), None if chosen == "seconds" else chosen)
 

@@ -8,6 +8,7 @@ from rlrecsys.data.options import DataOptions
 BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", r"\N", "-"]
 FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True)
 FLAGS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], False)
+LARGEST = 1e30  # models compute in single precision
 _NUMBER = r"^[+-]?(\d*|[1-9]\d{{0,2}}([{thousands} '\u00a0\u202f]\d{{3}})+)([{decimal}]\d+)?([eE][+-]?\d+)?$"
 
 
@@ -28,7 +29,10 @@ def refuse(cells: pl.Series, bad: pl.Series | np.ndarray, complaint: str) -> Non
 def text(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_nested() or cells.dtype == pl.Object:
         raise BadCell(0, "holds lists or objects. Give each value a row of its own.")
-    return cells if cells.dtype == pl.String else cells.cast(pl.String)
+    try:
+        return cells if cells.dtype == pl.String else cells.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise BadCell(0, f"holds {cells.dtype.base_type()} values. Store them as text.") from None
 
 
 def without_blanks(cells: pl.Series) -> pl.Series:
@@ -45,7 +49,7 @@ def ids(cells: pl.Series) -> pl.Series:
         inexact = (cells != cells.floor()) | (cells.abs() > 2 ** (24 if cells.dtype == pl.Float32 else 53))
         refuse(cells, inexact, "is not an exact id. Store ids as integers or as text.")
         return cells.cast(pl.Int64)
-    return cells if cells.dtype.is_integer() else text(cells)
+    return cells if cells.dtype.is_integer() and cells.dtype not in (pl.Int128, pl.UInt128) else text(cells)
 
 
 def labels(cells: pl.Series) -> pl.Series:
@@ -75,9 +79,9 @@ def numbers(cells: pl.Series, options: DataOptions) -> pl.Series:
     if parsed.null_count() > cells.null_count() or (options.decimal == "," and cells.dtype == pl.String):
         parsed = _spelt_numbers(without_blanks(cells.str.strip_chars()), options.decimal)
     array = parsed.to_numpy()
-    if np.isfinite(array).all():
+    if -LARGEST < array.min(initial=0) <= array.max(initial=0) < LARGEST:
         return parsed
-    refuse(cells, np.isinf(array), "is not a finite number. Correct it or leave it empty.")
+    refuse(cells, np.abs(array) >= LARGEST, "is too large. Correct it or leave it empty.")
     return parsed.fill_nan(None)
 
 

@@ -103,6 +103,7 @@ def test_catalogue_items_follow_those_of_training(tmp_path):
     dataset = with_catalogue(tmp_path, {"item": ["1", "9"], "price": [10, 30]}, log)
     assert (dataset.encoder.items.to_list(), dataset.trained_items) == ([5, 9, 1], 2)
     assert dataset.item_features.tolist() == [[0], [1], [-1]]
+    assert dataset.summary()["items_not_in_catalogue"] == 1
     assert dataset.encoder.available(torch.zeros(1)) is None
     assert with_catalogue(tmp_path, {"item": ["01", "9"]}, log).encoder.items.to_list() == ["5", "9", "01"]
 

@@ -28,7 +28,7 @@ def read(source, layout=LOG, **options):
 
 
 def column(name, *cells, **options):
-    return read(pl.DataFrame({"user": 1, "item": 1, name: cells}), **options)[name].to_list()
+    return read(pl.DataFrame({"user": 1, "item": 1, name: list(cells)}), **options)[name].to_list()
 
 
 def written(write):
@@ -56,6 +56,8 @@ FILES = {
     "old mac [1].csv": CSV.replace(b"\n", b"\r"),
     "spaced.csv": b'"user", "item", "time"\n"01", "007", 5\n2 , b, 6\n',
     "trailing.csv": b"user,item,time\n01,007,5,\n2,b,6,\n",
+    "joined.csv": b"user,item,time\n01,007,5\nuser,item,time\n2,b,6\n",
+    "LOG.CSV.GZ": gzip.compress(CSV),
     "short.csv": b"user,item,time,note\n01,007,5\n2,b,6,x\n",
     "inches.csv": b'user,item,time,note\n01,007,5,a 7" screen\n2,b,6,a 9" screen\n',
 }
@@ -201,7 +203,7 @@ def test_spellings_of_a_number(cells, decimal, numbers):
         (b"user,item,time\n1,a,01/02/2024\n", "row 2: '01/02/2024'.*--date-format day-first"),
         (b"user,item,time\n1,a,45361.5\n", "row 2: '45361.5'.*--date-format spreadsheet"),
         (b"user;item;reward\n1;a;1,234\n", "column 'reward', row 2: '1,234'.*data.decimal"),
-        (b"user,item,reward\n1,a,inf\n", "row 2: 'inf' is not a finite number"),
+        (b"user,item,reward\n1,a,inf\n", "row 2: 'inf' is too large"),
         (b"user,item,dwell\n1,a,-3\n", "row 2: '-3' is negative"),
         (b"user,item,position\n1,a,1.5\n", "row 2: '1.5' is not a slot"),
         (b"user,item,propensity\n1,a,25\n", "row 2: '25' is not above 0 and at most 1"),
@@ -239,6 +241,17 @@ def test_a_missing_file_is_named(tmp_path):
 def test_json_ids_of_mixed_types_stay_apart(tmp_path):
     (tmp_path / "log.jsonl").write_text('{"user": 1, "item": 7}\n{"user": 1, "item": "007"}\n')
     assert read(tmp_path / "log.jsonl")["item"].to_list() == ["7", "007"]
+
+
+def test_ids_beyond_64_bits_are_text():
+    assert column("session", 2**70, 1) == [str(2**70), "1"]
+
+
+def test_a_column_of_blanks_is_absent():
+    assert read(pl.DataFrame({"user": [1], "item": 1, "reward": "NA", "click": None})).columns == [
+        "user",
+        "item",
+    ]
 
 
 def test_float_ids_are_taken_only_where_they_are_exact():
