@@ -8,7 +8,7 @@ from torch.nn.functional import elu, embedding, pad
 
 from rlrecsys.agents.agent import Layout
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import MASKED
+from rlrecsys.core.policy import MASKED, uniform_like
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
@@ -82,24 +82,43 @@ class SlotHeads(nn.Module):
         return summaries, self.query(summaries)
 
     def fill(
-        self,
-        user: Tensor,
-        vectors: Tensor,
-        weights: Tensor,
-        mask: Tensor,
-        k: int,
-        rank: Callable[[Tensor], Tensor],
-    ) -> Slates:
-        """Give each slot in turn to the free candidate that is highest in `rank(query · vector)` [B, C]."""
-        earlier, taken = torch.zeros_like(user), MASKED * ~mask
-        rows = torch.arange(len(user), device=user.device)
-        slots = []
-        for slot in self.slots[:k]:
-            query = self.query(elu(user + slot + self.earlier(earlier)))
-            score, choice = (rank((query[:, None] @ vectors.mT)[:, 0]) + taken).max(1)
-            taken[rows, choice] = MASKED
-            earlier = earlier + weights[rows, choice, None] * vectors[rows, choice]
-            slots.append((choice, score))
-        choices, scores = (torch.stack(column, 1) for column in zip(*slots, strict=True))
-        filled = scores > MASKED / 2
-        return Slates(choices.where(filled, NO_ITEM), scores * filled, filled.float())
+        self, user: Tensor, vectors: Tensor, weights: Tensor, mask: Tensor, k: int,
+        rank: Callable[[Tensor], Tensor], generator: torch.Generator | None = None,
+    ) -> Slates:  # fmt: skip
+        """Fill the slots in turn by `rank(query · vector)` [B, C]; see `fill_slots`."""
+        earlier = torch.zeros_like(user)
+
+        def scores(slot: int, last: Tensor) -> Tensor:
+            nonlocal earlier
+            if slot:
+                earlier = earlier + (at(weights, last)[..., None] * at(vectors, last))[:, 0]
+            query = self.query(elu(user + self.slots[slot] + self.earlier(earlier)))
+            return rank((query[:, None] @ vectors.mT)[:, 0])
+
+        return fill_slots(scores, mask, k, generator)
+
+
+def fill_slots(
+    scores: Callable[[int, Tensor], Tensor], mask: Tensor, k: int, generator: torch.Generator | None = None
+) -> Slates:
+    """Give each slot in turn to the best free candidate, or with a generator to a draw from the softmax.
+
+    `scores` is called with the slot and the choice for the slot before [B, 1], and returns [B, C].
+    """
+    barred, choice = MASKED * ~mask, mask[:, :0].long()
+    slots = []
+    for slot in range(k):
+        logits = scores(slot, choice) + barred
+        if generator is None:
+            score, choice = logits.max(1, keepdim=True)
+            chance = torch.ones_like(score)
+        else:
+            chances = logits.softmax(1)
+            bounds = chances.cumsum(1)
+            choice = torch.searchsorted(bounds, (1 - uniform_like(bounds[:, :1], generator)) * bounds[:, -1:])
+            score, chance = logits.gather(1, choice), chances.gather(1, choice)
+        barred.scatter_(1, choice, MASKED)
+        slots.append((choice, score, chance))
+    choices, best, propensities = (torch.cat(column, 1) for column in zip(*slots, strict=True))
+    filled = best > MASKED / 2
+    return Slates(choices.where(filled, NO_ITEM), best * filled, propensities * filled)

@@ -127,6 +127,13 @@ def popular_policy(clicks: torch.Tensor) -> PopularPolicy:
     return policy
 
 
+def baselines_beside(model: UserModel | None, clicks: torch.Tensor) -> dict[str, ShippedPolicy]:
+    """The baselines by name, strongest first, from a sequence model and each item's count of clicks."""
+    greedy = [] if model is None else [ClickGreedyPolicy.around(model)]
+    policies = [*greedy, popular_policy(clicks), ShippedPolicy(PolicySpec(algo="random", items=len(clicks)))]
+    return {policy.spec.algo: policy for policy in policies}
+
+
 def _agent(spec: PolicySpec, item_features: torch.Tensor) -> Agent:
     assert spec.layout is not None
     method = agent_class(spec.algo)

@@ -2,10 +2,12 @@
 
 from rlrecsys.agents.agent import Agent
 from rlrecsys.agents.cascade import CascadeDQN
+from rlrecsys.agents.ppo import SlatePPO
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import unknown
 
-AGENTS: dict[str, type[Agent]] = {agent.name: agent for agent in [CascadeDQN]}
+_AGENTS: list[type[Agent]] = [CascadeDQN, SlatePPO]
+AGENTS = {agent.name: agent for agent in _AGENTS}
 """Trained by RLlib."""
 
 BASELINES = ("random", "popular", "click-greedy")

@@ -36,7 +36,7 @@ class Batch:
 
     def columns(self, prefix: str = "") -> dict[str, Tensor]:
         """The tensors by dotted name, which is how RLlib and replay hold them."""
-        columns = {}
+        columns: dict[str, Tensor] = {}
         for name, value in vars(self).items():
             if isinstance(value, Batch):
                 columns |= value.columns(f"{prefix}{name}.")

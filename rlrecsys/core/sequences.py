@@ -71,6 +71,24 @@ class Sequences:
         consumed[owners[kept], self.items[rows[kept]]] = True
         return consumed
 
+    def followed_by(self, later: "Sequences") -> "Sequences":
+        """Each user's steps here, then that user's steps in `later`, which numbers its users alike."""
+        steps = torch.cat([self.step_users, later.step_users]).argsort(stable=True)
+        offsets = torch.cat([self.row_offsets[:-1], later.row_offsets + len(self.items)])
+        _, rows = ranges(offsets[steps], offsets[steps + 1])
+
+        def merged(names: str, order: Tensor) -> dict[str, Tensor]:
+            return {
+                name: torch.cat([getattr(self, name), getattr(later, name)])[order] for name in names.split()
+            }
+
+        return Sequences(
+            **merged("items clicks rewards positions", rows),
+            **merged("ends times context", steps),
+            row_offsets=torch.nn.functional.pad(offsets.diff()[steps].cumsum(0), (1, 0)),
+            step_offsets=self.step_offsets + later.step_offsets,
+        )
+
 
 def ranges(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
     """The ranges `starts[i]` to `stops[i]` end to end: for each number, its `i` and the number itself."""

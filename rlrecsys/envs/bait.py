@@ -38,7 +38,7 @@ class Bait(World[Visit]):
     slate_size = 2
     pays: Tensor
 
-    def __init__(self, config: BaitConfig = BaitConfig()) -> None:
+    def __init__(self, config: BaitConfig) -> None:
         super().__init__()
         self.horizon = config.steps
         self.register_buffer("pays", torch.tensor(PAYS))
@@ -48,10 +48,8 @@ class Bait(World[Visit]):
         return Visit(torch.zeros(users, dtype=torch.long, device=self.device))
 
     def observe(self, state: Visit) -> Observation:
-        mask = torch.ones((len(state), len(PAYS)), dtype=torch.bool, device=self.device)
-        return Observation(
-            mask, (state.steps[:, None] == torch.arange(self.horizon, device=self.device)).float()
-        )
+        steps = torch.arange(self.horizon, device=self.device)
+        return self.whole_catalogue((state.steps[:, None] == steps).float())
 
     def step(self, state: Visit, choices: Tensor, generator: torch.Generator) -> tuple[Visit, Response]:
         clicks = choose_one(100.0 * (choices != NO_ITEM), choices, generator)

@@ -8,10 +8,18 @@ from typing import Any, get_type_hints
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import read_yaml, unknown
 from rlrecsys.envs.bait import Bait
+from rlrecsys.envs.recsim import InterestEvolution, LongTermSatisfaction
+from rlrecsys.envs.sardine import Sardine
 from rlrecsys.envs.shop import Shop
 from rlrecsys.envs.world import World
 
-WORLDS: dict[str, Callable[..., World]] = {"bait": Bait, "shop": Shop}
+WORLDS: dict[str, Callable[..., World]] = {
+    "bait": Bait,
+    "interest-evolution": InterestEvolution,
+    "long-term-satisfaction": LongTermSatisfaction,
+    "sardine": Sardine,
+    "shop": Shop,
+}
 
 
 def describe_world(env: str | Path | Mapping[str, Any]) -> dict[str, Any]:
@@ -28,7 +36,7 @@ def make_world(env: str | Path | Mapping[str, Any]) -> World:
     if "world" not in settings:
         raise InputError(f"{source}: add a line such as 'world: shop'.")
     world_class = _world_class(str(settings.pop("world")))
-    config_class = get_type_hints(world_class.__init__)["config"]  # type: ignore[misc]
+    config_class = get_type_hints(world_class.__init__)["config"]
     return world_class(config_class.parse(settings, source))
 
 

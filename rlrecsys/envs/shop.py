@@ -50,7 +50,7 @@ class Shop(World[Shopper]):
     Reward: the clicked item's price, which is 1 unless `price_spread` is set.
     Update: boredom ← 0.7 boredom + 1 in the clicked topic; mood ← 0.7 mood + the clicked quality.
     End: with log-odds `leave_log_odds` − `disappointment` × mood + `impatience` × [no click].
-    Observation: the inner state as context, and each item's appeal as its candidate feature.
+    Observation: the inner state.
     """
 
     topic: Tensor
@@ -58,7 +58,7 @@ class Shop(World[Shopper]):
     quality: Tensor
     price: Tensor
 
-    def __init__(self, config: ShopConfig = ShopConfig()) -> None:
+    def __init__(self, config: ShopConfig) -> None:
         super().__init__()
         self.config, self.slate_size, self.horizon = config, config.slate_size, config.horizon
         generator = torch.Generator().manual_seed(config.catalogue_seed)
@@ -79,12 +79,7 @@ class Shop(World[Shopper]):
         return Shopper(tastes, torch.zeros_like(tastes), torch.zeros_like(tastes[:, 0]))
 
     def observe(self, state: Shopper) -> Observation:
-        appeal = self._interest(state).index_select(1, self.topic) + self.pull
-        return Observation(
-            mask=torch.ones_like(appeal, dtype=torch.bool),
-            context=torch.cat([state.tastes, state.boredom, state.mood[:, None]], 1),
-            candidate_features=appeal[..., None],
-        )
+        return self.whole_catalogue(torch.cat([state.tastes, state.boredom, state.mood[:, None]], 1))
 
     def step(self, state: Shopper, choices: Tensor, generator: torch.Generator) -> tuple[Shopper, Response]:
         config, topics = self.config, self.topic[choices]
@@ -99,8 +94,8 @@ class Shop(World[Shopper]):
         return Shopper(state.tastes, boredom, mood), response
 
     def click_scores(self, observation: Observation) -> Tensor:
-        assert observation.candidate_features is not None
-        return observation.candidate_features[..., 0]
+        tastes, boredom, mood = observation.context.split(self.config.topics, 1)
+        return self._interest(Shopper(tastes, boredom, mood)).index_select(1, self.topic) + self.pull
 
     def rules(self) -> dict[str, Policy]:
         return {"true click-greedy": ScoreRule(self.click_scores)} | {

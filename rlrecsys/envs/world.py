@@ -71,6 +71,11 @@ class World(nn.Module, ABC, Generic[State]):
         """The true appeal of each candidate [B, C], by which a simulated logging policy ranks."""
         return torch.zeros_like(observation.mask, dtype=torch.float)
 
+    def whole_catalogue(self, context: Tensor) -> Observation:
+        """An observation in which every item is a candidate."""
+        allowed = torch.ones((), dtype=torch.bool, device=self.device)
+        return Observation(allowed.expand(len(context), len(self.item_features)), context)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Lets `.to(device)` move attributes that are batches, too."""
         vars(self).update(

@@ -12,6 +12,8 @@ from rlrecsys.core.seeding import generator_for
 from rlrecsys.envs.world import Response, World
 from rlrecsys.evaluation.results import Comparison
 
+REWARD = "reward a visit"
+
 
 @dataclass
 class Turn:
@@ -52,16 +54,20 @@ def visit_totals(world: World, policy: Policy, users: int, seed: int) -> dict[st
     for turn in play(world, policy, users, seed):
         reward = turn.response.reward
         totals[turn.users] += torch.stack([reward, turn.response.clicks.sum(1), torch.ones_like(reward)], 1)
-    return dict(zip(("reward a visit", "clicks a visit", "slates a visit"), totals.cpu().T, strict=True))
+    return dict(zip((REWARD, "clicks a visit", "slates a visit"), totals.cpu().T, strict=True))
 
 
 def mean_reward(world: World, policy: Policy, *, users: int, seed: int) -> float:
-    return float(visit_totals(world, policy, users, seed)["reward a visit"].mean())
+    return float(visit_totals(world, policy, users, seed)[REWARD].mean())
 
 
 def compare_visits(
     world: World, policies: Mapping[str, Policy], baseline: str, users: int, seed: int, where: str
 ) -> Comparison:
     scores = {name: visit_totals(world, policy, users, seed) for name, policy in policies.items()}
-    method = f"The same {users:,} users for each policy, {where}."
+    return compare_totals(scores, baseline, where)
+
+
+def compare_totals(scores: Mapping[str, Mapping[str, Tensor]], baseline: str, where: str) -> Comparison:
+    method = f"The same {len(scores[baseline][REWARD]):,} users for each policy, {where}."
     return Comparison.of("The whole visit", "simulated", method, scores, baseline)

@@ -141,7 +141,7 @@ class _Fit:
                 rate, stalls = rate / 2, stalls + 1
             if loss < best:
                 best, best_weights = loss, copy.deepcopy(model.state_dict())
-            report(max(done / limit, stalls / (PATIENCE + 1)), f"validation loss {best:.4f}")
+            report(0.95 * max(done / limit, stalls / (PATIENCE + 1)), f"validation loss {best:.4f}")
             if stalls > PATIENCE:
                 break
         model.load_state_dict(best_weights)

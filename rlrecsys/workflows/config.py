@@ -30,7 +30,7 @@ class TrainConfig(Settings):
     data: DataOptions = DataOptions()
     user_model: UserModelConfig = UserModelConfig()
     simulator: SimulatorConfig = SimulatorConfig()
-    agent: dict[str, Any] = {}
+    agent: dict[str, Any] = Field(default_factory=dict)
     resources: Resources = Resources()
 
     @model_validator(mode="after")

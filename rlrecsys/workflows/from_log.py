@@ -10,10 +10,9 @@ from torch import Tensor
 from rlrecsys.agents.agent import Agent, Layout
 from rlrecsys.agents.policies import (
     ClickGreedyPolicy,
-    PolicySpec,
     RerankingPolicy,
     ShippedPolicy,
-    build_policy,
+    baselines_beside,
     popular_policy,
 )
 from rlrecsys.bundle.storage import save_bundle, save_histories
@@ -68,7 +67,7 @@ class LogProblem:
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         config, dataset = self.config, self.dataset
         self.progress("scoring", 0, "")
-        policies = self._baselines()
+        policies = baselines_beside(self.model, self._clicks(Part.TRAIN))
         if trained is not None:
             policies = {trained.algo: self._reranker(trained), **policies}
         comparisons = {"ranking": self.test.compare(policies, GREEDY), **fidelity(self.model, dataset)}
@@ -80,7 +79,7 @@ class LogProblem:
         self.progress("scoring", 1, "")
 
         self.progress("update on all rows", 0, "")
-        policy = self._popular(dataset.parts <= Part.TEST) if algo == "popular" else policies[algo]
+        policy = popular_policy(self._clicks(Part.TEST)) if algo == "popular" else policies[algo]
         if isinstance(policy, ClickGreedyPolicy):
             update_user_model(
                 policy.model, dataset, config.seed, items_only=isinstance(policy, RerankingPolicy)
@@ -189,18 +188,10 @@ class LogProblem:
     def _judged_users(self) -> int:
         return max(100, int(self.config.simulator.judge_slates / (2 * self._visit_lengths.float().mean())))
 
-    def _baselines(self) -> dict[str, ShippedPolicy]:
-        random = build_policy(PolicySpec(algo="random", items=self.model.shape.items))
-        return {
-            GREEDY: ClickGreedyPolicy.around(self.model),
-            "popular": self._popular(self.training_steps),
-            "random": random,
-        }
-
-    def _popular(self, steps: Tensor) -> ShippedPolicy:
+    def _clicks(self, upto: Part) -> Tensor:
         sequences = self.dataset.sequences
-        clicked = sequences.items[sequences.clicks & steps[sequences.row_steps]]
-        return popular_policy(clicked.bincount(minlength=len(self.dataset.item_features)))
+        clicked = sequences.items[sequences.clicks & (self.dataset.parts <= upto)[sequences.row_steps]]
+        return clicked.bincount(minlength=len(self.dataset.item_features))
 
     def _reranker(self, trained: TrainedAgent) -> RerankingPolicy:
         policy = RerankingPolicy.around(

@@ -9,8 +9,9 @@ from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.policy import Policy, RandomPolicy
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.envs.registry import make_world
+from rlrecsys.envs.retrieved import retrieving
 from rlrecsys.evaluation.results import Results
-from rlrecsys.evaluation.rollouts import compare_visits, mean_reward
+from rlrecsys.evaluation.rollouts import compare_totals, mean_reward, visit_totals
 from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.problem import TrainedAgent
@@ -25,36 +26,30 @@ UNSERVABLE = (
 class WorldProblem:
     def __init__(self, config: TrainConfig) -> None:
         assert config.env is not None
-        self.config, self.world = config, make_world(config.env)
+        self.seed, self.world = config.seed, make_world(config.env)
+        self.seen = retrieving(self.world, config.simulator.candidates)
+        users = min(TEST_USERS, max(300, 2 * config.simulator.judge_slates // self.world.horizon))
+        self.validation = partial(mean_reward, users=users, seed=derive_seed(config.seed, "validation"))
 
     def task(self) -> Task:
-        users = min(TEST_USERS, max(200, 2 * self.config.simulator.judge_slates // self.world.horizon))
-        seed = derive_seed(self.config.seed, "validation")
-        return Task(self.world, partial(mean_reward, self.world, users=users, seed=seed))
+        return Task(self.seen, partial(self.validation, self.seen))
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         assert trained is not None
-        world, features = self.world, self.world.item_features
-        policy = WorldPolicy(
-            PolicySpec(
-                algo=trained.algo, items=len(features), agent=trained.settings, layout=Layout.of(world)
-            )
-        )
+        algo, features = trained.algo, self.world.item_features
+        spec = PolicySpec(algo=algo, items=len(features), agent=trained.settings, layout=Layout.of(self.seen))
+        policy = WorldPolicy(spec).eval()
         policy.item_features.copy_(features)
         policy.agent.load_state_dict(trained.weights)
-        save_bundle(folder, policy.eval(), None, algo=trained.algo, unservable=UNSERVABLE)
+        save_bundle(folder, policy, None, algo=algo, unservable=UNSERVABLE)
 
-        rules: dict[str, Policy] = {**world.rules(), "random": RandomPolicy()}
-        validate = self.task().validate
-        strongest = max(rules, key=lambda name: validate(rules[name]))
-        seed = derive_seed(self.config.seed, "test")
-        policies = {trained.algo: policy.agent, **rules}
-        visits = compare_visits(
-            world, policies, strongest, TEST_USERS, seed, "in the world that trained the agent"
-        )
+        rules: dict[str, Policy] = {**self.world.rules(), "random": RandomPolicy()}
+        strongest = max(rules, key=lambda name: self.validation(self.world, rules[name]))
+        test = partial(visit_totals, users=TEST_USERS, seed=derive_seed(self.seed, "test"))
+        scores = {algo: test(self.seen, policy.agent)} | {
+            name: test(self.world, rules[name]) for name in rules
+        }
+        visits = compare_totals(scores, strongest, "in the world that trained the agent")
         return Results(
-            algo=trained.algo,
-            verdict=visits.judge(trained.algo),
-            comparisons={"visits": visits},
-            curve=trained.curve,
+            algo=algo, verdict=visits.judge(algo), comparisons={"visits": visits}, curve=trained.curve
         )

@@ -1,0 +1,3 @@
+from rlrecsys.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""What the policy-gradient methods share: a critic, and advantages along a fragment."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from rlrecsys.agents.agent import Agent, AgentConfig, Layout, Transitions
+from rlrecsys.agents.layers import supervised
+from rlrecsys.core.observation import Observation
+
+
+class OnPolicyConfig(AgentConfig):
+    lr: float = Field(2e-3, ge=0)
+    steps: PositiveInt = 2_000_000
+    users: PositiveInt = 1024
+    batch_size: PositiveInt = 1024
+    trace: float = Field(0.7, ge=0, le=1, description="λ of generalised advantage estimation")
+
+
+Config = TypeVar("Config", bound=OnPolicyConfig)
+
+
+class OnPolicyAgent(Agent[Config]):
+    def __init__(self, config: Config, layout: Layout, item_features: Tensor) -> None:
+        super().__init__(config, layout, item_features)
+        width = 2 * config.width
+        self.critic = nn.Sequential(
+            nn.Linear(layout.context_size + 1, width), nn.ELU(), nn.Linear(width, config.width), nn.ELU(),
+            nn.Linear(config.width, 1),
+        )  # fmt: skip
+        self.value_scale = 1 / max(1 - config.gamma, 0.1)  # so that the critic's outputs stay near 1
+
+    def state_values(self, observation: Observation) -> Tensor:
+        return self.value_scale * self.critic(pad(observation.context, (0, 1), value=1))[..., 0]
+
+    def prepare(self, fragment: Transitions) -> Transitions:
+        """Targets: the standardised advantage and the return."""
+        config, response = self.config, fragment.response
+        values = self.state_values(fragment.observation)
+        errors = (
+            response.reward + config.gamma * response.stay * self.state_values(fragment.following) - values
+        )
+        advantages = discounted_sums(errors, config.gamma * config.trace * ~fragment.cut)
+        standardised = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-6)
+        # The next observation has done its work, and is half of what a runner would send.
+        nothing = Observation(fragment.following.mask[..., :0], fragment.following.context[..., :0])
+        return replace(
+            fragment, following=nothing, targets=torch.stack([standardised, advantages + values], 2)
+        )
+
+    def critic_loss(self, batch: Transitions) -> Tensor:
+        assert batch.targets is not None
+        return ((self.state_values(batch.observation) - batch.targets[:, 1]) / self.value_scale).square()
+
+
+def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
+    """x_t = terms_t + discounts_t x_{t+1}, along the first dimension."""
+    sums = terms.clone()
+    for step in reversed(range(len(terms) - 1)):
+        sums[step] += discounts[step] * sums[step + 1]
+    return sums
+
+
+def myopic_logits(observation: Observation) -> Tensor:
+    """The logarithm of each candidate's expected reward now [B, C], where a policy starts from."""
+    chances, values = supervised(observation)
+    return (chances * values.clamp(min=0.05)).clamp(min=1e-9).log()

@@ -1,0 +1,142 @@
+"""The commands. Each calls the public function of the same name, which is imported only then."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import rlrecsys
+from rlrecsys.cli import options, printing
+from rlrecsys.core.settings import nested
+
+app = Typer(
+    help="From a click or purchase log to a recommender that optimises the whole visit.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+Env = Annotated[str | None, Option(metavar="NAME_OR_YAML", help="A known world, such as shop.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[str | None, Option(help="Keep the run in this folder.")] = None, seed: options.Seed = 0
+) -> None:
+    """Simulate a shop, train from its log, score in the true shop, and serve."""
+    with printing.progress_bars() as progress:
+        shown = rlrecsys.demo(out, seed, progress)
+    printing.show_demo(shown)
+
+
+@app.command()
+def inspect(
+    log: options.Log,
+    as_json: options.AsJson = False,
+    set_: options.Overrides = None,
+    column: options.Columns = None,
+    reward: options.Reward = None,
+    items: options.Items = None,
+    users: options.Users = None,
+    context: options.Context = None,
+    gap_minutes: options.Gap = None,
+    split: options.Split = None,
+    repeats: options.Repeats = None,
+    date_format: options.DateFormat = None,
+    encoding: options.Encoding = None,
+    separator: options.Separator = None,
+) -> None:
+    """Say what was understood of a log."""
+    data = nested(options.settings_from(locals()))["data"]
+    summary = rlrecsys.inspect(log, **data)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        printing.show_summary(summary)
+
+
+@app.command()
+def train(
+    out: Annotated[str, Option(metavar="RUN", help="The folder to write.")],
+    log: Annotated[str | None, Argument(help="A file, folder or glob.")] = None,
+    env: Env = None,
+    task: str = "slate",
+    algo: Annotated[str | None, Option(help="By default, RL if it proves better than click-greedy.")] = None,
+    k: Annotated[
+        int | None, Option("-k", help="Slate size. By default the log's usual one, else 10.")
+    ] = None,
+    seed: options.Seed = 0,
+    set_: options.Overrides = None,
+    resume: options.Resume = False,
+    column: options.Columns = None,
+    reward: options.Reward = None,
+    items: options.Items = None,
+    users: options.Users = None,
+    context: options.Context = None,
+    gap_minutes: options.Gap = None,
+    split: options.Split = None,
+    repeats: options.Repeats = None,
+    date_format: options.DateFormat = None,
+    encoding: options.Encoding = None,
+    separator: options.Separator = None,
+) -> None:
+    """Train a recommender from a log, or an agent in a known world."""
+    settings = options.settings_from(locals())
+    with printing.progress_bars() as progress:
+        results = rlrecsys.train(
+            log,
+            out,
+            env=env,
+            task=task,
+            algo=algo,
+            k=k,
+            seed=seed,
+            settings=settings,
+            resume=resume,
+            progress=progress,
+        )
+    printing.show_results(results)
+    print(f"\nWrote {out}. Its report is {out}/report.html.")
+
+
+@app.command()
+def simulate(
+    out: Annotated[str, Option(metavar="LOG", help="A .csv, .tsv, .jsonl or .parquet file to write.")],
+    env: Env = "shop",
+    visits: Annotated[int, Option(min=1)] = 20_000,
+    noise: Annotated[float, Option(min=0, help="The temperature of the logging policy.")] = 1.0,
+    seed: options.Seed = 0,
+) -> None:
+    """Write a log from a known world."""
+    log = rlrecsys.simulate(env or "shop", out, visits=visits, noise=noise, seed=seed)
+    print(f"Wrote {len(log):,} rows to {out}.")
+
+
+@app.command()
+def evaluate(
+    run: options.Run,
+    log: Annotated[str | None, Option(help="Score on this log's rows that training did not see.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show how a run does beside its baselines."""
+    results = rlrecsys.evaluate(run, log)
+    if as_json:
+        print(results.model_dump_json(indent=2))
+    else:
+        printing.show_results(results)
+
+
+@app.command()
+def recommend(
+    run: options.Run,
+    log: options.Log,
+    out: Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write.")],
+    k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
+) -> None:
+    """Write a list for every user in a log."""
+    print(f"Wrote {len(rlrecsys.recommend(run, log, k, out)):,} rows to {out}.")
+
+
+@app.command()
+def serve(run: options.Run, port: Annotated[int, Option(min=0, max=65535)] = 8000) -> None:
+    """Answer HTTP requests with Ray Serve, until Ctrl-C."""
+    rlrecsys.serve(run, port, on_ready=lambda url: print(f"Serving {run} at {url}", flush=True))

@@ -1,0 +1,85 @@
+"""Tables and progress bars. Markup is off, since ids and column names are the user's text."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bars
+from rich.table import Table
+
+from rlrecsys.core.progress import Progress
+
+if TYPE_CHECKING:
+    from rlrecsys.evaluation.results import Comparison, Results
+    from rlrecsys.workflows.demo import Demo
+
+console = Console(markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """A bar for each stage on a terminal; in a pipe, a line for each stage as it ends."""
+    errors, begun = Console(stderr=True), time.monotonic()
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(20),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+    )
+    stages: dict[str, TaskID] = {}
+    with Bars(*columns, console=errors, disable=not errors.is_terminal, refresh_per_second=2) as bars:
+
+        def report(stage: str, done: float, note: str) -> None:
+            if stage not in stages:
+                stages[stage] = bars.add_task(stage, total=1, note="")
+            bars.update(stages[stage], completed=done, note=note)
+            if done >= 1 and not errors.is_terminal:
+                errors.out(f"{time.monotonic() - begun:4.0f} s  {stage:20}{note}".rstrip(), highlight=False)
+
+        yield report
+
+
+def show_summary(summary: dict[str, Any]) -> None:
+    table = Table.grid(padding=(0, 2))
+    for key, value in summary.items():
+        table.add_row(key.replace("_", " "), _plain(value))
+    console.print(table)
+
+
+def show_results(results: "Results") -> None:
+    console.print(f"\n{results.verdict}\n", style="bold", soft_wrap=True)
+    show_summary({key: results.data[key] for key in ("objective", "unused_columns") if key in results.data})
+    for comparison in results.comparisons.values():
+        show_comparison(comparison)
+
+
+def show_demo(demo: "Demo") -> None:
+    console.print(f"\nFrom the log alone: {demo.results.verdict}", soft_wrap=True)
+    show_comparison(demo.truth)
+    if demo.results.algo in demo.truth.gains:
+        console.print(
+            f"\nIn the true shop, {demo.truth.judge(demo.results.algo)}", style="bold", soft_wrap=True
+        )
+    console.print(f"\nPOST /recommend {json.dumps(demo.request)}\n{json.dumps(demo.reply)}", soft_wrap=True)
+
+
+def show_comparison(comparison: "Comparison") -> None:
+    console.print(f"\n{comparison.title} ({comparison.source}, 95% intervals)", style="bold")
+    console.print(comparison.method, soft_wrap=True)
+    table = Table("", *comparison.metrics, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, row in comparison.rows.items():
+        table.add_row(name, *(f"{value:.3f}" for value in row.values()))
+    console.print(table)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_plain(each)}" for key, each in value.items()) or "none"
+    if isinstance(value, list):
+        return ", ".join(map(_plain, value)) or "none"
+    return f"{value:,}" if type(value) is int else "none" if value is None else str(value)

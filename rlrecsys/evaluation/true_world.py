@@ -1,0 +1,45 @@
+"""A bundle in front of a known world's users, through the same call that a site would make."""
+
+from dataclasses import dataclass
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from rlrecsys.bundle.recommender import Recommender
+from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
+
+
+@dataclass(frozen=True)
+class RecommenderPolicy:
+    """Sees only what a log would hold. Its item ids must be the world's item numbers, as `simulate` writes."""
+
+    recommender: Recommender
+
+    @property
+    def memory(self) -> int:
+        return self.recommender.policy.memory
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        assert observation.history is not None
+        # Negative ids are in no log, so nobody is mistaken for a known user.
+        users = pl.Series("user", -1 - torch.arange(len(observation)).numpy())
+        answer = self.recommender.recommend(_as_log(observation.history), k, users=users)
+        rows, ranks, items = answer.select(pl.col("user", "rank", "item").cast(pl.Int64)).to_torch().T
+        choices = torch.full((len(users), k), NO_ITEM).index_put((-1 - rows, ranks - 1), items)
+        return Slates(choices, torch.zeros(choices.shape), torch.ones(choices.shape))
+
+
+def _as_log(history: History) -> pl.DataFrame:
+    shown = history.shown
+    users, steps, _ = shown.nonzero(as_tuple=True)
+    columns: dict[str, Tensor] = {
+        "user": -1 - users,
+        "session": users,
+        "impression": steps,
+        "position": history.positions[shown] + 1,
+        "item": history.items[shown],
+        "click": history.clicks[shown].byte(),
+        "reward": history.rewards[shown],
+    }
+    return pl.DataFrame({name: values.numpy() for name, values in columns.items()})

@@ -1,0 +1,164 @@
+"""What every registered method must do."""
+
+import shutil
+from functools import cache
+
+import polars as pl
+import pytest
+import torch
+from fastapi.testclient import TestClient
+from polars.testing import assert_frame_equal
+
+import rlrecsys
+from rlrecsys.agents.agent import Layout, Transitions
+from rlrecsys.agents.registry import AGENTS, BASELINES
+from rlrecsys.bundle.recommender import Recommender
+from rlrecsys.bundle.storage import load_bundle, save_bundle
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.envs.registry import make_world
+from rlrecsys.evaluation.rollouts import mean_reward
+from rlrecsys.serving.api import build_api
+from rlrecsys.serving.queries import answer
+from rlrecsys.training.runner import Sampler
+from rlrecsys.workflows import from_log
+from tests.quick import quick_settings
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+every_method = pytest.mark.parametrize("algo", [*AGENTS, *BASELINES])
+every_agent = pytest.mark.parametrize("algo", AGENTS)
+LEARNING = {"steps": 40_000, "users": 128, "batch_size": 128, "validations": 4, "lr": 3e-3}
+
+
+@pytest.fixture(scope="module")
+def trained(shop_file, tmp_path_factory):
+    """For a method: its run, and the policy object that training saved."""
+
+    @cache
+    def train(algo, attempt=0, seed=0):
+        run, saved = tmp_path_factory.mktemp("contract") / "run", []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(from_log, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
+            rlrecsys.train(shop_file, run, algo=algo, seed=seed, settings=quick_settings(algo))
+        return run, saved[0]
+
+    return train
+
+
+@pytest.fixture(scope="module")
+def history(shop_file):
+    return pl.read_csv(shop_file).filter(pl.col("user") < 30)
+
+
+@every_agent
+def test_learns_the_known_optimum(algo, tmp_path):
+    """Bait pays 1 and ends the visit. The optimum, 3.4, takes bait only on the last step."""
+    results = rlrecsys.train(env="bait", out=tmp_path / "run", algo=algo, settings={"agent": LEARNING})
+    assert results.curve[0][1] < 2.5
+    assert mean_reward(make_world("bait"), load_bundle(tmp_path / "run").policy, users=500, seed=9) > 2.95
+
+
+@every_agent
+def test_takes_the_bait_without_foresight(algo, tmp_path):
+    settings = LEARNING | {"gamma": 0, "validations": 1, "steps": 20_000}
+    results = rlrecsys.train(env="bait", out=tmp_path / "run", algo=algo, settings={"agent": settings})
+    assert results.curve[-1][1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("algo", "low", "high"), [("click-greedy", 0.95, 1), ("popular", 0.2, 0.6), ("random", 0.05, 0.4)]
+)
+def test_a_baseline_learns_what_it_should(algo, low, high, tmp_path):
+    """Everyone walks through the catalogue in order, from one of the first items."""
+    walks = pl.DataFrame({"user": range(300)}).join(pl.DataFrame({"step": range(8)}), how="cross")
+    start = (pl.col("user") % 7) * (pl.col("user") % 8)
+    walks.select("user", item=(start + pl.col("step")) % 50, time="step").write_csv(tmp_path / "log.csv")
+    settings = {"data.split": "last", "user_model.updates": 200}
+    results = rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", algo=algo, settings=settings)
+    assert low <= results.comparisons["ranking"].rows[algo]["HR@10"].mean <= high
+
+
+@every_method
+def test_the_same_seed_gives_the_same_run(algo, trained):
+    first, second = trained(algo)[0], trained(algo, attempt=1)[0]
+    assert load_bundle(first).manifest.checksums == load_bundle(second).manifest.checksums
+    assert rlrecsys.evaluate(first) == rlrecsys.evaluate(second)
+
+
+def test_another_seed_gives_another_run(trained):
+    assert (
+        rlrecsys.evaluate(trained("cascade-dqn")[0]).curve
+        != rlrecsys.evaluate(trained("cascade-dqn", seed=1)[0]).curve
+    )
+
+
+@every_method
+def test_a_copied_bundle_answers_as_the_trained_policy(algo, trained, history, tmp_path):
+    run, policy = trained(algo)
+    shutil.copytree(run / "bundle", tmp_path / "bundle")
+    loaded = rlrecsys.load(tmp_path, seed=0)
+    assert_frame_equal(
+        loaded.recommend(history), Recommender(policy, loaded.encoder, seed=0).recommend(history)
+    )
+
+
+@every_method
+@pytest.mark.parametrize("k", [1, 4, 25, 60])
+def test_any_k_obeys_the_filters(algo, k, trained, history):
+    allowed = set(map(str, range(3, 33)))
+    slates = rlrecsys.load(trained(algo)[0]).recommend(history, k, candidates=range(33), exclude=[0, 1, 2])
+    assert set(slates["item"].cast(str)) <= allowed
+    for _, slate in slates.group_by("user"):
+        assert slate["rank"].to_list() == list(range(1, min(k, len(allowed)) + 1))
+        assert slate["item"].is_unique().all()
+        assert slate["score"].is_sorted(descending=True)
+
+
+@every_method
+def test_unknown_users_and_items_get_full_slates(algo, trained):
+    history = pl.DataFrame({"user": ["new", "new", "lost"], "item": ["3", "unheard of", "unheard of"]})
+    slates = rlrecsys.load(trained(algo)[0]).recommend(history, 5, users=["new", "lost", "silent"])
+    assert slates["user"].to_list() == [user for user in ("new", "lost", "silent") for _ in range(5)]
+
+
+@every_method
+def test_served_equals_trained(algo, trained, history):
+    served, direct = (rlrecsys.load(trained(algo)[0], seed=0) for _ in range(2))
+
+    async def answer_one(query):
+        return answer(served, [query])[0]
+
+    client = TestClient(build_api(served, answer_one))
+    for user in range(5):
+        reply = client.post("/recommend", json={"user": user, "k": 6}).json()
+        expected = direct.recommend(history.filter(user=user), 6)["item"]
+        assert [str(slot["item"]) for slot in reply["items"]] == expected.cast(str).to_list()
+
+
+@every_agent
+def test_masks_hold_and_losses_stay_finite(algo):
+    """One row allows a single candidate, and one allows none."""
+    world, generator = make_world({"world": "shop", "items": 12}), torch.Generator().manual_seed(0)
+    agent = AGENTS[algo](AGENTS[algo].config_class(), Layout.of(world), world.item_features)
+    sampler = Sampler(world, 2000, generator)
+    mask = torch.rand((2000, 12), generator=generator) < 0.5
+    mask[0], mask[1] = torch.arange(12) == 7, False
+    sampler.observation.mask = mask
+    with torch.no_grad():
+        best = agent.act(sampler.observation, 4).choices
+        step = sampler.step(agent, 0.0)
+        step.following.mask = mask
+        batch = agent.prepare(Transitions.stack([step]))[0]
+    for choices in (best, step.slates.choices):
+        filled = choices != NO_ITEM
+        assert filled.sum(1).equal(mask.sum(1).clamp(max=4))
+        assert mask.gather(1, choices.clamp(min=0))[filled].all()
+        assert not (choices.sort(1).values.diff() == 0)[choices.sort(1).values[:, 1:] != NO_ITEM].any()
+    agent.loss(batch, agent).mean().backward()
+    assert all(weights.grad.isfinite().all() for weights in agent.parameters() if weights.grad is not None)
+
+
+def test_a_run_on_inner_state_refuses_to_recommend(tmp_path):
+    rlrecsys.train(env="bait", out=tmp_path / "run", settings=quick_settings(None))
+    for refused in (rlrecsys.load, rlrecsys.serve):
+        with pytest.raises(rlrecsys.InputError, match="inner state"):
+            refused(tmp_path / "run")

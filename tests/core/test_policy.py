@@ -1,0 +1,49 @@
+from itertools import permutations
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.policy import sampled_slates, slot_log_probabilities, top_slates
+from rlrecsys.core.settings import nested
+from rlrecsys.models.user_model import UserModelConfig
+
+
+@given(st.lists(st.tuples(st.floats(-50, 50), st.booleans()), min_size=1, max_size=8), st.integers(1, 10))
+def test_slates_hold_distinct_allowed_candidates_and_then_padding(candidates, k):
+    scores, mask = (torch.tensor([column]) for column in zip(*candidates, strict=True))
+    for slates in (top_slates(scores, mask, k), sampled_slates(scores, mask, k, torch.Generator())):
+        filled = min(k, int(mask.sum()))
+        choices = slates.choices[0].tolist()
+        assert choices[filled:] == [NO_ITEM] * (k - filled)
+        assert len(set(choices[:filled])) == filled
+        assert mask[0, choices[:filled]].all()
+
+
+def test_uniform_propensities_are_conditional_on_earlier_slots():
+    slates = sampled_slates(torch.zeros(1, 4), torch.ones(1, 4, dtype=torch.bool), 2, torch.Generator())
+    assert slates.propensities[0].tolist() == pytest.approx([1 / 4, 1 / 3])
+
+
+def test_slates_are_drawn_as_often_as_their_propensities_say():
+    logits, mask = torch.tensor([[0.0, 1.0, 2.0, 9.0]]), torch.tensor([[True, True, True, False]])
+    drawn = sampled_slates(
+        logits.expand(20_000, -1), mask.expand(20_000, -1), 2, torch.Generator().manual_seed(0)
+    )
+    for slate in map(torch.tensor, permutations(range(3), 2)):
+        chance = slot_log_probabilities(logits, mask, slate[None]).sum().exp()
+        assert (drawn.choices == slate).all(1).float().mean().item() == pytest.approx(
+            chance.item(), abs=0.012
+        )
+
+
+def test_a_misspelt_setting_suggests_the_right_one():
+    with pytest.raises(InputError, match="unknown setting 'widht'; did you mean 'width'"):
+        UserModelConfig.parse({"widht": 3})
+
+
+def test_dotted_settings_are_laid_over_others():
+    assert nested({"a.b": 1, "a": {"d": 4}}, {"a": {"b": 0, "c": 2}}) == {"a": {"b": 1, "c": 2, "d": 4}}

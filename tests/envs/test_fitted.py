@@ -1,0 +1,85 @@
+import polars as pl
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+from rlrecsys.agents.agent import Layout
+from rlrecsys.agents.policies import RerankingPolicy
+from rlrecsys.core.policy import RandomPolicy
+from rlrecsys.core.progress import silent
+from rlrecsys.core.settings import nested
+from rlrecsys.envs.gym_view import GymView
+from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.evaluation.rollouts import play, visit_totals
+from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.from_log import LogProblem
+from tests.quick import SMALL_MODEL
+
+
+def problem_for(log, folder, **settings):
+    return LogProblem(TrainConfig.parse(nested(SMALL_MODEL | settings, {"log": str(log)})), folder, silent)
+
+
+@pytest.fixture(scope="module")
+def problem(shop_file, tmp_path_factory):
+    return problem_for(shop_file, tmp_path_factory.mktemp("fitted"), **{"simulator.candidates": 8})
+
+
+def test_the_slate_environment_passes_the_checker(problem):
+    check_env(GymView({"world": problem.simulator}), skip_render_check=True)
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_stock_ppo_learns_in_the_slate_environment(tmp_path):
+    """Item 0 is always taken and the others never, so a good policy shows it."""
+    rows = pl.DataFrame({"user": range(3000)}).with_columns(item=pl.col("user") % 3, impression="user")
+    rows.with_columns(click=pl.col("item") == 0).write_csv(tmp_path / "log.csv")
+    world = problem_for(
+        tmp_path / "log.csv", tmp_path, **{"simulator.candidates": 3, "data.repeats": True}
+    ).simulator
+    config = (
+        PPOConfig()
+        .environment(GymView, env_config={"world": world})
+        .env_runners(num_env_runners=0)
+        .training(train_batch_size_per_learner=400, minibatch_size=100, num_epochs=8, lr=3e-3)
+        .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[16]))
+        .debugging(seed=0)
+    )
+    algorithm = config.build_algo()
+    returns = [algorithm.train()["env_runners"]["episode_return_mean"] for _ in range(4)]
+    algorithm.stop()
+    assert returns[0] < 0.5
+    assert returns[-1] > 0.65
+
+
+def test_the_shipped_policy_sees_what_the_agent_saw_in_training(problem):
+    view = ShortlistWorld(problem.judge, problem.model, 8)
+    policy = RerankingPolicy.around(problem.model, algo="cascade-dqn", agent={}, layout=Layout.of(view))
+    torch.nn.init.normal_(policy.agent.heads.query.weight, generator=torch.Generator().manual_seed(0))
+    for stepped, shipped in zip(
+        play(view, policy.agent, 40, 0), play(problem.judge, policy, 40, 0), strict=True
+    ):
+        assert stepped.response.items.equal(shipped.response.items)
+
+
+def test_simulated_visits_are_about_as_long_as_logged_ones(problem):
+    logged = len(problem.dataset.parts) / problem.dataset.sequences.ends.sum().item()
+    assert visit_totals(problem.judge, RandomPolicy(), 2000, 0)[
+        "slates a visit"
+    ].mean().item() == pytest.approx(logged, rel=0.3)
+
+
+def test_the_judge_is_fitted_to_other_users(problem):
+    assert problem.judge.model is not problem.model
+    assert problem.judge_users.float().mean() == pytest.approx(0.25, abs=0.05)
+
+
+def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_path):
+    world = problem_for(shop_file, tmp_path, **{"data.repeats": False}).simulator
+    consumed = torch.zeros((200, 40), dtype=torch.bool)
+    for turn in play(world, RandomPolicy(), 200, 0):
+        assert not consumed[turn.users[:, None], turn.response.items].any()
+        consumed[turn.users[:, None], turn.response.items] |= turn.response.clicks
+    assert consumed.sum() > 100

@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.policy import RandomPolicy
+from rlrecsys.envs.gym_view import GymView
+from rlrecsys.envs.registry import WORLDS, make_world
+from rlrecsys.evaluation.intervals import estimate
+from rlrecsys.evaluation.rollouts import REWARD, mean_reward, visit_totals
+
+FILES = sorted((Path(__file__).parents[2] / "envs").glob("*.yaml"))
+
+
+@pytest.fixture(autouse=True)
+def _own_worlds(monkeypatch):
+    monkeypatch.syspath_prepend(FILES[0].parent)
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_the_gymnasium_view_passes_the_checker(name):
+    check_env(GymView({"world": make_world(name)}), skip_render_check=True)
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_each_file_gives_a_seeded_world_whose_best_rule_beats_random(file):
+    world = make_world(file)
+    random = visit_totals(world, RandomPolicy(), 100, seed=0)[REWARD]
+    assert random.equal(visit_totals(world, RandomPolicy(), 100, seed=0)[REWARD])
+    assert not random.equal(visit_totals(world, RandomPolicy(), 100, seed=1)[REWARD])
+    assert any(
+        estimate(visit_totals(world, rule, 100, 0)[REWARD] - random).above_zero
+        for rule in world.rules().values()
+    )
+
+
+def test_the_bait_task_has_its_stated_returns():
+    world = make_world("bait")
+    returns = {name: mean_reward(world, rule, users=50, seed=0) for name, rule in world.rules().items()}
+    assert returns == pytest.approx({"myopic": 1, "optimal": 3.4})
+
+
+def test_foresight_pays_in_the_shop_and_every_topic_has_fans():
+    shop = make_world("shop")
+    myopic, *others = (mean_reward(shop, rule, users=1000, seed=0) for rule in shop.rules().values())
+    assert max(others) > 2 * myopic
+    assert len(shop.start(1000, torch.Generator().manual_seed(0)).tastes.argmax(1).unique()) == 8
+
+
+def test_the_time_limit_truncates_and_does_not_terminate():
+    env = GymView({"world": make_world({"world": "shop", "horizon": 3, "leave_log_odds": -50})})
+    env.reset(seed=0)
+    assert [env.step(env.action_space.sample())[2:4] for _ in range(3)] == [(False, False)] * 2 + [
+        (False, True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("shopp", "did you mean 'shop'"),
+        ({"world": "shop", "itmes": 3}, "did you mean 'items'"),
+        ("no.yaml", "no.yaml"),
+    ],
+)
+def test_a_bad_world_is_a_clear_error(env, message):
+    with pytest.raises(InputError, match=message):
+        make_world(env)

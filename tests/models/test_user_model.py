@@ -1,0 +1,166 @@
+from dataclasses import replace
+
+import polars as pl
+import pytest
+import torch
+
+import rlrecsys
+from rlrecsys.core.observation import NO_ITEM, History
+from rlrecsys.data.dataset import Part, load_dataset
+from rlrecsys.evaluation.fidelity import fidelity
+from rlrecsys.models.fitting import examples, fit_user_model
+from rlrecsys.models.losses import choice_losses, l2_game, replay
+from rlrecsys.models.user_model import LogShape, UserModel, UserModelConfig
+
+both_states = pytest.mark.parametrize("state", ["lstm", "position-weight"])
+
+
+def untrained(shape=LogShape(items=40), **config):  # noqa: B008
+    torch.manual_seed(0)
+    model = UserModel(UserModelConfig(width=8, **config), shape).eval()
+    torch.nn.init.normal_(model.vectors)
+    return model
+
+
+def random_history(users=3, steps=45, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    items = torch.randint(40, (users, steps, 3), generator=generator)
+    clicks, ends = (
+        torch.rand(items.shape, generator=generator) < 0.4,
+        torch.rand((users, steps), generator=generator) < 0.2,
+    )
+    return History(items, clicks, clicks.float(), torch.arange(3).expand_as(items), ends)
+
+
+def assert_same(first, second):
+    for name, column in first.columns().items():
+        torch.testing.assert_close(column, second.columns()[name], atol=1e-4, rtol=1e-4)
+
+
+@both_states
+def test_a_state_does_not_depend_on_its_own_step_or_later_ones(state):
+    model, history = untrained(state=state), random_history()
+    changed = history[:, :20].followed_by(random_history(steps=25, seed=1))
+    before, after = (model.tracker(each, model.vectors, every_step=True) for each in (history, changed))
+    assert_same(before[:, :21], after[:, :21])
+    assert not torch.allclose(before.summary[:, 21], after.summary[:, 21])
+
+
+@both_states
+def test_the_simulator_and_the_server_reach_the_same_state(state):
+    """One goes a step at a time, and the other reads a padded history at once."""
+    model, history = untrained(state=state), random_history()
+    stepped = model.follow(History.empty(3))
+    for step in range(45):
+        stepped = model.advance(stepped, history[:, step : step + 1])
+    padding = history[:, :7].map(torch.zeros_like)
+    assert_same(stepped, model.follow(replace(padding, items=padding.items + NO_ITEM).followed_by(history)))
+
+
+def test_a_slate_with_no_click_advances_the_state():
+    model, history = untrained(), random_history(steps=1)
+    blank = model.follow(History.empty(3))
+    skipped = model.advance(blank, replace(history, clicks=torch.zeros_like(history.clicks)))
+    assert not torch.allclose(blank.summary, skipped.summary)
+    assert skipped.skipped.abs().sum() > 0
+
+
+def test_a_slate_and_the_catalogue_get_the_same_scores():
+    model = untrained()
+    preference = model.choice(model.follow(random_history()), torch.zeros(3, 0))
+    everything = torch.arange(40).expand(3, -1)
+    torch.testing.assert_close(preference.of(everything, model.vectors), preference.of_all(model.vectors))
+
+
+@pytest.fixture(scope="module")
+def shop(shop_file):
+    return load_dataset(shop_file)
+
+
+@pytest.mark.parametrize("memory", [1, 5, 100])
+@pytest.mark.parametrize("part", list(Part))
+def test_examples_cover_each_step_once(shop, memory, part):
+    batches = list(examples(shop, memory, [part]).batches(300))
+    expected = shop.sequences.step_users[shop.parts == part]
+    assert torch.cat([batch.users for batch in batches]).sort().values.equal(expected)
+
+
+def test_the_entropy_game_at_its_optimum_is_the_log_loss(shop):
+    model = untrained()
+    replayed = replay(model, next(examples(shop, 100, [Part.TRAIN]).batches(200)))
+    rewards = model.recovered_rewards(replayed.before, replayed.context, replayed.items[replayed.steps.items])
+    rewards = torch.nn.functional.pad(rewards, (0, 1))
+    best_response = rewards.softmax(1)
+    value = (best_response * (rewards - best_response.log())).sum(1) - (
+        torch.cat(replayed.outcomes(), 1) * rewards
+    ).sum(1)
+    torch.testing.assert_close(choice_losses(replayed), value, atol=1e-4, rtol=1e-4)
+
+
+def test_the_l2_games_best_response_is_the_projection_onto_the_simplex():
+    log = pl.DataFrame({"user": 0, "impression": 0, "item": [0, 1, 2], "click": [1, 0, 0]})
+    model = untrained(LogShape(items=3), game="l2")
+    with torch.no_grad():
+        model.vectors.zero_()
+        model.adversary.output.weight.zero_()
+        model.adversary.output.bias.zero_()
+        model.adversary.position_bias[:3] = torch.tensor([0.9, -0.4, -2.5])  # rewards 0.9, 0.5, -2 and 0
+        replayed = replay(model, next(examples(load_dataset(log), 9, [Part.TRAIN]).batches(9)))
+    ascent = torch.optim.Adam(model.choice.parameters(), 0.05, maximize=True)
+    for _ in range(600):
+        ascent.zero_grad()
+        l2_game(replayed).backward()
+        ascent.step()
+    assert torch.cat(replayed.click_log_chances(), 1).exp()[0].tolist() == pytest.approx(
+        [0.7, 0.3, 0, 0], abs=0.02
+    )
+
+
+@pytest.mark.parametrize(("state", "game"), [("lstm", "entropy"), ("position-weight", "l2")])
+def test_fitting_recovers_position_bias_prices_refusals_and_leaving(state, game):
+    env = {"world": "shop", "items": 16, "price_spread": 0.5, "position_bias": 0.6, "disappointment": 2}
+    log = rlrecsys.simulate(env, visits=5000, noise=5)
+    dataset = load_dataset(log)
+    model = fit_user_model(dataset, UserModelConfig(state=state, game=game, width=16, updates=300), seed=0)
+
+    tables = fidelity(model, dataset)
+    assert tables["choices"].gains["user model"].above_zero
+    assert tables["leaving"].gains["user model"].high < 0
+    assert abs(tables["clicks"].gains["user model"].mean) < 0.04
+    assert model.choice.bias_at(torch.arange(4)).diff().mean().item() == pytest.approx(-0.6, abs=0.15)
+    prices = log.filter(click=1).group_by("item").agg(pl.col("reward").first())
+    items = dataset.encoder.item_numbers(prices["item"])[None]
+    values = (
+        model.click_values(model.follow(History.empty(1)), torch.zeros(1, 0), items)
+        * model.shape.reward_scale
+    )
+    assert values[0].tolist() == pytest.approx(prices["reward"].to_list(), abs=0.2)
+
+
+def test_several_clicks_on_a_slate_are_predicted():
+    dataset = load_dataset(
+        rlrecsys.simulate(
+            {"world": "sardine", "items": 10, "sharpness": 5, "threshold": 0.1, "steps": 5}, visits=1500
+        )
+    )
+    model = fit_user_model(dataset, UserModelConfig(width=16, updates=150), seed=0)
+    clicks = fidelity(model, dataset)["clicks"].rows
+    assert clicks["observed"]["clicks"].mean > 1.5
+    assert clicks["user model"]["clicks"].mean == pytest.approx(clicks["observed"]["clicks"].mean, rel=0.1)
+
+
+def test_a_large_catalogue_is_learned_from_sampled_display_sets():
+    pairs = pl.DataFrame({"user": range(9000)}).with_columns(first=pl.col("user") % 1500)
+    log = pl.concat(
+        [
+            pairs.select("user", item=pl.col("first") * 2 + step, time=2 * pl.col("user") + step)
+            for step in (0, 1)
+        ]
+    )
+    dataset = load_dataset(log)
+    model = fit_user_model(
+        dataset, UserModelConfig(width=32, updates=250, batch_size=512, item_decay=0), seed=0
+    )
+    choices = fidelity(model, dataset)["choices"]
+    assert "constructed" in choices.method
+    assert choices.rows["user model"]["precision@1"].mean > 0.3  # at most half: first items are random

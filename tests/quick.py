@@ -1,0 +1,27 @@
+"""Settings and helpers for training in a second or two."""
+
+from functools import partial
+
+from rlrecsys.agents.registry import AGENTS
+from rlrecsys.envs.registry import make_world
+from rlrecsys.evaluation.rollouts import mean_reward
+from rlrecsys.training.algorithm import SlateAlgorithmConfig
+from rlrecsys.training.task import Resources, Task
+
+SMALL_MODEL = {"user_model.width": 16, "user_model.updates": 50, "simulator.judge_slates": 500}
+SMALL_AGENT = {"steps": 2048, "users": 64, "batch_size": 128, "validations": 2, "width": 16}
+
+
+def quick_settings(algo):
+    return SMALL_MODEL | ({"agent": SMALL_AGENT} if algo in AGENTS or algo is None else {})
+
+
+def task_in(env):
+    world = make_world(env)
+    return Task(world, partial(mean_reward, world, users=200, seed=1))
+
+
+def algorithm_for(algo="cascade-dqn", env="bait", seed=0, resources=Resources(), **settings):
+    method = AGENTS[algo]
+    config = method.config_class(**SMALL_AGENT | settings)
+    return SlateAlgorithmConfig().for_task(task_in(env), method, config, seed, resources).build_algo()

@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+from rlrecsys.cli import main
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["rlrecsys", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return (stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+def test_from_a_simulated_log_to_a_file_of_slates(cli, tmp_path):
+    assert cli("simulate --env shop --visits 200 --out log.csv")[0] == 0
+    pl.read_csv("log.csv").rename({"user": "WHO"}).with_columns(colour=1).write_csv("log.csv")
+    assert json.loads(cli("inspect log.csv --column user=WHO --json")[1])["users"] == 200
+    code, printed, _ = cli(
+        "train log.csv --column user=WHO --algo click-greedy --set user_model.updates=25 --out run"
+    )
+    assert code == 0
+    assert "objective" in printed
+    assert "colour" in printed
+    assert json.loads(cli("evaluate run --json")[1])["algo"] == "click-greedy"
+    assert cli("recommend run log.csv -k 3 --out slates.csv")[0] == 0
+    assert pl.read_csv("slates.csv").shape == (600, 4)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train missing.csv --out run", "missing.csv"),
+        ("train bad.csv --out run", "click"),
+        ("train bad.csv --algo cascade --out run", "did you mean 'cascade-dqn'"),
+        ("train bad.csv --set agent.gama=1 --out run", "did you mean 'gamma'"),
+        ("train bad.csv --set nonsense --out run", "KEY=VALUE"),
+        ("train --out run", "either a log or --env"),
+        ("train --env shop --algo popular --out run", "fitted to a log"),
+        ("evaluate nowhere", "not a finished run"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(cli, tmp_path, command, message):
+    (tmp_path / "bad.csv").write_text("user,item,click\n1,2,1\n1,3,maybe\n")
+    code, _, errors = cli(command)
+    assert code == 1
+    assert message in errors
+    assert len(errors.splitlines()) == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.csv"]
+
+
+@pytest.mark.parametrize(
+    ("modules", "banned"),
+    [("cli", "torch polars ray"), ("agents.policies envs.registry models.losses", "polars ray")],
+)
+def test_light_modules_stay_light(modules, banned):
+    imports = ", ".join(f"rlrecsys.{name}" for name in modules.split())
+    script = f"import sys, {imports}; print(*(name for name in {banned.split()} if name in sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -1,0 +1,82 @@
+import pytest
+import ray
+import torch
+
+from rlrecsys.core.errors import TrainingError
+from rlrecsys.training.replay import Replay
+from rlrecsys.training.task import Resources
+from tests.quick import algorithm_for
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+
+def learner_state(algorithm):
+    state = algorithm.learner_group.get_state()["learner"]
+    return state["rl_module"], state["optimizer"]["default_policy_default_optimizer"]["state"]["state"]
+
+
+def first_users(algorithm):
+    request = {"weights": algorithm._weights(), "steps_done": 0}
+    return algorithm.env_runner_group.foreach_env_runner(
+        lambda runner: tuple(runner.sample(**request)["observation.context"][0].tolist()),
+        local_env_runner=False,
+    )
+
+
+def test_remote_runners_differ_and_training_survives_the_loss_of_one():
+    algorithm = algorithm_for(env="shop", resources=Resources(runners=2), steps=8192, validations=8)
+    assert len(set(first_users(algorithm))) == 2
+    assert algorithm.train()["steps"] == 2 * 64 * 8
+    ray.kill(algorithm.env_runner_group._worker_manager.actors()[1], no_restart=False)
+    while not algorithm.done:
+        algorithm.train()
+    assert algorithm.record.steps > 4096
+    algorithm.stop()
+
+
+def test_two_learners_stay_in_step():
+    algorithm = algorithm_for(resources=Resources(learners=2))
+    before = algorithm._weights()
+    algorithm.train()
+    results = algorithm.learner_group.foreach_learner(lambda learner: learner.module.get_state())
+    first, second = (result.get()["default_policy"] for result in results)
+    torch.testing.assert_close(first, second)
+    assert (first["agent.value.weight"] != before["agent.value.weight"]).any()
+    algorithm.stop()
+
+
+def test_a_checkpoint_restores_weights_target_optimiser_replay_and_schedule(tmp_path):
+    stopped, resumed = (algorithm_for(steps=6144, validations=6) for _ in range(2))
+    for _ in range(3):
+        stopped.train()
+    stopped.save_to_path(tmp_path)
+    resumed.restore_from_path(tmp_path)
+    torch.testing.assert_close(learner_state(resumed), learner_state(stopped))
+    torch.testing.assert_close(resumed.record.replay.columns, stopped.record.replay.columns)
+    result = resumed.train()
+    assert (result["training_iteration"], result["steps"]) == (4, 4096)
+
+
+def test_a_restored_run_keeps_its_own_learning_rate():
+    donor, frozen = algorithm_for(), algorithm_for(lr=0)
+    donor.train()
+    frozen.set_state(donor.get_state())
+    frozen.train()
+    torch.testing.assert_close(frozen._weights(), donor._weights(), atol=0, rtol=0)
+
+
+def test_a_loss_that_is_not_finite_fails_loudly():
+    with pytest.raises(TrainingError, match="finite"):
+        algorithm_for(lr=1e20).train()
+
+
+def test_training_stops_when_validation_stalls():
+    algorithm = algorithm_for(lr=0, steps=51_200, validations=100, patience=3)
+    assert [algorithm.train()["done"] for _ in range(3)] == [False, False, True]
+
+
+def test_replay_keeps_the_latest_steps():
+    replay = Replay(5)
+    for first in (0, 3, 6):
+        replay.add({"cut": torch.arange(first, first + 3)})
+    assert set(replay.sample(200, torch.Generator())["cut"].tolist()) == {4, 5, 6, 7, 8}

@@ -1,0 +1,94 @@
+import json
+
+import polars as pl
+import pytest
+
+import rlrecsys
+from rlrecsys.workflows import from_log
+from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+
+def test_rl_is_shipped_where_the_judge_sees_it_win(tmp_path):
+    rlrecsys.simulate("bait", tmp_path / "log.parquet", visits=3000)
+    agent = {"steps": 30_000, "users": 128, "batch_size": 128, "validations": 3}
+    settings = SMALL_MODEL | {"user_model.updates": 200, "agent": agent}
+    results = rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", settings=settings)
+    assert results.verdict.startswith("RL wins")
+    assert set(rlrecsys.load(tmp_path / "run").recommend(users=["new"], k=2)["item"]) == {2, 3}
+
+
+def test_click_greedy_is_shipped_where_rl_does_not_win(shop_file, tmp_path):
+    log = pl.read_csv(shop_file).drop("reward")
+    log.write_csv(tmp_path / "log.csv")
+    settings = SMALL_MODEL | {"agent": SMALL_AGENT | {"lr": 0}}
+    results = rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", settings=settings)
+    assert results.algo == rlrecsys.load(tmp_path / "run").policy.spec.algo == "click-greedy"
+    assert results.verdict.startswith("RL does not win")
+    assert "RL does not win" in (tmp_path / "run/report.html").read_text()
+
+
+@pytest.fixture
+def films(tmp_path):
+    """No impressions. Everyone walks through the catalogue, and only the last users meet item 99."""
+    walks = pl.DataFrame({"user": range(200)}).join(pl.DataFrame({"step": range(6)}), how="cross")
+    item = (
+        pl.when((pl.col("user") >= 185) & (pl.col("step") == 1))
+        .then(99)
+        .otherwise((pl.col("user") + pl.col("step")) % 30)
+    )
+    log = walks.select("user", item=item, time=1_700_000_000 + 10_000 * pl.col("user") + pl.col("step"))
+    log.write_csv(tmp_path / "films.csv")
+    return tmp_path / "films.csv"
+
+
+def test_without_impressions_display_sets_are_constructed_and_new_items_are_learned(films, tmp_path):
+    results = rlrecsys.train(
+        films, tmp_path / "run", settings=quick_settings(None) | {"user_model.updates": 200}
+    )
+    assert "constructed" in results.comparisons["choices"].method
+    assert "visits" not in results.comparisons
+    slate = rlrecsys.load(tmp_path / "run").recommend(pl.DataFrame({"user": ["new"], "item": [10]}))
+    assert "99" in slate["item"].cast(str)
+
+
+def test_evaluate_leaves_out_and_counts_what_training_saw(films, tmp_path):
+    rlrecsys.train(films, tmp_path / "run", algo="click-greedy", settings={"user_model.updates": 200})
+    with pytest.raises(rlrecsys.InputError, match="training saw 1,200"):
+        rlrecsys.evaluate(tmp_path / "run", films)
+    log = pl.read_csv(films)
+    later = log.group_by("user").last().filter(pl.col("user") < 50)
+    later = later.with_columns(item=(pl.col("item") + 1) % 30, time=pl.col("time") + 1)
+    whole, alone = (rlrecsys.evaluate(tmp_path / "run", rows) for rows in (pl.concat([log, later]), later))
+    assert (whole.data["rows_seen_in_training"], alone.data["rows_seen_in_training"]) == (1200, 0)
+    assert whole.comparisons == alone.comparisons
+    assert whole.comparisons["ranking"].rows["click-greedy"]["NDCG@10"].mean > 0.9
+
+
+def test_an_interrupted_run_leaves_no_folder_and_resumes(shop_file, tmp_path, monkeypatch):
+    def interrupt(stage, done, note):
+        if stage == "agent":
+            raise KeyboardInterrupt
+
+    arguments = {"log": shop_file, "out": tmp_path / "run", "settings": quick_settings(None)}
+    with pytest.raises(KeyboardInterrupt):
+        rlrecsys.train(**arguments, progress=interrupt)
+    assert not (tmp_path / "run").exists()
+    with pytest.raises(rlrecsys.InputError, match="other settings"):
+        rlrecsys.train(**arguments, seed=1, resume=True)
+
+    monkeypatch.delattr(from_log, "fit_user_model")
+    stages = []
+    results = rlrecsys.train(**arguments, resume=True, progress=lambda stage, *_: stages.append(stage))
+    assert stages.count("agent") == 1
+    assert [steps for steps, _ in results.curve] == [0, 1024, 2048]
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    assert json.loads((tmp_path / "run/config.json").read_text())["agent"]["gamma"] > 0
+
+
+def test_an_existing_folder_is_never_overwritten(shop_file, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(rlrecsys.InputError, match="already exists"):
+        rlrecsys.train(shop_file, tmp_path)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
