@@ -20,7 +20,7 @@ from rlrecsys.data.encoder import Encoded, LogEncoder
 from rlrecsys.data.tables import Source
 from rlrecsys.data.vocabulary import Vocabulary, as_ids
 
-MAX_USERS, MAX_SCORES = 512, 2**25
+MAX_USERS, MAX_SCORES = 512, 2**23
 """What one call of the policy may take on, which bounds memory whatever the catalogue's size."""
 
 SCORES_PER_SLOT = 64

@@ -38,7 +38,7 @@ def local_ray(address: str | None = None, **init_options: Any) -> Iterator[None]
     with ExitStack() as stack:
         results = stack.enter_context(scratch_folder())  # in place of ~/ray_results
         stack.enter_context(_replaced(trainable, "DEFAULT_STORAGE_PATH", str(results)))
-        for logger in map(logging.getLogger, ["ray", "ray.rllib"]):
+        for logger in map(logging.getLogger, ["ray", "ray.rllib", "ray.serve"]):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
         if not ray.is_initialized():

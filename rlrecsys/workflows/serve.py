@@ -1,8 +1,9 @@
 """Answer HTTP requests from a run."""
 
-import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from io import StringIO
 from pathlib import Path
 
 from rlrecsys.bundle.recommender import load
@@ -22,7 +23,7 @@ def serving(run: str | Path, port: int = 8000) -> Iterator[str]:
 
     from rlrecsys.serving.application import Arguments, build
 
-    with ExitStack() as stack:
+    with ExitStack() as stopping, ExitStack() as stack:
         stack.enter_context(environment(**fast_path(stack.enter_context(scratch_folder()))))
         stack.enter_context(local_ray())
         if ray_serve.status().proxies:
@@ -31,6 +32,8 @@ def serving(run: str | Path, port: int = 8000) -> Iterator[str]:
                 "Add rlrecsys.serving.application:build to it, or serve from another process."
             )
         stack.callback(ray_serve.shutdown)
+        # Serve's controller stops by killing itself, which Ray soon reports on stdout as a failure.
+        stack.callback(stopping.enter_context, redirect_stdout(StringIO()))
         ray_serve.start(http_options={"host": HOST, "port": port}, logging_config={"log_level": "ERROR"})
         ray_serve.run(build(Arguments(run=Path(run))), name="rlrecsys")
         yield f"http://{HOST}:{port}"
@@ -42,4 +45,5 @@ def serve(run: str | Path, port: int = 8000, on_ready: Callable[[str], None] | N
         if on_ready:
             on_ready(url)
         with suppress(KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the latter
-            threading.Event().wait()
+            while True:  # short sleeps, since Ctrl-C does not interrupt an endless wait once Polars is loaded
+                time.sleep(0.2)

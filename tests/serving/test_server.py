@@ -21,7 +21,8 @@ from tests.bundle.runs import lists, make_run, shop_log
 SHOP = shop_log()
 EXAMPLES = Path(__file__).parents[2] / "serve"
 SERVER = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 from rlrecsys.workflows.serve import serve
 serve(sys.argv[1], 0, lambda url: print(url, flush=True))
 """
@@ -43,7 +44,7 @@ def server(run):
             children = process.children(recursive=True)
             yield url, children
         finally:
-            process.send_signal(signal.SIGTERM)
+            process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=120) == ("", "")
     assert process.returncode == 0
     _, survivors = psutil.wait_procs(children, timeout=30)
@@ -165,6 +166,7 @@ def test_the_example_client(server, run):
     assert [int(line.split()[1]) for line in lines] == lists(load(run).recommend(users=3))[3]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
 def test_the_example_config_builds_the_application():
     from ray._common.utils import import_attr
     from ray.serve._private.api import call_user_app_builder_with_args_if_necessary as call_builder
