@@ -64,7 +64,7 @@ class Query:
 
 def answer(recommender: Recommender, queries: Sequence[Query]) -> list[dict[str, Any]]:
     """A `RecommendReply` for each query."""
-    replies = {}
+    replies: dict[int, dict[str, Any]] = {}
     # Sizes are answered apart, since the order of tied items may depend on k.
     for k, places in _grouped([query.request.k for query in queries]).items():
         alike = [queries[place] for place in places]

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rlrecsys.core.local_ray import environment
+from rlrecsys.core.local_ray import environment, local_ray
 
 SCRIPT = """
 import os, signal, sys, time
@@ -61,3 +61,19 @@ def test_the_environment_is_put_back(monkeypatch):
         assert os.environ["KEPT"] == os.environ["ADDED"] == "inside"
     assert os.environ["KEPT"] == "before"
     assert "ADDED" not in os.environ
+
+
+def test_a_ray_at_an_address_is_joined_and_left_running():
+    import ray
+
+    guest = """
+import sys, ray
+from rlrecsys.core.local_ray import local_ray
+with local_ray(sys.argv[1]):
+    print(ray.get_runtime_context().get_node_id())
+"""
+    with local_ray(num_cpus=1):
+        context = ray.get_runtime_context()
+        command = [sys.executable, "-c", guest, context.gcs_address]
+        assert subprocess.check_output(command, text=True, timeout=120).strip() == context.get_node_id()
+        assert ray.get(ray.remote(lambda: "alive").remote()) == "alive"
