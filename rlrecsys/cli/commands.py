@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 import rlrecsys
 from rlrecsys.cli import options, printing
+from rlrecsys.cli.evaluate import evaluate
 from rlrecsys.core.settings import nested
 
 app = Typer(
@@ -111,18 +112,7 @@ def simulate(
     print(f"Wrote {len(log):,} rows to {out}.")
 
 
-@app.command()
-def evaluate(
-    run: options.Run,
-    log: Annotated[str | None, Option(help="Score on this log's rows that training did not see.")] = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Show how a run does beside its baselines."""
-    results = rlrecsys.evaluate(run, log)
-    if as_json:
-        print(results.model_dump_json(indent=2))
-    else:
-        printing.show_results(results)
+app.command()(evaluate)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from rich.table import Table
 from rlrecsys.core.progress import Progress
 
 if TYPE_CHECKING:
+    from rlrecsys.evaluation.off_policy.answers import OffPolicy
     from rlrecsys.evaluation.results import Comparison, Results
     from rlrecsys.workflows.demo import Demo
 
@@ -56,6 +57,8 @@ def show_results(results: "Results") -> None:
     show_summary({key: results.data[key] for key in ("objective", "unused_columns") if key in results.data})
     for comparison in results.comparisons.values():
         show_comparison(comparison)
+    if results.off_policy is not None:
+        show_off_policy(results.off_policy)
 
 
 def show_demo(demo: "Demo") -> None:
@@ -74,6 +77,19 @@ def show_comparison(comparison: "Comparison") -> None:
     table = Table("", *comparison.metrics, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, row in comparison.rows.items():
         table.add_row(name, *(f"{value:.3f}" for value in row.values()))
+    console.print(table)
+
+
+def show_off_policy(found: "OffPolicy") -> None:
+    console.print("\nWhat the policy would have earned (off-policy, 95% intervals)", style="bold")
+    if not found.impressions:
+        console.print(f"Cannot tell: {found.reason}.", soft_wrap=True)
+        return
+    console.print(found.method, soft_wrap=True)
+    table = Table("", "policy", "logged", "estimator", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, answer in found.measures.items():
+        value = answer.interval.span(".3g") if answer.interval else "cannot tell"
+        table.add_row(name, value, f"{answer.logged.mean:.3g}" if answer.logged else "", answer.note)
     console.print(table)
 
 

@@ -19,6 +19,15 @@ class Estimate(BaseModel):
     def above_zero(self) -> bool:
         return self.low is not None and self.low > 0
 
+    @property
+    def below_zero(self) -> bool:
+        return self.high is not None and self.high < 0
+
+    def span(self, spec: str) -> str:
+        """With both ends, for an interval that need not be symmetric."""
+        ends = "" if self.high is None else f" ({self.low:{spec}} to {self.high:{spec}})"
+        return f"{self.mean:{spec}}{ends}"
+
     def __format__(self, spec: str) -> str:
         margin = "" if self.high is None else f" ± {self.high - self.mean:{spec.lstrip('+')}}"
         return f"{self.mean:{spec}}{margin}"

@@ -7,15 +7,14 @@ import torch
 from torch import Tensor
 
 from rlrecsys.agents.policies import ShippedPolicy
-from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.results import Comparison
 
 CUTOFF = 10
-CELLS = 2**24
-"""Users × items scored at once."""
 
 
 def ranking_metrics(ranked: Tensor, truth: Tensor) -> dict[str, Tensor]:
@@ -50,15 +49,13 @@ class HeldOut:
         sample = torch.randperm(len(steps), generator=generator_for(0, "held out"))[:limit]
         return cls(sequences, encoder, steps[sample].sort().values)
 
-    @torch.no_grad()
+    @property
+    def moments(self) -> Moments:
+        return Moments.before(self.steps, self.sequences, self.encoder)
+
     def score(self, policy: ShippedPolicy) -> dict[str, Tensor]:
-        generator = generator_for(0, "ranking")
-        chunks = self.steps.split(max(1, min(512, CELLS // len(self.encoder.items))))
-        ranked = [
-            policy.act(self._observation(steps, policy.memory), CUTOFF, generator).choices for steps in chunks
-        ]
         taken = self.sequences.history(self.steps[:, None])[:, 0]
-        return ranking_metrics(torch.cat(ranked), taken.items.where(taken.clicks, NO_ITEM))
+        return ranking_metrics(self.moments.slates(policy, CUTOFF), taken.items.where(taken.clicks, NO_ITEM))
 
     def compare(self, policies: Mapping[str, ShippedPolicy], baseline: str) -> Comparison:
         users = self.sequences.step_users[self.steps]
@@ -68,13 +65,3 @@ class HeldOut:
         )
         scores = {name: dict(list(self.score(policy).items())[:2]) for name, policy in policies.items()}
         return Comparison.of("The next click", "held-out", method, scores, baseline, users)
-
-    def _observation(self, steps: Tensor, memory: int) -> Observation:
-        sequences, users, items = self.sequences, self.sequences.step_users[steps], len(self.encoder.items)
-        mask = self.encoder.available(sequences.times[steps])
-        mask = torch.ones((len(steps), items), dtype=torch.bool) if mask is None else mask
-        if not self.encoder.repeats:
-            mask = mask & ~sequences.consumed(users, steps, items)
-        history = sequences.history(sequences.window(users, steps, memory))
-        history.ends[:, -1:] = not self.encoder.visits_continue
-        return Observation(mask, sequences.context[steps], history)

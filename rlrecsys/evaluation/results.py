@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from rlrecsys.evaluation.intervals import Estimate, estimate
+from rlrecsys.evaluation.off_policy.answers import Gate, OffPolicy
 
 Source = Literal["held-out", "simulated"]
 PerUser = Mapping[str, Tensor]
@@ -47,8 +48,7 @@ class Comparison(BaseModel):
     def judge(self, name: str) -> str:
         """One sentence on how a row stands to the baseline."""
         gain = self.gains[name]
-        below = gain.high is not None and gain.high < 0
-        standing = "beats" if gain.above_zero else "is behind" if below else "cannot be told from"
+        standing = "beats" if gain.above_zero else "is behind" if gain.below_zero else "cannot be told from"
         return f"{name} {standing} {self.baseline}: {gain:+.3f} {self.metrics[0]} ({self.source})."
 
 
@@ -61,3 +61,7 @@ class Results(BaseModel):
     curve: list[tuple[int, float]] = []
     """Steps trained, and the validation score."""
     data: dict[str, Any] = {}
+    off_policy: OffPolicy | None = None
+    gate: Gate | None = None
+    trials: list[dict[str, Any]] = []
+    """One flat record for each trial of a sweep."""

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from rlrecsys.core.errors import InputError
 
 SEEN = "seen.parquet"
+USER = pl.col("user").cast(pl.String)
 
 
 def save_seen(run: Path, table: pl.DataFrame) -> None:
@@ -22,12 +24,27 @@ def read_seen(run: Path) -> pl.DataFrame:
     return pl.read_parquet(run / SEEN)
 
 
-def unseen_rows(table: pl.DataFrame, seen: pl.DataFrame) -> pl.DataFrame:
-    """Rows later than their user's last in training. Without times, rows whose user and item never met."""
-    ids = pl.col("user", "item").cast(pl.String)
-    rows, seen = table.with_columns(ids), seen.with_columns(ids)
-    if "time" not in table.columns or "time" not in seen.columns:
-        return rows.join(seen, on=["user", "item"], how="anti", maintain_order="left")
-    latest = seen.group_by("user").agg(latest=pl.col("time").max())
-    rows = rows.join(latest, on="user", how="left", maintain_order="left")
-    return rows.filter(pl.col("latest").is_null() | (pl.col("time") > pl.col("latest"))).drop("latest")
+def unseen(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:
+    """Marks rows after their user's last in training, or without times those whose pair of ids is new."""
+    if not _timed(table, seen):
+        return ~_ids(table).is_in(_ids(seen).implode()).to_numpy()
+    latest = seen.group_by(USER).agg(latest=pl.col("time").max())
+    rows = table.select(USER, "time").join(latest, on="user", how="left", maintain_order="left")
+    later = pl.col("latest").is_null() | (pl.col("time") > pl.col("latest")).fill_null(False)
+    return rows.select(later).to_series().to_numpy()
+
+
+def unseen_whatever_the_item(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:
+    """To drop rows for their item would bias an off-policy estimate, so without times whole users go."""
+    fresh = unseen(table, seen)
+    if _timed(table, seen) or fresh.all():
+        return fresh
+    return ~table.select(USER.is_in(seen["user"].cast(pl.String).implode())).to_series().to_numpy()
+
+
+def _timed(table: pl.DataFrame, seen: pl.DataFrame) -> bool:
+    return "time" in table.columns and "time" in seen.columns
+
+
+def _ids(table: pl.DataFrame) -> pl.Series:
+    return table.select(pl.struct(USER, pl.col("item").cast(pl.String))).to_series()

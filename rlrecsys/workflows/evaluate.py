@@ -1,50 +1,95 @@
-"""A run's results, or its ranking on a later log."""
+"""A run's results, or how it does on a later log, alone or against a rival."""
 
 from pathlib import Path
+from typing import get_args
 
+import numpy as np
 import polars as pl
 import torch
 
 from rlrecsys.agents.policies import ShippedPolicy, baselines_beside
-from rlrecsys.bundle.recommender import Recommender, load
+from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.settings import unknown
 from rlrecsys.data.tables import Source
-from rlrecsys.evaluation.ranking import HeldOut
-from rlrecsys.evaluation.results import Results
-from rlrecsys.evaluation.seen import read_seen, unseen_rows
+from rlrecsys.evaluation.later_log import LaterLog
+from rlrecsys.evaluation.off_policy.answers import LOGGING, Criterion, Gate, OffPolicy
+from rlrecsys.evaluation.off_policy.gate import gate
+from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES
+from rlrecsys.evaluation.results import Comparison, Results
+from rlrecsys.evaluation.seen import read_seen
 from rlrecsys.workflows.runs import read_results
 
 
-def evaluate(run: str | Path, log: Source | None = None) -> Results:
-    """Without `log`, what `train` measured before its final update. With it, the rows that training never saw."""
-    results = read_results(run)
-    if log is None:
-        return results
-    shipped = load(run)
-    encoder, rows = shipped.encoder, shipped.encoder.read(log)
-    fresh = unseen_rows(rows, read_seen(Path(run)))
-    later = encoder.encode(fresh)
-    sequences = shipped.recall(later.users).sequences.followed_by(later.sequences)
-    steps_to_end = sequences.step_offsets[sequences.step_users + 1] - torch.arange(len(sequences.ends))
-    held_out = HeldOut.among(
-        sequences, encoder, steps_to_end <= later.sequences.step_offsets.diff()[sequences.step_users]
-    )
-    unknown = int((encoder.item_numbers(fresh["item"]) == NO_ITEM).sum())
-    left_out = f"Of {len(rows):,} rows, training saw {len(rows) - len(fresh):,}, and {unknown:,} are of unknown items."
-    if not len(held_out.steps):
-        raise InputError(f"no click is left to score. {left_out} Give a later log, or drop --log.")
+def evaluate(
+    run: str | Path,
+    log: Source | None = None,
+    against: str | Path | None = None,
+    *,
+    by: Criterion = "visit",
+    estimate_propensities: bool = False,
+) -> Results:
+    """Without `log`, what `train` measured before its final update. With it, on rows that it never saw.
 
-    baselines = baselines_of(run, shipped)
-    baseline = next(name for name in baselines if name != results.algo)
-    ranking = held_out.compare({results.algo: shipped.policy} | baselines, baseline)
+    `against` is another run or "logging". The result's `gate` then says whether `run` earns more than it,
+    by the whole visit or by the impression, on the rows that neither run saw.
+    """
+    stored = read_results(run)
+    if by not in get_args(Criterion):
+        raise InputError(f"--by: {unknown('measure', by, get_args(Criterion))}")
+    if log is None:
+        if against is not None or estimate_propensities:
+            raise InputError(
+                "--against and --estimate-propensities need --log, with rows later than training's."
+            )
+        return stored
+    runs = [run] if against is None or against == LOGGING else [run, against]
+    later = [LaterLog.read(each, log) for each in runs]
+    own, scored = later[0], np.logical_and.reduce([each.fresh for each in later])
     counts = {
-        "rows": len(rows),
-        "rows_seen_in_training": len(rows) - len(fresh),
-        "rows_of_unknown_items": unknown,
+        "rows": len(scored),
+        "rows_seen_in_training": int((~scored).sum()),
+        "rows_of_unknown_items": int((own.items[scored] == NO_ITEM).sum()),
     }
-    verdict = f"{ranking.judge(results.algo)} {left_out} Those are left out."
-    return Results(algo=results.algo, verdict=verdict, comparisons={"ranking": ranking}, data=counts)
+    left_out = "Of {:,} rows, training saw {:,}, which are left out, and {:,} are of unknown items.".format(
+        *counts.values()
+    )
+    ranking = _ranking(run, stored.algo, own, scored)
+    off_policy, decision = _off_policy(later, against, by, estimate_propensities)
+    if ranking is None and not off_policy.impressions and against is None:
+        raise InputError(f"no click is left to score. {left_out} Give a later log, or drop --log.")
+    decided = [decision.sentence(stored.algo)] if decision else []
+    ranked = [ranking.judge(stored.algo)] if ranking else []
+    return Results(
+        algo=stored.algo,
+        verdict=" ".join([*decided, *ranked, left_out]),
+        comparisons={"ranking": ranking} if ranking else {},
+        data=counts,
+        off_policy=off_policy,
+        gate=decision,
+    )
+
+
+def _ranking(run: str | Path, algo: str, later: LaterLog, scored: np.ndarray) -> Comparison | None:
+    if not scored.any() or not len((held_out := later.held_out(scored)).steps):
+        return None
+    baselines = baselines_of(run, later.shipped)
+    baseline = next(name for name in baselines if name != algo)
+    return held_out.compare({algo: later.shipped.policy} | baselines, baseline)
+
+
+def _off_policy(
+    later: list[LaterLog], against: str | Path | None, by: Criterion, estimate: bool
+) -> tuple[OffPolicy, Gate | None]:
+    scored = np.logical_and.reduce([each.fresh_whatever_the_item for each in later])
+    log = later[0].bandit_log(scored, estimate) if scored.any() else None
+    if log is None:
+        reason = NO_PROPENSITIES if scored.any() else "no row is left that training cannot have seen"
+        return OffPolicy(reason=reason), None if against is None else Gate.undecided(reason, str(against), by)
+    policy, *rivals = (each.assess(log) for each in later)
+    decision = None if against is None else gate(policy, rivals[0] if rivals else None, str(against), by)
+    return policy.summary(log.clicks), decision
 
 
 def baselines_of(run: str | Path, shipped: Recommender) -> dict[str, ShippedPolicy]:

@@ -1,0 +1,109 @@
+"""A log as a finished run sees it: the rows that training did not, after the histories that it kept."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+import torch
+
+from rlrecsys.bundle.recommender import Recommender, load
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.steps import Slots, arrange
+from rlrecsys.data.tables import Source
+from rlrecsys.data.vocabulary import factorize, numbered
+from rlrecsys.evaluation.moments import Moments
+from rlrecsys.evaluation.off_policy.assessment import Assessment
+from rlrecsys.evaluation.off_policy.logs import BanditLog
+from rlrecsys.evaluation.ranking import HeldOut
+from rlrecsys.evaluation.seen import read_seen, unseen, unseen_whatever_the_item
+
+
+@dataclass(frozen=True)
+class LaterLog:
+    """Unlike `LogEncoder.encode`, it keeps unknown items: to drop them would bias off-policy estimates."""
+
+    shipped: Recommender
+    table: pl.DataFrame
+    seen: pl.DataFrame
+
+    @classmethod
+    def read(cls, run: str | Path, log: Source) -> Self:
+        shipped = load(run, seed=0)
+        return cls(shipped, shipped.encoder.read(log), read_seen(Path(run)))
+
+    @cached_property
+    def fresh(self) -> np.ndarray:
+        return unseen(self.table, self.seen)
+
+    @property
+    def fresh_whatever_the_item(self) -> np.ndarray:
+        return unseen_whatever_the_item(self.table, self.seen)
+
+    @cached_property
+    def items(self) -> np.ndarray:
+        """The run's number for the item of each row of `table`."""
+        return self.shipped.encoder.item_numbers(self.table["item"]).numpy()
+
+    @property
+    def slots(self) -> Slots:
+        """The fresh rows in sequence. Their `rows` are those of `table`."""
+        return self._arranged[0]
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        return self._sequences(self.slots)
+
+    def bandit_log(self, scored: np.ndarray, estimate: bool) -> BanditLog | None:
+        """Of the steps whose rows are all marked in `scored`."""
+        rows = self.slots.rows
+        steps = np.logical_and.reduceat(scored[rows], self.slots.firsts)
+        log = BanditLog.of(self.sequences, self.table[rows], steps, estimate)
+        return log and replace(log, rows=np.where(log.impressions.shown, rows[log.rows], -1))
+
+    def assess(self, log: BanditLog) -> Assessment:
+        return log.assess(self.shipped.policy, self._moments(log.rows.max(1)), self.items)
+
+    def _moments(self, rows: np.ndarray) -> Moments:
+        """Just before the steps that hold these fresh rows of `table`."""
+        slots, later = self.slots, self.sequences
+        step_of_row = np.zeros(len(self.table), int)
+        step_of_row[slots.rows] = later.row_steps.numpy()
+        steps = torch.from_numpy(step_of_row[rows])
+        users, (history, known_steps, earlier) = later.step_users[steps], self._history
+        stops = earlier[users + 1] + torch.searchsorted(known_steps, steps)
+        return Moments(history, self.shipped.encoder, users, stops, later.times[steps], later.context[steps])
+
+    def held_out(self, scored: np.ndarray) -> HeldOut:
+        """Among the steps that begin with a row marked in `scored`."""
+        history, known_steps, earlier = self._history
+        steps = earlier[self.sequences.step_users[known_steps] + 1] + torch.arange(len(known_steps))
+        targets = torch.zeros_like(history.ends)
+        targets[steps] = torch.from_numpy(scored[self.slots.rows[self.slots.firsts]])[known_steps]
+        return HeldOut.among(history, self.shipped.encoder, targets)
+
+    @cached_property
+    def _arranged(self) -> tuple[Slots, pl.Series]:
+        rows, fitted = np.flatnonzero(self.fresh), self.shipped.encoder.conventions
+        table = self.table[rows]
+        (numbers, users), (codes, _) = numbered(table["user"]), factorize(table["item"])
+        slots = arrange(
+            table, numbers, codes, fitted.objective, fitted.options.gap_seconds, fitted.first_position
+        )
+        return replace(slots, rows=rows[slots.rows], items=self.items[rows[slots.rows]]), users
+
+    @cached_property
+    def _history(self) -> tuple[Sequences, torch.Tensor, torch.Tensor]:
+        """All that the policy can read, the later steps among it, and the earlier steps' offsets."""
+        known = self.slots.items != NO_ITEM
+        earlier = self.shipped.recall(self._arranged[1]).sequences
+        steps = self.sequences.row_steps[torch.from_numpy(known)].unique_consecutive()
+        return earlier.followed_by(self._sequences(self.slots.where(known))), steps, earlier.step_offsets
+
+    def _sequences(self, slots: Slots) -> Sequences:
+        users, firsts = self._arranged[1], slots.firsts
+        context = self.shipped.encoder.context_at(users, slots.users[firsts], self.table, slots.rows[firsts])
+        return slots.sequences(len(users), context)
