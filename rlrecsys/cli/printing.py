@@ -13,6 +13,7 @@ from rich.progress import Progress as Bars
 from rich.table import Table
 
 from rlrecsys.core.progress import Progress
+from rlrecsys.core.text import readable
 
 if TYPE_CHECKING:
     from rlrecsys.evaluation.off_policy.answers import OffPolicy
@@ -48,7 +49,7 @@ def progress_bars() -> Iterator[Progress]:
 def show_summary(summary: dict[str, Any]) -> None:
     table = Table.grid(padding=(0, 2))
     for key, value in summary.items():
-        table.add_row(key.replace("_", " "), _plain(value))
+        table.add_row(key.replace("_", " "), readable(value))
     console.print(table)
 
 
@@ -91,11 +92,3 @@ def show_off_policy(found: "OffPolicy") -> None:
         value = answer.interval.span(".3g") if answer.interval else "cannot tell"
         table.add_row(name, value, f"{answer.logged.mean:.3g}" if answer.logged else "", answer.note)
     console.print(table)
-
-
-def _plain(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{key}: {_plain(each)}" for key, each in value.items()) or "none"
-    if isinstance(value, list):
-        return ", ".join(map(_plain, value)) or "none"
-    return f"{value:,}" if type(value) is int else "none" if value is None else str(value)

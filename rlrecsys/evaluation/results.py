@@ -24,6 +24,8 @@ class Comparison(BaseModel):
     baseline: str
     gains: dict[str, Estimate]
     """Each other row's paired difference from the baseline, in the first metric."""
+    regrets: dict[str, Estimate] = {}
+    """In a simulation, how far each row falls short of the best one."""
 
     @classmethod
     def of(
@@ -39,7 +41,19 @@ class Comparison(BaseModel):
             name: row[metric] - scores[baseline][metric] for name, row in scores.items() if name != baseline
         }
         gains = {name: estimate(values, users) for name, values in differences.items()}
-        return cls(title=title, source=source, method=method, rows=rows, baseline=baseline, gains=gains)
+        best = scores[max(rows, key=lambda name: rows[name][metric].mean)][metric]
+        regrets = {
+            name: estimate(best - row[metric], users) for name, row in scores.items() if source == "simulated"
+        }
+        return cls(
+            title=title,
+            source=source,
+            method=method,
+            rows=rows,
+            baseline=baseline,
+            gains=gains,
+            regrets=regrets,
+        )
 
     @property
     def metrics(self) -> list[str]:
@@ -50,6 +64,44 @@ class Comparison(BaseModel):
         gain = self.gains[name]
         standing = "beats" if gain.above_zero else "is behind" if gain.below_zero else "cannot be told from"
         return f"{name} {standing} {self.baseline}: {gain:+.3f} {self.metrics[0]} ({self.source})."
+
+
+class Calibration(BaseModel):
+    """The user model's chances beside what happened, on held-out steps."""
+
+    class Bin(BaseModel):
+        predicted: float
+        observed: Estimate
+
+    class Survival(BaseModel):
+        """The share of visits that go on after so many steps."""
+
+        steps: int
+        predicted: float
+        observed: float
+
+    clicks: list[Bin]
+    visit_length: list[Survival]
+
+
+class Lists(BaseModel):
+    """`count` lists of `size` items from each policy, for the same held-out moments."""
+
+    class Variety(BaseModel):
+        coverage: float  # the share of the catalogue in any list
+        overlap: float  # the share of one list that is in another
+        popular: Estimate  # the share of a list from the most clicked tenth of the catalogue
+        diversity: Estimate | None  # the mean cosine distance between two items of a list
+
+    class Example(BaseModel):
+        recent: list[str]
+        lists: dict[str, list[str]]
+
+    count: int
+    size: int
+    rows: dict[str, Variety]
+    popular_among_clicks: float
+    examples: list[Example]
 
 
 class Results(BaseModel):
@@ -63,5 +115,7 @@ class Results(BaseModel):
     data: dict[str, Any] = {}
     off_policy: OffPolicy | None = None
     gate: Gate | None = None
+    calibration: Calibration | None = None
+    lists: Lists | None = None
     trials: list[dict[str, Any]] = []
     """One flat record for each trial of a sweep."""

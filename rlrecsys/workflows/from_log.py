@@ -23,6 +23,7 @@ from rlrecsys.core.seeding import derive_seed, generator_for
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.envs.fitted import FittedWorld, Openings
 from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.evaluation.diagnosis import diagnose
 from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
@@ -76,6 +77,7 @@ class LogProblem:
             visits = compare_visits(self.judge, policies, GREEDY, 2 * self._judged_users, seed, where)
             comparisons = {"visits": visits, **comparisons}
         algo, verdict = self._choose(trained, policies, comparisons)
+        diagnosis = diagnose(dataset, self.model, policies, algo, self.k)
         self.progress("scoring", 1, "")
 
         self.progress("update on all rows", 0, "")
@@ -90,7 +92,12 @@ class LogProblem:
         self.progress("update on all rows", 1, "")
         curve = trained.curve if trained else []
         return Results(
-            algo=algo, verdict=verdict, comparisons=comparisons, curve=curve, data=dataset.summary()
+            algo=algo,
+            verdict=verdict,
+            comparisons=comparisons,
+            curve=curve,
+            data=dataset.summary(),
+            **diagnosis,
         )
 
     @cached_property

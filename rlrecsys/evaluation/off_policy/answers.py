@@ -81,11 +81,14 @@ class Gate(BaseModel):
     def undecided(cls, objection: str, against: str, by: Criterion) -> Self:
         return cls(verdict="cannot tell", reason=as_sentence(objection), against=against, by=by)
 
+    @property
+    def rival(self) -> str:
+        return "the logging policy" if self.against == LOGGING else self.against
+
     def sentence(self, policy: str) -> str:
-        rival = "the logging policy" if self.against == LOGGING else self.against
         if self.verdict == "cannot tell":
-            return f"Cannot tell whether {policy} is better than {rival}. {self.reason}"
-        return f"{policy} is {self.verdict} than {rival} (off-policy). {self.reason}"
+            return f"Cannot tell whether {policy} is better than {self.rival}. {self.reason}"
+        return f"{policy} is {self.verdict} than {self.rival} (off-policy). {self.reason}"
 
 
 def as_sentence(clause: str) -> str:

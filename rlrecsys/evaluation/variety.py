@@ -1,0 +1,92 @@
+"""What a policy's lists look like: how much of the catalogue, how popular, how alike, and some examples."""
+
+from collections.abc import Mapping
+
+import polars as pl
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from rlrecsys.agents.policies import ShippedPolicy
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.data.columns import plain
+from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.evaluation.intervals import estimate
+from rlrecsys.evaluation.moments import Moments
+from rlrecsys.evaluation.ranking import HeldOut
+from rlrecsys.evaluation.results import Lists
+
+LISTS, EXAMPLES, RECENT = 2000, 3, 5
+HEAD = 0.1
+"""The share of the catalogue that counts as popular."""
+
+
+def describe_lists(
+    dataset: Dataset, policies: Mapping[str, ShippedPolicy], shipped: str, vectors: Tensor, k: int
+) -> Lists:
+    """At test steps with a click. Items are alike by the catalogue's features, or failing those `vectors`."""
+    log, features = dataset.sequences, dataset.item_features
+    steps = HeldOut.among(log, dataset.encoder, dataset.parts == Part.TEST, LISTS).steps
+    moments, parts = Moments.before(steps, log, dataset.encoder), dataset.parts[log.row_steps]
+    clicks = log.items[log.clicks & (parts == Part.TRAIN)].bincount(minlength=len(features))
+    head = clicks.topk(max(1, round(HEAD * len(clicks)))).indices
+    directions = features if features.shape[1] else vectors
+    directions = normalize(directions - directions.mean(0))
+    slates = {name: moments.slates(policy, k) for name, policy in policies.items()}
+    return Lists(
+        count=len(steps),
+        size=k,
+        rows={name: variety(items, moments.users, head, directions) for name, items in slates.items()},
+        popular_among_clicks=float(
+            torch.isin(log.items[log.clicks & (parts == Part.TEST)], head).float().mean()
+        ),
+        examples=_examples(moments, {name: slates[name] for name in (shipped, *list(slates)[:2])}),
+    )
+
+
+def variety(slates: Tensor, users: Tensor, head: Tensor, directions: Tensor) -> Lists.Variety:
+    """Of lists [B, k], given the popular items and a unit vector for each item."""
+    filled = slates != NO_ITEM
+    sizes, counts = filled.sum(1), slates[filled].bincount().double()
+    vectors = directions[slates] * filled[..., None]
+    cosines = vectors.sum(1).square().sum(1) - vectors.square().sum((1, 2))
+    several = sizes > 1
+    distances = (1 - cosines / (sizes * (sizes - 1)))[several]
+    return Lists.Variety(
+        coverage=float((counts > 0).sum() / len(directions)),
+        overlap=float((counts * (counts - 1)).sum() / ((len(slates) - 1) * counts.sum()).clamp(min=1)),
+        popular=estimate(torch.isin(slates, head).sum(1) / sizes.clamp(min=1), users),
+        diversity=estimate(distances, users[several]) if several.any() else None,
+    )
+
+
+def _examples(moments: Moments, slates: Mapping[str, Tensor]) -> list[Lists.Example]:
+    """Evenly spread over the users, who stay unnamed because reports get passed around."""
+    log, titles = moments.sequences, _titles(moments.encoder)
+
+    def named(items: Tensor) -> list[str]:
+        return titles.gather(items[items != NO_ITEM].numpy()).to_list()
+
+    def example(place: int) -> Lists.Example:
+        rows = slice(
+            log.row_offsets[log.step_offsets[moments.users[place]]], log.row_offsets[moments.stops[place]]
+        )
+        recent = log.items[rows][log.clicks[rows]][-RECENT:]
+        return Lists.Example(
+            recent=named(recent), lists={name: named(items[place]) for name, items in slates.items()}
+        )
+
+    count = len(moments.users)
+    return [
+        example(place)
+        for place in sorted({count * (2 * nth + 1) // (2 * EXAMPLES) for nth in range(EXAMPLES)})
+    ]
+
+
+def _titles(encoder: LogEncoder) -> pl.Series:
+    """From the catalogue's column whose name ends in title or name, and else the ids."""
+    ids, catalogue = encoder.items.cast(pl.String), encoder.catalogue
+    columns = [] if catalogue is None else [each for each in catalogue if each.dtype == pl.String]
+    named = (each for word in ("title", "name") for each in columns if plain(each.name).endswith(word))
+    return next(named, ids).fill_null(ids)
