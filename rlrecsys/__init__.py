@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from rlrecsys.workflows.recommend import recommend
     from rlrecsys.workflows.serve import serve
     from rlrecsys.workflows.simulate import simulate
+    from rlrecsys.workflows.sweep import sweep
     from rlrecsys.workflows.train import train
 
 __all__ = [
-    "InputError", "RlrecsysError", "demo", "evaluate", "inspect", "load", "recommend", "serve", "simulate", "train",
+    "InputError", "RlrecsysError", "demo", "evaluate", "inspect", "load", "recommend", "serve", "simulate",
+    "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = {"load": "bundle.recommender", "InputError": "core.errors", "RlrecsysError": "core.errors"}

@@ -3,7 +3,10 @@
 import sys
 
 from rlrecsys.cli.commands import app
+from rlrecsys.cli.sweep import sweep
 from rlrecsys.core.errors import RlrecsysError
+
+app.command()(sweep)
 
 
 def main() -> None:

@@ -68,6 +68,7 @@ def train(
     seed: options.Seed = 0,
     set_: options.Overrides = None,
     resume: options.Resume = False,
+    address: options.Address = None,
     column: options.Columns = None,
     reward: options.Reward = None,
     items: options.Items = None,
@@ -93,6 +94,7 @@ def train(
             seed=seed,
             settings=settings,
             resume=resume,
+            address=address,
             progress=progress,
         )
     printing.show_results(results)

@@ -14,6 +14,9 @@ Run = Annotated[str, Argument(help="A folder written by train or sweep.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(min=0)]
 Resume = Annotated[bool, Option("--resume", help="Go on from where an interrupted run stopped.")]
+Address = Annotated[
+    str | None, Option(metavar="RAY", envvar="RAY_ADDRESS", help="A Ray cluster; auto on one of its nodes.")
+]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as agent.lr=0.001.")
 ]

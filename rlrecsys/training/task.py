@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
@@ -18,6 +19,27 @@ class Task:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # RLlib copies its config at every turn, and a task is large and never changes
+
+
+class SharedTask(Task):
+    """A task in Ray's object store. It travels as a reference, and is fetched on first use."""
+
+    def __init__(self, reference: Any) -> None:
+        self.reference = reference
+
+    @cached_property
+    def _fetched(self) -> Task:
+        import ray
+
+        return ray.get(self.reference)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Task.__dataclass_fields__:
+            raise AttributeError(name)
+        return getattr(self._fetched, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedTask, (self.reference,)
 
 
 class Resources(Settings):

@@ -1,15 +1,18 @@
 """Training one agent to the end, with checkpoints."""
 
-from pathlib import Path
+from io import BytesIO
+from typing import Any
 
+import ray
 import torch
 
 from rlrecsys.agents.agent import Agent, AgentConfig
-from rlrecsys.core.files import written_whole
+from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.local_ray import local_ray
+from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
-from rlrecsys.training.algorithm import Record, SlateAlgorithmConfig
-from rlrecsys.training.task import Resources, Task
+from rlrecsys.training.algorithm import Record, SlateAlgorithm, SlateAlgorithmConfig
+from rlrecsys.training.task import Resources, SharedTask, Task
 
 
 def train_agent(
@@ -18,26 +21,50 @@ def train_agent(
     settings: AgentConfig,
     seed: int = 0,
     resources: Resources = Resources(),
-    checkpoint: Path | None = None,
+    checkpoint: Location | None = None,
     progress: Progress = silent,
 ) -> Record:
     """Go on from `checkpoint` if it exists, and write it after each validation."""
     with local_ray():
+        if resources.runners or resources.learners:
+            task = SharedTask(ray.put(task))
         algorithm = SlateAlgorithmConfig().for_task(task, agent_class, settings, seed, resources).build_algo()
         try:
-            if checkpoint and checkpoint.exists():
-                algorithm.set_state(torch.load(checkpoint, weights_only=False))
+            restore(algorithm, checkpoint)
             while not algorithm.done:
-                result = algorithm.train()
-                if checkpoint:
-                    with written_whole(checkpoint) as scratch:
-                        torch.save(algorithm.get_state(), scratch)
+                result = advance(algorithm, checkpoint)
                 done = 1.0 if algorithm.done else result["steps"] / settings.steps
-                progress(
-                    "agent",
-                    done,
-                    f"validation {result['validation']:.3f}, best {result['best_validation']:.3f}",
-                )
+                note = f"validation {result['validation']:.3f}, best {result['best_validation']:.3f}"
+                progress("agent", done, note)
             return algorithm.record
         finally:
             algorithm.stop()
+
+
+def advance(algorithm: SlateAlgorithm, checkpoint: Location | None) -> dict[str, Any]:
+    """Train up to the next validation, and save."""
+    try:
+        result = algorithm.train()
+    except ray.exceptions.RayTaskError as error:  # a remote learner's, wrapped in its traceback
+        raise error.cause if isinstance(error.cause, TrainingError) else error from None
+    if checkpoint:
+        checkpoint.write(snapshot(algorithm))
+    return result
+
+
+def snapshot(algorithm: SlateAlgorithm) -> bytes:
+    """Weights, target network, optimiser, replay and the step count that drives every schedule."""
+    torch.save(algorithm.get_state() | {"settings": algorithm.config.settings}, buffer := BytesIO())
+    return buffer.getvalue()
+
+
+def read_snapshot(content: bytes, device: str = "cpu") -> dict[str, Any]:
+    return torch.load(BytesIO(content), device, weights_only=False)
+
+
+def restore(algorithm: SlateAlgorithm, checkpoint: Location | None) -> None:
+    """Take up the checkpoint, if there is one that was written under the same settings."""
+    if checkpoint and checkpoint.is_file():
+        state = read_snapshot(checkpoint.read(), algorithm.config.simulation_device)
+        if state["settings"] == algorithm.config.settings:
+            algorithm.set_state(state)

@@ -1,19 +1,22 @@
 """From a log or a world to a run."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from rlrecsys.agents.registry import agent_class
+from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results
+from rlrecsys.training.task import Resources
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.from_log import LogProblem
 from rlrecsys.workflows.from_world import WorldProblem
 from rlrecsys.workflows.problem import Problem, TrainedAgent
-from rlrecsys.workflows.runs import METRICS, drafting, read_results
+from rlrecsys.workflows.runs import Draft, drafting, is_finished, read_results
 
 
 def train(
@@ -27,20 +30,24 @@ def train(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
+    address: str | None = None,
     progress: Progress = silent,
 ) -> Results:
-    """Train on `log` or in `env`, and write the run to `out`. `settings` are `--set`'s, such as `agent.lr`."""
+    """Train on `log` or in `env`, and write the run to `out`. `settings` are those of `--set`."""
     source = {"log": None if log is None else str(log), "env": None if env is None else describe_world(env)}
     config = TrainConfig.parse(
         nested(settings or {}, source | {"task": task, "algo": algo, "k": k, "seed": seed}), ""
     )
-    if resume and (Path(out) / METRICS).exists():
+    if resume and is_finished(out):
         return read_results(out)
-    with drafting(out, config.resolved(), resume) as draft:
-        problem = prepare(config, draft.scratch, progress)
-        trained = (
-            None if config.agent_name is None else _train_agent(config, problem, draft.scratch, progress)
-        )
+    with drafting(out, config.resolved(), resume) as draft, ExitStack() as stack:
+        if config.agent_name and (address or config.resources != Resources()):
+            from rlrecsys.training.cluster import require_for_run
+
+            stack.enter_context(local_ray(address))
+            require_for_run(config.resources)  # now, rather than after the user model is fitted
+        problem = prepare(config, draft.models, progress)
+        trained = None if config.agent_name is None else _train_agent(config, problem, draft, progress)
         results = problem.finish(trained, draft.folder)
         draft.finish(config.resolved(), results)
     return results
@@ -50,14 +57,14 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
     return WorldProblem(config) if config.log is None else LogProblem(config, scratch, progress)
 
 
-def _train_agent(config: TrainConfig, problem: Problem, scratch: Path, progress: Progress) -> TrainedAgent:
+def _train_agent(config: TrainConfig, problem: Problem, draft: Draft, progress: Progress) -> TrainedAgent:
     from rlrecsys.training.trainer import train_agent  # RLlib takes seconds to import
 
     assert config.agent_name is not None
     method, settings = agent_class(config.agent_name), config.agent_settings()
-    record = train_agent(
-        problem.task(), method, settings, config.seed, config.resources, scratch / "agent.pt", progress
-    )
+    task, checkpoint = problem.task(), draft.scratch / "agent.pt"
+    draft.keep_models()
+    record = train_agent(task, method, settings, config.seed, config.resources, checkpoint, progress)
     return TrainedAgent(
         config.agent_name, settings.model_dump(mode="json"), record.best_weights, record.curve
     )

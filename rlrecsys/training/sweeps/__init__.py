@@ -1,0 +1,1 @@
+"""Many trials of one agent under Ray Tune."""
