@@ -94,6 +94,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         repeats=_has_repeats(slots) if options.repeats is None else options.repeats,
         visits_continue=float(steps.ends.float().mean()) < 0.5,
         context=context,
+        skips=not slots.clicks.all(),
     )
     item_rows, item_features = _by_item_number(catalogue, items)
     encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles))

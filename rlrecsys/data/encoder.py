@@ -17,7 +17,7 @@ from rlrecsys.data.columns import AVAILABILITY, LOG
 from rlrecsys.data.features import Category, Number, with_blank_row
 from rlrecsys.data.objective import Objective, numbers_in
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.steps import arrange
+from rlrecsys.data.steps import Slots, arrange
 from rlrecsys.data.tables import Source, read_table
 from rlrecsys.data.vocabulary import Ids, Vocabulary, as_ids, factorize, numbered
 
@@ -33,6 +33,7 @@ class Conventions(BaseModel, frozen=True):
     repeats: bool
     visits_continue: bool
     context: dict[str, Number | Category]
+    skips: bool | None = None  # some items were shown and passed over; older bundles do not say
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,12 @@ class LogEncoder:
         numeric = [name for name, column in self.conventions.context.items() if isinstance(column, Number)]
         return read_table(log, LOG, self.conventions.options, training=False, numeric=numeric).rows
 
+    def arrange(self, table: pl.DataFrame, users: np.ndarray, items: np.ndarray) -> Slots:
+        """The steps of `table` by the training log's rules. `users` and `items` hold a code for each row."""
+        fitted = self.conventions
+        gap = fitted.options.gap_seconds
+        return arrange(table, users, items, fitted.objective, gap, fitted.first_position, fitted.skips)
+
     def encode(self, table: pl.DataFrame, users: Ids | None = None) -> Encoded:
         """The sequences of `users`, by default all in `table`, which `read` returned."""
         if users is None:
@@ -94,9 +101,7 @@ class LogEncoder:
             table, user_numbers = _rows_of(table, users)
         item_codes, item_ids = factorize(table["item"])
         item_numbers = self._items.numbers(item_ids)
-        fitted = self.conventions
-        gap = fitted.options.gap_seconds
-        slots = arrange(table, user_numbers, item_codes, fitted.objective, gap, fitted.first_position)
+        slots = self.arrange(table, user_numbers, item_codes)
 
         last_rows = np.full(len(users), -1)
         last_rows[slots.users] = slots.rows

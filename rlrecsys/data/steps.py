@@ -64,20 +64,26 @@ def arrange(
     objective: Objective,
     gap: float,
     first_position: int,
+    skips: bool | None = None,
 ) -> Slots:
-    """`users` and `items` hold a code for each row of `table`; `gap` is in seconds."""
+    """`users` and `items` hold a code for each row of `table`; `gap` is in seconds.
+
+    `skips` says whether the training log had rows that were passed over; None means that this is that log.
+    """
     order, users, times, visits = _visits(table, users, gap)
     items = items[order]
     events = Events(table)
     clicks = objective.clicks(table, events)
     added, once = objective.worth(table, events, clicks)
-    if clicks.all() and not ("click" in table and ("impression" in table or "position" in table)):
+    skips = not clicks.all() if skips is None else skips and EARNED not in table  # prepared lists have names
+    named_lists = "click" in table and ("impression" in table or "position" in table)
+    if clicks.all() and not named_lists and not (skips and ("click" in table or "event" in table)):
         steps, outside = np.arange(len(order)), np.full(len(order), OUTSIDE_LIST)
         rewards = (added + once)[order]
         return Slots(order, users, visits, steps, items, clicks, rewards, outside, running_max(times, users))
 
     positions = _positions(table)[order]
-    steps, listed = _lists(table, order, visits, times, positions, clicks, events)
+    steps, listed = _lists(table, order, visits, times, positions, clicks, events, skips)
     slots = leaders(pair(steps, items))
     if events.names:
         follows = events.given & ~events.among(*SHOWN) & np.isnan(numbers_in(table, EARNED))
@@ -157,6 +163,7 @@ def _lists(
     positions: np.ndarray,
     clicks: np.ndarray,
     events: Events,
+    skips: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The step of each row, and whether that is a list."""
     if "impression" in table:
@@ -165,7 +172,7 @@ def _lists(
     if "position" not in table:
         moments = latest(changes(visits) | changes(times))
         judged = ~np.isnan(numbers_in(table, "click")) & (~events.given | events.among("click", "view"))
-        listed = np.bincount(moments, (judged | ~clicks)[order])[moments] > 0
+        listed = np.bincount(moments, ((judged & skips) | ~clicks)[order])[moments] > 0
         return np.where(listed, moments, steps), listed
     listed = positions != NO_POSITION
     rows, positions = steps[listed], positions[listed]

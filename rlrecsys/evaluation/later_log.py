@@ -12,7 +12,7 @@ import torch
 from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.steps import Slots, arrange
+from rlrecsys.data.steps import Slots
 from rlrecsys.data.tables import Source
 from rlrecsys.data.vocabulary import factorize, numbered
 from rlrecsys.evaluation.moments import Moments
@@ -87,12 +87,10 @@ class LaterLog:
 
     @cached_property
     def _arranged(self) -> tuple[Slots, pl.Series]:
-        rows, fitted = np.flatnonzero(self.fresh), self.shipped.encoder.conventions
+        rows = np.flatnonzero(self.fresh)
         table = self.table[rows]
         (numbers, users), (codes, _) = numbered(table["user"]), factorize(table["item"])
-        slots = arrange(
-            table, numbers, codes, fitted.objective, fitted.options.gap_seconds, fitted.first_position
-        )
+        slots = self.shipped.encoder.arrange(table, numbers, codes)
         return replace(slots, rows=rows[slots.rows], items=self.items[rows[slots.rows]]), users
 
     @cached_property

@@ -9,10 +9,10 @@ import polars as pl
 import torch
 
 from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.data.writing import write_table
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.rules import ScoreRule
 from rlrecsys.evaluation.rollouts import Turn, play
-from rlrecsys.workflows.recommend import write_table
 
 FIRST_VISIT = datetime(2025, 1, 1)
 SECONDS_BETWEEN_VISITS = 60

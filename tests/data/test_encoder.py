@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.encoder import LogEncoder
 from tests.data.logs import assert_same_sequences, cells, load, quick, spelt
 
@@ -115,3 +116,15 @@ def test_a_saved_encoder_needs_none_of_the_files(tmp_path):
     assert encoder.catalogue["title"].to_list() == [None, "Bond"]
     assert encoder.context(["2", "stranger"]).tolist() == [[1, 0, 0], [0, 0, 0]]
     assert encoder.read(cells("user item time / 1 b 02/01/1970"))["time"].to_list() == [86_400]
+
+
+@pytest.mark.parametrize(("trained_on", "steps"), [([1, 0, 1], 1), ([1, 1, 1], 2)])
+def test_other_users_rows_never_change_a_users_steps(trained_on, steps):
+    def log(user, clicks):
+        return pl.DataFrame(
+            {"user": user, "item": ["a", "b", "c"][: len(clicks)], "click": clicks, "time": 5}
+        )
+
+    encoder = load_dataset(log("old", trained_on)).encoder
+    for table in (log("ann", [1, 1]), pl.concat([log("ann", [1, 1]), log("bob", [1, 0])])):
+        assert encoder.encode(encoder.read(table)).sequences.step_offsets[1] == steps

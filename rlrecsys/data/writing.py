@@ -1,0 +1,39 @@
+"""Tables to files."""
+
+from fnmatch import fnmatch
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.files import written_whole
+
+WRITERS = {
+    ".csv": pl.DataFrame.write_csv,
+    ".tsv": partial(pl.DataFrame.write_csv, separator="\t"),
+    ".jsonl": pl.DataFrame.write_ndjson,
+    ".parquet": pl.DataFrame.write_parquet,
+}
+
+
+def write_table(table: pl.DataFrame, out: str | Path) -> None:
+    """In the format that the suffix names, whole or not at all."""
+    check_destination(out)
+    path = Path(out).expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with written_whole(path) as scratch:
+            WRITERS[path.suffix.lower()](table, scratch)  # type: ignore[operator]
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written ({error.strerror or error}).") from None
+
+
+def check_destination(out: str | Path, *inputs: str | Path) -> None:
+    """Each of `inputs` is a file, a folder or a glob that `out` may not be part of."""
+    if Path(out).suffix.lower() not in WRITERS:
+        raise InputError(f"{out}: the name must end in one of {', '.join(WRITERS)}.")
+    for source in inputs:
+        file, read = (Path(path).expanduser().resolve() for path in (out, source))
+        if file.is_relative_to(read) or fnmatch(str(file), str(read)):
+            raise InputError(f"{out}: is part of the input, {source}. Choose another --out.")
