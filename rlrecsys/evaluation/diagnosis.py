@@ -13,6 +13,7 @@ from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.off_policy.answers import LOGGING, OffPolicy
 from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES, BanditLog
+from rlrecsys.evaluation.off_policy.summary import summarise
 from rlrecsys.evaluation.variety import describe_lists
 from rlrecsys.models.user_model import UserModel
 
@@ -39,4 +40,4 @@ def _off_policy(dataset: Dataset, policy: ShippedPolicy) -> dict[str, Any]:
         return {"off_policy": OffPolicy(reason=NO_PROPENSITIES)}
     moments = Moments.before(sequences.row_steps[log.rows.max(1)], sequences, dataset.encoder)
     assessment = log.assess(policy, moments, sequences.items.numpy())
-    return {"off_policy": assessment.summary(log.clicks), "gate": gate(assessment, None, LOGGING)}
+    return {"off_policy": summarise(assessment, log.clicks), "gate": gate(assessment, None, LOGGING)}

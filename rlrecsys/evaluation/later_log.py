@@ -65,9 +65,9 @@ class LaterLog:
         return log and replace(log, rows=np.where(log.impressions.shown, rows[log.rows], -1))
 
     def assess(self, log: BanditLog) -> Assessment:
-        return log.assess(self.shipped.policy, self._moments(log.rows.max(1)), self.items)
+        return log.assess(self.shipped.policy, self.moments(log.rows.max(1)), self.items)
 
-    def _moments(self, rows: np.ndarray) -> Moments:
+    def moments(self, rows: np.ndarray) -> Moments:
         """Just before the steps that hold these fresh rows of `table`."""
         slots, later = self.slots, self.sequences
         step_of_row = np.zeros(len(self.table), int)

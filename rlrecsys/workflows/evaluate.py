@@ -17,6 +17,7 @@ from rlrecsys.evaluation.later_log import LaterLog
 from rlrecsys.evaluation.off_policy.answers import LOGGING, Criterion, Gate, OffPolicy
 from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES
+from rlrecsys.evaluation.off_policy.summary import summarise
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import read_seen
 from rlrecsys.workflows.runs import read_results
@@ -89,7 +90,7 @@ def _off_policy(
         return OffPolicy(reason=reason), None if against is None else Gate.undecided(reason, str(against), by)
     policy, *rivals = (each.assess(log) for each in later)
     decision = None if against is None else gate(policy, rivals[0] if rivals else None, str(against), by)
-    return policy.summary(log.clicks), decision
+    return summarise(policy, log.clicks), decision
 
 
 def baselines_of(run: str | Path, shipped: Recommender) -> dict[str, ShippedPolicy]:

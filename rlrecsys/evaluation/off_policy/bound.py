@@ -19,7 +19,7 @@ def capped_bound(values: np.ndarray, cap: float, count: int | None = None) -> fl
 
 def lower_bound(values: np.ndarray) -> float | None:
     """With 95% confidence, the mean of any independent, non-negative values lies above this."""
-    if len(values) < 2 * TUNING_SHARE or values.min() < 0:
+    if len(values) < 2 * TUNING_SHARE:
         return None
     tuning = np.arange(len(values)) % TUNING_SHARE == 0
     sample, rest = values[tuning], values[~tuning]

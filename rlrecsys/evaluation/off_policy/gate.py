@@ -7,7 +7,7 @@ import numpy as np
 
 from rlrecsys.evaluation.intervals import Estimate
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate, Verdict, as_sentence
-from rlrecsys.evaluation.off_policy.assessment import Assessment, most_credible, widened
+from rlrecsys.evaluation.off_policy.assessment import Assessment, Reading, most_credible, spanning
 from rlrecsys.evaluation.off_policy.impressions import Impressions
 from rlrecsys.evaluation.off_policy.ratios import Ratios
 from rlrecsys.evaluation.off_policy.support import Support
@@ -31,7 +31,7 @@ def gate(policy: Assessment, rival: Assessment | None, against: str, by: Criteri
     sides, log = [policy] if rival is None else [policy, rival], policy.log
     found = per_impression = _weigh(
         "reward an impression", sides, log.per_impression(log.rewards),
-        [side.impression_support for side in sides], Assessment.impression_value,
+        [side.impression_readings for side in sides], Assessment.impression_value,
     )  # fmt: skip
     if by == "visit" and per_impression.gain and not log.opens.all():
         found = _by_visit(sides)
@@ -47,8 +47,8 @@ def _by_visit(sides: Sequence[Assessment]) -> Evidence:
     """Whole visits where the log has enough of the policy's. Else the first-order gain, slate by slate."""
     log = sides[0].log
     logged = log.per_episode(log.rewards)
-    supports = [side.episode_support for side in sides]
-    whole = _weigh("reward a visit", sides, logged, supports, Assessment.episode_value)
+    readings = [side.episode_readings for side in sides]
+    whole = _weigh("reward a visit", sides, logged, readings, Assessment.episode_value)
     if whole.verdict != "cannot tell":
         return whole
     later = surprises(log, _later_rewards(log))[:, None]
@@ -56,12 +56,16 @@ def _by_visit(sides: Sequence[Assessment]) -> Evidence:
 
     def first_order(side: Assessment, weighting: Weighting) -> Ratios:
         """The logged value, plus the advantage of each slate if the logging policy took over after it."""
-        weights = weighting.weights[:, -1:] if weighting.joint else weighting.weights
-        onward = log.ratio(weights * later, weights) - log.per_impression(later) * weights.shape[1]
+        kinds = side.weightings
+        if kinds.additive and weighting is kinds.independent:  # no one slot answers for what comes later
+            slate = kinds.additive.weights[:, -1:]
+        else:
+            slate = weighting.weights[:, -1:]
+        onward = log.per_impression((slate - 1) * later)
         return logged + (side.impression_value(weighting) - now + onward) * length
 
-    supports = [side.impression_support for side in sides]
-    return _weigh("reward a visit, to first order,", sides, logged, supports, first_order)
+    readings = [side.impression_readings for side in sides]
+    return _weigh("reward a visit, to first order,", sides, logged, readings, first_order)
 
 
 def _later_rewards(log: Impressions) -> np.ndarray:
@@ -74,19 +78,25 @@ def _weigh(
     measure: str,
     sides: Sequence[Assessment],
     logged: Ratios,
-    supports: Sequence[Sequence[Support]],
+    readings: Sequence[Sequence[Reading]],
     value: Callable[[Assessment, Weighting], Ratios],
 ) -> Evidence:
     """Both sides get the same estimator, so that its bias is not taken for a difference."""
-    shared = [_weakest(*each) for each in zip(*supports, strict=True)]
+    shared = [_weakest(*(each.support for each in alike)) for alike in zip(*readings, strict=True)]
     best = most_credible(shared)
     if objection := shared[best].objection:
         return Evidence("cannot tell", as_sentence(objection))
-    ours, theirs, *_ = [*(value(side, side.weightings[best]) for side in sides), logged]
-    gain = widened((ours - theirs).estimate(), shared[best].missing * abs(logged.value) + ROUNDING)
+    chosen = [each[best] for each in readings]
+    values = [
+        [value(side, each) for each in reading.weightings]
+        for side, reading in zip(sides, chosen, strict=True)
+    ]
+    ours, theirs, *_ = [*values, [logged] * len(values[0])]
+    margin = shared[best].missing * abs(logged.value) + ROUNDING
+    gain = spanning([own - other for own, other in zip(ours, theirs, strict=True)], margin)
     verdict: Verdict = "better" if gain.above_zero else "worse" if gain.below_zero else "cannot tell"
-    assumes = sides[0].weightings[best].assumes
-    reason = f"The gain in {measure} is {gain.span('+.3g')} on {theirs.value:.3g}"
+    assumes = chosen[0].assumes
+    reason = f"The gain in {measure} is {gain.span('+.3g')} on {theirs[0].value:.3g}"
     return Evidence(verdict, f"{reason}, if {assumes}." if assumes else f"{reason}.", gain)
 
 

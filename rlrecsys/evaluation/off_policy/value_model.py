@@ -64,12 +64,16 @@ def _state(log: Impressions) -> list[tuple[np.ndarray, int]]:
 def _designs(log: Impressions, target: Target, rows: int) -> Iterator[csr_array]:
     """The features of the logged slates and of the target's, with a row for each slot or for each slate."""
     slots = log.shown.shape[1]
-    state = [(codes[:, None], size) for codes, size in _state(log)]
-    agrees = target.logged_items == target.items
-    liked = np.where(agrees, 2, target.anywhere > 0)
+    (steps, _), *state = [(codes[:, None], size) for codes, size in _state(log)]
+    # The target's opinion of an item, which is all that the model knows of what suits this user.
+    liked = np.where(target.logged_items == target.items, 2, target.anywhere > 0)
     for items, standing in ((target.logged_items, liked), (target.items, 2)):
-        codes = np.where(items == NO_ITEM, ITEMS, items.clip(max=ITEMS))
-        features = [*state, (codes, ITEMS + 1), (3 * np.arange(slots) + standing, 3 * slots)]
+        features = [
+            *state,
+            (np.where(items == NO_ITEM, ITEMS, items.clip(max=ITEMS)), ITEMS + 1),
+            (3 * np.arange(slots) + standing, 3 * slots),
+            (3 * steps + standing, 3 * STEPS),
+        ]
         yield _one_hot(features, log.shown, rows)
 
 

@@ -16,13 +16,22 @@ class Propensities:
     estimated: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weighting:
-    names: tuple[str, str]  # of IPS and of the doubly robust estimator with these weights
-    assumes: str | None
+    plain: str  # what IPS is called with these weights
+    robust: str  # and the doubly robust estimator
     weights: np.ndarray  # [n, K]
     expected: np.ndarray  # [n, K]: what each shown slot's weight averages if β can show all that π does
-    joint: bool = True  # the last column weighs the whole slate
+
+
+@dataclass(frozen=True)
+class Weightings:
+    """What each assumes of a slot's reward. The first two take conditional propensities, or a single slot."""
+
+    whole: Weighting | None  # nothing
+    cascade: Weighting | None  # that it does not depend on the slots below
+    additive: Weighting | None  # that the other slots change it each by an amount of their own
+    independent: Weighting | None  # that it does not depend on the other slots
 
 
 def whole_slate(ratios: np.ndarray) -> np.ndarray:
@@ -33,6 +42,11 @@ def whole_slate(ratios: np.ndarray) -> np.ndarray:
 def cascade(ratios: np.ndarray) -> np.ndarray:
     """The ratio of the slots so far (McInerney et al. 2020, arXiv 2007.12986)."""
     return ratios.cumprod(1)
+
+
+def additive(ratios: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Σ_k w_k − K + 1, the pseudo-inverse for a β that fills slots independently. Else it is first-order."""
+    return np.broadcast_to(1 + (ratios - expected).sum(1, keepdims=True), ratios.shape)
 
 
 def pseudo_inverse(target: Target, shown: np.ndarray, pools: np.ndarray) -> np.ndarray:
@@ -46,9 +60,7 @@ def pseudo_inverse(target: Target, shown: np.ndarray, pools: np.ndarray) -> np.n
     return np.broadcast_to((1 + (pools - 1) * (in_place - missed))[:, None], shown.shape)
 
 
-def weightings(target: Target, logged: Propensities, shown: np.ndarray) -> list[Weighting]:
-    """All that the log's propensities allow, from the fewest assumptions to the most."""
-
+def weightings(target: Target, logged: Propensities, shown: np.ndarray) -> Weightings:
     def ratios(chances: np.ndarray, propensities: np.ndarray) -> np.ndarray:
         return np.where(shown, chances / propensities, 1)
 
@@ -57,22 +69,24 @@ def weightings(target: Target, logged: Propensities, shown: np.ndarray) -> list[
     else:  # the conditional chance stands in, and says nothing where π's item was already used
         assert logged.conditional is not None
         by_slot, expected = ratios(target.conditional, logged.conditional), shown & target.free
-    if shown.shape[1] == 1:
-        return [Weighting(("IPS", "DR"), None, by_slot, shown)]
+    if (shown.sum(1) == 1).all():
+        return Weightings(Weighting("IPS", "DR", whole_slate(by_slot), shown), None, None, None)
 
-    found = []
-    gapless = not (shown[:, 1:] & ~shown[:, :-1]).any()
+    gapless, whole, top_down = not (shown[:, 1:] & ~shown[:, :-1]).any(), None, None
     if gapless and logged.conditional is not None:
         conditional = ratios(target.conditional, logged.conditional)
-        top_down = "a slot's reward does not depend on the slots below it"
-        found.append(Weighting(("slate IPS", "slate DR"), None, whole_slate(conditional), shown))
-        found.append(Weighting(("RIPS", "cascade-DR"), top_down, cascade(conditional), shown))
+        whole = Weighting("slate IPS", "slate DR", whole_slate(conditional), shown)
+        top_down = Weighting("RIPS", "cascade-DR", cascade(conditional), shown)
     if gapless and (pools := _uniform_pools(logged, shown)) is not None:
-        additive = "the items of a slate add to its worth separately"
-        weights = pseudo_inverse(target, shown, pools)
-        found.append(Weighting(("pseudo-inverse", "pseudo-inverse DR"), additive, weights, shown))
-    independent = "a slot's reward does not depend on the other slots"
-    return [*found, Weighting(("IIPS", "independent DR"), independent, by_slot, expected, joint=False)]
+        summed = pseudo_inverse(target, shown, pools)
+    else:
+        summed = additive(by_slot * shown, expected)
+    return Weightings(
+        whole,
+        top_down,
+        Weighting("pseudo-inverse", "pseudo-inverse DR", summed, shown),
+        Weighting("IIPS", "independent DR", by_slot, expected),
+    )
 
 
 def _uniform_pools(logged: Propensities, shown: np.ndarray) -> np.ndarray | None:
