@@ -83,7 +83,7 @@ def show_comparison(comparison: "Comparison") -> None:
 
 def show_off_policy(found: "OffPolicy") -> None:
     console.print("\nWhat the policy would have earned (off-policy, 95% intervals)", style="bold")
-    if not found.impressions:
+    if found.estimate is None:
         console.print(f"Cannot tell: {found.reason}.", soft_wrap=True)
         return
     console.print(found.method, soft_wrap=True)

@@ -10,6 +10,7 @@ from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.impressions import Impressions
 from rlrecsys.evaluation.off_policy.summary import per_impression, summarise
+from rlrecsys.evaluation.off_policy.support import check_support
 from rlrecsys.evaluation.off_policy.target import Target
 from rlrecsys.evaluation.off_policy.weights import Propensities
 
@@ -69,7 +70,10 @@ def test_the_lifetime_of_a_visitor_is_all_their_visits():
             lambda: replace(p := shopping(2000)(1), propensities=Propensities(p.propensities.marginal / 3)),
             "too small",
         ),
-        (lambda: replace(p := shopping(2000)(1), log=replace(p.log, rewards=p.log.rewards * 0)), "too few"),
+        (
+            lambda: replace(p := shopping(2000)(1), log=replace(p.log, rewards=p.log.rewards * 0)),
+            "0 with a reward",
+        ),
     ],
 )
 def test_a_log_that_cannot_answer_gives_a_reason_and_no_number(policy, reason):
@@ -107,3 +111,10 @@ def test_slot_by_slot_the_interval_holds_whether_or_not_slots_compete(compete):
     assert answer.estimator == ("pseudo-inverse DR" if compete else "independent DR")
     assert answer.low < chances(best).sum() < answer.high
     assert answer.estimate == pytest.approx(chances(best).sum(), rel=0.15 if compete else 0.03)
+
+
+@pytest.mark.parametrize("extreme", [1e-300, 1e300, np.inf])
+def test_weights_at_the_ends_of_the_floats_are_no_support(extreme):
+    log = shopping(2000)(1).log
+    weights = np.where(np.arange(len(log)) == 0, extreme, 0)[:, None]
+    assert check_support(log, weights, log.shown, 0.5, "visits").objection

@@ -25,12 +25,15 @@ def check_support(
     log: Impressions, weights: np.ndarray, expected: np.ndarray, rewarded: float, unit: str
 ) -> Support:
     """Weights [n, J] average `expected` where the log covers the policy. A `rewarded` share of units earn."""
+    if not np.isfinite(weights).all():
+        return Support(0, 0, f"a few {unit} outweigh all the others")
     counted = expected > 0
     weights = weights * counted
     samples = _effective_size(weights) * counted.any(1).sum() / max(counted.sum(), 1)
     users = _effective_size(log.total(weights).sum(1))
     mass = log.ratio(weights.sum(1), expected.sum(1)).estimate()
     missing = 1 - mass.mean if mass.high is not None and mass.high < 1 else 0.0
+    worth, earning = f"the log is worth {samples:,.0f} {unit} of this policy", samples * rewarded
     objections = [
         (not weights.any(), f"no support: none of the log's {unit} is one that the policy would give"),
         (
@@ -39,20 +42,20 @@ def check_support(
         ),
         (
             mass.low is not None and mass.low > 1 + MOST_MISSING,
-            f"the propensities look too small: weights should average 1, and average {mass.mean:.2f}",
+            f"the propensities look too small: weights should average 1, and average {mass.mean:.3g}",
         ),
-        (
-            samples < FEWEST_SAMPLES,
-            f"the log is worth {samples:.0f} {unit} of this policy, and {FEWEST_SAMPLES} are needed",
-        ),
+        (samples < FEWEST_SAMPLES, f"{worth}, and {FEWEST_SAMPLES} are needed"),
         (users < FEWEST_USERS, f"the evidence is that of {users:.0f} users, and {FEWEST_USERS} are needed"),
         (
-            samples * rewarded < FEWEST_REWARDS,
-            f"the log is worth {samples:,.0f} {unit} of this policy, too few when {rewarded:.1%} earn",
+            earning < FEWEST_REWARDS,
+            f"{worth}, about {int(earning)} with a reward, and {FEWEST_REWARDS} are needed",
         ),
     ]
     return Support(samples, missing, next((objection for holds, objection in objections if holds), None))
 
 
 def _effective_size(weights: np.ndarray) -> float:
-    return float(weights.sum() ** 2 / np.square(weights).sum()) if weights.any() else 0.0
+    if not weights.any():
+        return 0.0
+    weights = weights / np.abs(weights).max()  # squares of long products leave the range of floats
+    return float(weights.sum() ** 2 / np.square(weights).sum())
