@@ -13,7 +13,7 @@ STATUS = {"better": 0, "worse": 3, "cannot tell": 4}
 
 
 def evaluate(
-    run: options.Run,
+    run: options.RunToRead,
     log: Annotated[str | None, Option(help="Score on this log's rows that training did not see.")] = None,
     against: Annotated[
         str | None,

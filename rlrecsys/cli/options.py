@@ -6,11 +6,13 @@ import yaml
 from typer import Argument, Option
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.location import fetched
 
 READING = "Reading the log"
 
 Log = Annotated[str, Argument(help="A file, folder or glob: CSV, TSV, JSON Lines or Parquet.")]
 Run = Annotated[str, Argument(help="A folder written by train or sweep.")]
+RunToRead = Annotated[str, Argument(help="A folder or URI written by train or sweep.", callback=fetched)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(min=0)]
 Resume = Annotated[bool, Option("--resume", help="Go on from where an interrupted run stopped.")]

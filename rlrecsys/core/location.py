@@ -1,8 +1,11 @@
 """A file or folder, on a disk or in any storage that PyArrow reaches."""
 
+import atexit
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from tempfile import mkdtemp
 from typing import Self
 
 from pyarrow import ArrowException, fs
@@ -74,3 +77,19 @@ class Location:
     def remove_folder(self) -> None:
         with suppress(FileNotFoundError):
             self.system.delete_dir(self.path)
+
+
+def fetched(folder: str) -> str:
+    """A path as it is. For a URI, a copy that lasts as long as this process."""
+    source = Location.of(folder)
+    if source.on_disk:
+        return source.path if "://" in folder else folder
+    copy = mkdtemp(prefix="rlrecsys-")
+    atexit.register(shutil.rmtree, copy, ignore_errors=True)
+    try:
+        if not (names := source.files()):
+            raise InputError(f"{source}: there is nothing there.")
+        source.copy_files(Location.of(copy), names)
+    except OSError as error:
+        raise InputError(f"{source}: cannot be read: {error}") from None
+    return copy

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from rlrecsys.agents.registry import agent_class
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.local_ray import local_ray
+from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
 from rlrecsys.envs.registry import describe_world
@@ -54,7 +56,15 @@ def train(
 
 
 def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
-    return WorldProblem(config) if config.log is None else LogProblem(config, scratch, progress)
+    """`scratch` keeps the fitted user models, which only suit the rows that they were fitted to."""
+    if config.log is None:
+        return WorldProblem(config)
+    problem, begun_on = LogProblem(config, scratch, progress), Location.of(scratch) / "rows.hash"
+    rows = str(problem.dataset.table.hash_rows().sum()).encode()
+    if begun_on.is_file() and begun_on.read() != rows:
+        raise InputError(f"{config.log} has changed since the run began. Put it back, or start a new run.")
+    begun_on.write(rows)
+    return problem
 
 
 def _train_agent(config: TrainConfig, problem: Problem, draft: Draft, progress: Progress) -> TrainedAgent:
