@@ -8,16 +8,19 @@ if TYPE_CHECKING:
     from rlrecsys.core.errors import InputError, RlrecsysError
     from rlrecsys.workflows.demo import demo
     from rlrecsys.workflows.evaluate import evaluate
+    from rlrecsys.workflows.export import export
     from rlrecsys.workflows.inspect import inspect
+    from rlrecsys.workflows.keep_fresh import keep_fresh
     from rlrecsys.workflows.recommend import recommend
+    from rlrecsys.workflows.retrain import retrain
     from rlrecsys.workflows.serve import serve
     from rlrecsys.workflows.simulate import simulate
     from rlrecsys.workflows.sweep import sweep
     from rlrecsys.workflows.train import train
 
 __all__ = [
-    "InputError", "RlrecsysError", "demo", "evaluate", "inspect", "load", "recommend", "serve", "simulate",
-    "sweep", "train",
+    "InputError", "RlrecsysError", "demo", "evaluate", "export", "inspect", "keep_fresh", "load", "recommend",
+    "retrain", "serve", "simulate", "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = {"load": "bundle.recommender", "InputError": "core.errors", "RlrecsysError": "core.errors"}

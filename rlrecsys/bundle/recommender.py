@@ -16,6 +16,7 @@ from rlrecsys.bundle.storage import load_bundle, load_histories
 from rlrecsys.bundle.visitors import NO_ROWS, KnownUsers, Visitors
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.policy import Policy
 from rlrecsys.data.encoder import Encoded, LogEncoder
 from rlrecsys.data.tables import Source
 from rlrecsys.data.vocabulary import Vocabulary, as_ids
@@ -86,8 +87,10 @@ class Recommender:
         return pl.DataFrame(columns)
 
     @torch.inference_mode()
-    def slates(self, visitors: Visitors, k: int, filters: Sequence[Filter] = ()) -> Slates:
-        """Item numbers for each visitor. Every way of asking ends here."""
+    def slates(
+        self, visitors: Visitors, k: int, filters: Sequence[Filter] = (), policy: Policy | None = None
+    ) -> Slates:
+        """Item numbers for each visitor, by default from the run's policy. Every way of asking ends here."""
         items = len(self.encoder.items)
         shape = len(visitors.numbers), min(k, items)
         slates = Slates(torch.full(shape, NO_ITEM), torch.zeros(shape), torch.zeros(shape))
@@ -105,7 +108,7 @@ class Recommender:
                 mask &= allowed(places)
             history = visitors.history(places, self.policy.memory)
             observation = Observation(mask, visitors.context[places], history)
-            chunk = self.policy.act(observation, shape[1], self._generator)
+            chunk = (policy or self.policy).act(observation, shape[1], self._generator)
             slates.map(lambda whole, part, rows=places: whole.index_copy_(0, rows, part), chunk)
         return slates
 

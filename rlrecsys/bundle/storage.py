@@ -13,13 +13,14 @@ from safetensors.torch import load_file, save
 
 from rlrecsys.agents.policies import ShippedPolicy, build_policy
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.files import written_whole
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.encoder import LogEncoder
 
 FORMAT = 1
 BUNDLE, HISTORIES = "bundle", "histories.parquet"
-MANIFEST, WEIGHTS = "manifest.json", "policy.safetensors"
+MANIFEST, WEIGHTS, USER_FEATURES = "manifest.json", "policy.safetensors", "user_features.parquet"
 REMEDY = "Copy the run again, or train again."
 
 
@@ -32,8 +33,9 @@ class Manifest(BaseModel, frozen=True):
 
     @property
     def model(self) -> str:
-        """A name that changes whenever the bundle does."""
-        return f"{self.algo}-{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]}"
+        """A name that changes whenever the bundle does, except by the erasure of a user."""
+        identity = self.model_dump_json(exclude={"checksums": {USER_FEATURES}})
+        return f"{self.algo}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,15 @@ def load_histories(run: str | Path) -> pl.DataFrame | None:
         return pl.read_parquet(path, glob=False) if path.exists() else None
     except (OSError, pl.exceptions.PolarsError) as error:
         raise InputError(f"{path}: damaged ({_cause(error)}). {REMEDY}") from None
+
+
+def reseal(run: Path) -> None:
+    """Record the checksum of `USER_FEATURES` after a user was erased from it."""
+    path = run / BUNDLE / MANIFEST
+    manifest = _read_manifest(path)
+    manifest.checksums[USER_FEATURES] = _checksums(path.parent)[USER_FEATURES]
+    with written_whole(path) as scratch:
+        scratch.write_text(manifest.model_dump_json(indent=2), "utf-8")
 
 
 def _read_manifest(path: Path) -> Manifest:

@@ -32,6 +32,15 @@ class KnownUsers:
         known = torch.from_numpy(numbers[numbers >= 0])
         return self.rows[ranges(self._offsets[known], self._offsets[known + 1])[1].numpy()]
 
+    def last(self, column: str, users: pl.Series) -> pl.Series:
+        """`column` in the last row of each of `users`; null for a stranger, or where the log lacked it."""
+        if column not in self.rows or self.rows.is_empty():
+            return pl.repeat(None, len(users), eager=True)
+        numbers = self._vocabulary.numbers(users)
+        return (
+            self.rows[column].gather(self._offsets.numpy()[numbers + 1] - 1).set(pl.Series(numbers < 0), None)
+        )
+
 
 @dataclass(frozen=True)
 class Visitors:

@@ -3,10 +3,14 @@
 import sys
 
 from rlrecsys.cli.commands import app
+from rlrecsys.cli.serve import export, retrain, serve
 from rlrecsys.cli.sweep import sweep
 from rlrecsys.core.errors import RlrecsysError
 
 app.command()(sweep)
+app.command()(serve)
+app.command()(export)
+app.command()(retrain)
 
 
 def main() -> None:

@@ -119,16 +119,10 @@ app.command()(evaluate)
 
 @app.command()
 def recommend(
-    run: options.Run,
+    run: options.RunToRead,
     log: options.Log,
     out: Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write.")],
     k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
 ) -> None:
     """Write a list for every user in a log."""
     print(f"Wrote {len(rlrecsys.recommend(run, log, k, out)):,} rows to {out}.")
-
-
-@app.command()
-def serve(run: options.Run, port: Annotated[int, Option(min=0, max=65535)] = 8000) -> None:
-    """Answer HTTP requests with Ray Serve, until Ctrl-C."""
-    rlrecsys.serve(run, port, on_ready=lambda url: print(f"Serving {run} at {url}", flush=True))

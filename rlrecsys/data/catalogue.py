@@ -12,7 +12,7 @@ from rlrecsys.data.features import describe
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.tables import read_table
 from rlrecsys.data.times import DAY
-from rlrecsys.data.vocabulary import Vocabulary, id_order
+from rlrecsys.data.vocabulary import Vocabulary, extended, id_order
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,17 @@ class SideTable:
             raise InputError(
                 f"{path}: column '{ids.name}' has no id of the log: {examples}. Write ids alike."
             )
-        if "available_until" in rows and (rows["available_until"] % DAY == 0).all():
-            rows = rows.with_columns(pl.col("available_until") + (DAY - 1e-3))  # a last day counts in full
+        rows = with_whole_last_days(rows)
         features, kinds = describe(rows.drop(*layout.required, *layout.optional, strict=False), options)
         return cls(rows, features, kinds, absent)
 
     def extend(self, logged: pl.Series) -> pl.Series:
-        """`logged`, then the ids that only this table has. They stay integers if all can."""
-        ids = self.rows.to_series()
-        extra = ids.filter(pl.Series(Vocabulary(logged).numbers(ids) < 0)).cast(pl.String)
-        alike = extra.cast(logged.dtype, strict=False)
-        if alike.cast(pl.String).equals(extra):
-            return pl.concat([logged, alike])
-        return pl.concat([logged.cast(pl.String), extra])
+        """`logged`, then the ids that only this table has."""
+        return extended(logged, self.rows.to_series())
+
+
+def with_whole_last_days(rows: pl.DataFrame) -> pl.DataFrame:
+    """Where `available_until` holds dates without a time, the last day counts in full."""
+    if "available_until" in rows and (rows["available_until"] % DAY == 0).all():
+        return rows.with_columns(pl.col("available_until") + (DAY - 1e-3))
+    return rows

@@ -86,6 +86,12 @@ class LogEncoder:
         numeric = [name for name, column in self.conventions.context.items() if isinstance(column, Number)]
         return read_table(log, LOG, self.conventions.options, training=False, numeric=numeric).rows
 
+    def familiar(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Later `rows`, which all have `click`, less what a model that never saw a skip cannot read."""
+        if self.conventions.skips is not False:
+            return rows
+        return rows.filter("click").drop("impression", "position", strict=False)
+
     def arrange(self, table: pl.DataFrame, users: np.ndarray, items: np.ndarray) -> Slots:
         """The steps of `table` by the training log's rules. `users` and `items` hold a code for each row."""
         fitted = self.conventions

@@ -8,6 +8,8 @@ from rlrecsys.data.columns import EARNED, LOG
 from rlrecsys.data.runs import changes
 from rlrecsys.data.steps import Slots
 
+UNNAMED = "unnamed "
+
 
 def prepared_table(rows: pl.DataFrame, slots: Slots, first_position: int) -> pl.DataFrame:
     """One row for each slot, in their order."""
@@ -35,5 +37,5 @@ def _named(given: pl.Series | None, groups: np.ndarray) -> pl.Series:
     numbers = pl.Series(changes(groups).cumsum())
     if given is None:
         return numbers
-    name = pl.col("given").cast(pl.String).max().over("number").fill_null(pl.format("unnamed {}", "number"))
+    name = pl.col("given").cast(pl.String).max().over("number").fill_null(pl.format(UNNAMED + "{}", "number"))
     return pl.DataFrame({"given": given, "number": numbers}).select(name).to_series()

@@ -44,6 +44,20 @@ def as_ids(ids: Ids) -> pl.Series:
         raise InputError(f"ids: {bad.complaint}") from None
 
 
+def typed_like(ids: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """`ids` as `dtype` if that changes none of them, and otherwise as text."""
+    text = ids.cast(pl.String)
+    alike = text.cast(dtype, strict=False)
+    return alike if alike.cast(pl.String).equals(text) else text
+
+
+def extended(known: pl.Series, others: pl.Series) -> pl.Series:
+    """`known`, then the distinct ids that only `others` has. They stay integers if all can."""
+    others = others.cast(pl.String).unique(maintain_order=True)
+    extra = typed_like(others.filter(pl.Series(Vocabulary(known).numbers(others) < 0)), known.dtype)
+    return pl.concat([known.cast(extra.dtype), extra])
+
+
 def factorize(ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """A code for each id, -1 for null, and the distinct ids in order of appearance."""
     encoded = ids.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()

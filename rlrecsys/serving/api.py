@@ -1,58 +1,120 @@
-"""The HTTP routes. They know nothing of Ray."""
+"""The routes that a site calls. They know nothing of Ray."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from importlib.metadata import version
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
-from pydantic_core import to_json
 
-from rlrecsys.bundle.recommender import Recommender
-from rlrecsys.serving.messages import MAX_BODY_BYTES, Health, RecommendReply, RecommendRequest, Refusal
-from rlrecsys.serving.queries import FieldError, Query
+from rlrecsys.serving import plumbing
+from rlrecsys.serving.admin import admin_routes
+from rlrecsys.serving.answers import Reply
+from rlrecsys.serving.messages import (
+    MAX_BODY_BYTES,
+    BulkFeedback,
+    BulkReceipt,
+    BulkReply,
+    BulkRequest,
+    Feedback,
+    FieldError,
+    Health,
+    Receipt,
+    RecommendReply,
+    RecommendRequest,
+)
+from rlrecsys.serving.page import page_routes
+from rlrecsys.serving.plumbing import json_response, parsed, refusal, takes
+from rlrecsys.serving.queries import Query
+from rlrecsys.serving.service import Service
+from rlrecsys.serving.store import StoreError
 
-MAX_PROBLEMS = 10
+Job, Result = TypeVar("Job"), TypeVar("Result")
 
 
-def build_api(recommender: Recommender, answer: Callable[[Query], Awaitable[dict[str, Any]]]) -> FastAPI:
-    """`answer` puts a query in a batch and waits for its reply."""
-    api = FastAPI(title="rlrecsys", version=recommender.model, max_body_size=MAX_BODY_BYTES, redoc_url=None)
-    body = {
-        "required": True,
-        "content": {"application/json": {"schema": RecommendRequest.model_json_schema()}},
-    }
+def build_api(
+    service: Service,
+    answer: Callable[[Query], Awaitable[Reply | Exception]],
+    record: Callable[[Feedback], Awaitable[bool | Exception]],
+) -> FastAPI:
+    """`answer` and `record` put a job in a batch of the service's, and wait for its result."""
+    api = _bare_api(service)
 
-    @api.post(
-        "/recommend",
-        response_model=RecommendReply,
-        responses={413: {"description": f"A body over {MAX_BODY_BYTES} bytes"}, 422: {"model": Refusal}},
-        openapi_extra={"requestBody": body},
-    )
+    @api.post("/recommend", **takes(RecommendRequest, RecommendReply))
     async def recommend(request: Request) -> Response:
         """A list for one visitor."""
-        # Parsed here in one step, which is faster than FastAPI's two and needs no Content-Type.
-        try:
-            query = Query.of(RecommendRequest.model_validate_json(await request.body()), recommender)
-        except ValidationError as error:
-            problems = error.errors(include_input=False)[:MAX_PROBLEMS]
-            return _json({"detail": [_problem(problem["msg"], *problem["loc"]) for problem in problems]}, 422)
-        except FieldError as error:
-            return _json({"detail": [_problem(str(error), error.field)]}, 422)
-        return _json(await answer(query))
+        return json_response(_raised(await answer(service.query(await parsed(request, RecommendRequest)))))
+
+    @api.post("/feedback", **takes(Feedback, Receipt))
+    async def feedback(request: Request) -> Response:
+        """What a visitor did. It is durable once this answers 200, and safe to send again."""
+        return json_response({"duplicate": _raised(await record(await parsed(request, Feedback)))})
+
+    @api.post("/recommend/bulk", **takes(BulkRequest, BulkReply))
+    async def recommend_in_bulk(request: Request) -> Response:
+        """A list for each of several visitors, in order."""
+        queries = []
+        for place, each in enumerate((await parsed(request, BulkRequest)).requests):
+            try:
+                queries.append(service.query(each))
+            except FieldError as error:
+                raise FieldError(str(error), "requests", place, *error.path) from None
+        return json_response({"replies": service.recommend(queries)})
+
+    @api.post("/feedback/bulk", **takes(BulkFeedback, BulkReceipt))
+    async def feedback_in_bulk(request: Request) -> Response:
+        """A receipt or a refusal for each of several reports, in order."""
+        outcomes = service.feedback((await parsed(request, BulkFeedback)).feedback)
+        receipts = [{"duplicate": each} if isinstance(each, bool) else refusal(each) for each in outcomes]
+        return json_response({"receipts": receipts})
 
     @api.get("/health")
     async def health() -> Health:
-        """Answers once the model is loaded."""
-        return Health(model=recommender.model)
+        """200 while the model is loaded and the store answers."""
+        service.follow()
+        return Health(model=service.models.lineup.current.model)
 
+    @api.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    api.include_router(admin_routes(service))
+    api.include_router(page_routes(service))
     return api
 
 
-def _problem(message: str, *path: str | int) -> dict[str, Any]:
-    """Past a field and its index, Pydantic's path goes on with the names of the types that it tried."""
-    field = [*path[:1], *(part for part in path[1:2] if isinstance(part, int))]
-    return {"loc": ["body", *field], "msg": message.removeprefix("Value error, ")}
+def isolated(
+    work: Callable[[Sequence[Job]], Sequence[Result]], jobs: Sequence[Job]
+) -> list[Result | Exception]:
+    """Each job's result or error. Should a job break its batch, the others are done without it."""
+    try:
+        return list(work(jobs))
+    except Exception as error:
+        if len(jobs) == 1 or isinstance(error, StoreError):
+            return [error] * len(jobs)
+    return [result for job in jobs for result in isolated(work, [job])]
 
 
-def _json(content: Any, status: int = 200) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), status, media_type="application/json")
+def _raised(result: Result | Exception) -> Result:
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _bare_api(service: Service) -> FastAPI:
+    handlers: dict[Any, Any] = {
+        ValidationError: plumbing.refuse_body,
+        FieldError: plumbing.refuse_field,
+        StoreError: plumbing.ask_to_retry,
+    }
+    api = FastAPI(
+        title="rlrecsys",
+        version=version("rlrecsys"),
+        max_body_size=MAX_BODY_BYTES,
+        redoc_url=None,
+        exception_handlers=handlers,
+    )
+    api.add_middleware(plumbing.Door, options=service.options, metrics=service.metrics)
+    return api

@@ -1,44 +1,53 @@
 """The Ray Serve application. Its import path for `serve run` and `serve deploy` ends in `:build`."""
 
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
 
 from fastapi import FastAPI
 from ray import serve
+from ray.serve.context import _get_global_client
 
-from rlrecsys.bundle.recommender import load
-from rlrecsys.core.settings import Settings
-from rlrecsys.serving.api import build_api
-from rlrecsys.serving.queries import Query, answer
+from rlrecsys.serving.answers import Reply
+from rlrecsys.serving.api import build_api, isolated
+from rlrecsys.serving.messages import Feedback
+from rlrecsys.serving.options import ServeOptions
+from rlrecsys.serving.queries import Query
+from rlrecsys.serving.service import Service
+from rlrecsys.serving.store import StoreError
 
 MAX_BATCH = 128
-
-
-class Arguments(Settings):
-    run: Path
+MAX_QUEUE = 1024
 
 
 @serve.deployment(
     max_ongoing_requests=2 * MAX_BATCH,  # the next batch gathers while one is answered
-    max_queued_requests=8 * MAX_BATCH,
+    max_queued_requests=MAX_QUEUE,
     graceful_shutdown_wait_loop_s=0.1,
+    health_check_period_s=2,
     logging_config={"enable_access_log": False},
 )
 @serve.ingress()
 class Recommendations:
-    def __init__(self, run: Path) -> None:
-        self.recommender = load(run)
-        # Vocabularies are indexed on first use, which no visitor should wait for.
-        self.recommender.recommend(users=[0])
+    def __init__(self, options: ServeOptions) -> None:
+        options.check_host(_get_global_client().http_config.host)  # a config file may name any address
+        self.service = Service(options)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_api(self.recommender, self.answer)
+        return build_api(self.service, self.answer, self.record)
 
     # Nobody waits for company: a batch is whatever arrived while the last one was answered.
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
-    async def answer(self, queries: list[Query]) -> list[dict[str, Any]]:
-        return answer(self.recommender, queries)
+    async def answer(self, queries: list[Query]) -> list[Reply | Exception]:
+        return isolated(self.service.recommend, queries)
+
+    @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
+    async def record(self, reports: list[Feedback]) -> list[bool | Exception]:
+        return isolated(self.service.feedback, reports)
+
+    async def check_health(self) -> None:
+        """Keeps an idle replica up to date. A new replica would not mend the store, so that fails nothing."""
+        with suppress(StoreError):
+            self.service.follow()
 
 
-def build(arguments: Arguments) -> serve.Application:
-    return Recommendations.bind(arguments.run.expanduser().resolve())  # type: ignore[attr-defined]
+def build(options: ServeOptions) -> serve.Application:
+    return Recommendations.bind(options)  # type: ignore[attr-defined]

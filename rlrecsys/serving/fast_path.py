@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 
 from rlrecsys.core.errors import InputError
-
-HOST = "127.0.0.1"
+from rlrecsys.serving.options import LOOPBACK
 
 
 def fast_path(folder: Path) -> dict[str, str]:
@@ -21,6 +20,8 @@ def fast_path(folder: Path) -> dict[str, str]:
         "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": str(folder / "state"),
         "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
         "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": str(free_port()),
+        # On a busy machine the proxy starts slowly, and Serve would kill it for that.
+        "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
         # Otherwise each request becomes a line for Python to parse and a datagram to the syslog port.
         "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
         "RAY_SERVE_HAPROXY_LOG_TARGET": "/dev/null",
@@ -29,11 +30,11 @@ def fast_path(folder: Path) -> dict[str, str]:
     }
 
 
-def free_port(wanted: int = 0) -> int:
+def free_port(wanted: int = 0, host: str = LOOPBACK) -> int:
     """`wanted` if it can be listened on, or for 0 any port that can."""
     try:
-        with socket.create_server((HOST, wanted)) as listener:
+        with socket.create_server((host, wanted)) as listener:
             return listener.getsockname()[1]
     except (OSError, OverflowError) as error:
         reason = str(error).partition(" (while")[0]
-        raise InputError(f"cannot listen on port {wanted}: {reason}. Choose another with --port.") from None
+        raise InputError(f"cannot listen on {host}:{wanted}: {reason}. Change --port or --host.") from None

@@ -5,23 +5,33 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from io import StringIO
 from pathlib import Path
+from typing import Any
 
 from rlrecsys.bundle.recommender import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.local_ray import environment, local_ray, scratch_folder
-from rlrecsys.serving.fast_path import HOST, fast_path, free_port
+from rlrecsys.serving.fast_path import fast_path, free_port
+from rlrecsys.serving.options import LOOPBACK, ServeOptions
+from rlrecsys.serving.store import Store
 
 
 @contextmanager
-def serving(run: str | Path, port: int = 8000) -> Iterator[str]:
-    """Serve `run` on loopback while the block lasts, and give its URL. Port 0 picks a free one."""
-    port = free_port(port)
-    load(run)  # a bad run fails here with its reason, rather than later in a replica
+def serving(
+    run: str | Path, port: int = 8000, *, host: str = LOOPBACK, replicas: int = 1, **settings: Any
+) -> Iterator[str]:
+    """Serve `run` while the block lasts, and give its URL. Port 0 picks a free one.
+
+    `settings` are the fields of `ServeOptions`, such as `store` and `explore`.
+    """
+    options = ServeOptions.parse({"run": run} | settings, "")
+    options.check_host(host)
+    port = free_port(port, host)
+    _check(options)
 
     # Imported before the switches are set, so that they do not outlive this server in our process.
     from ray import serve as ray_serve
 
-    from rlrecsys.serving.application import Arguments, build
+    from rlrecsys.serving.application import Recommendations
 
     with ExitStack() as stopping, ExitStack() as stack:
         stack.enter_context(environment(**fast_path(stack.enter_context(scratch_folder()))))
@@ -34,16 +44,27 @@ def serving(run: str | Path, port: int = 8000) -> Iterator[str]:
         stack.callback(ray_serve.shutdown)
         # Serve's controller stops by killing itself, which Ray soon reports on stdout as a failure.
         stack.callback(stopping.enter_context, redirect_stdout(StringIO()))
-        ray_serve.start(http_options={"host": HOST, "port": port}, logging_config={"log_level": "ERROR"})
-        ray_serve.run(build(Arguments(run=Path(run))), name="rlrecsys")
-        yield f"http://{HOST}:{port}"
+        ray_serve.start(http_options={"host": host, "port": port}, logging_config={"log_level": "ERROR"})
+        # No CPU is reserved, since a replica that found none free would wait for ever.
+        deployment = Recommendations.options(num_replicas=replicas, ray_actor_options={"num_cpus": 0})  # type: ignore[attr-defined]
+        ray_serve.run(deployment.bind(options), name="rlrecsys")
+        yield f"http://{host}:{port}"
 
 
-def serve(run: str | Path, port: int = 8000, on_ready: Callable[[str], None] | None = None) -> None:
-    """Serve `run` until SIGINT or SIGTERM. `on_ready` is given the URL once it answers."""
-    with serving(run, port) as url:
+def serve(
+    run: str | Path, port: int = 8000, on_ready: Callable[[str], None] | None = None, **settings: Any
+) -> None:
+    """Serve `run` until SIGINT or SIGTERM. `on_ready` is given its URL; `settings` go to `serving`."""
+    with serving(run, port, **settings) as url:
         if on_ready:
             on_ready(url)
         with suppress(KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the latter
             while True:  # short sleeps, since Ctrl-C does not interrupt an endless wait once Polars is loaded
                 time.sleep(0.2)
+
+
+def _check(options: ServeOptions) -> None:
+    """A bad run or store fails here with its reason, rather than later in a replica."""
+    load(options.run)
+    with Store(options.run, options.store, create=True):
+        pass

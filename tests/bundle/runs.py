@@ -9,6 +9,7 @@ from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
+from rlrecsys.evaluation.seen import save_seen
 
 MEMORY = 4
 
@@ -65,6 +66,7 @@ def make_run(run, log, algo="click-greedy", **options):
     policy = seeded_policy(dataset, algo)
     save_bundle(run, policy, dataset.encoder, algo=algo)
     save_histories(run, dataset, policy.memory)
+    save_seen(run, dataset.table)
     return run
 
 

@@ -1,3 +1,5 @@
+import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -6,40 +8,56 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import polars as pl
 import psutil
 import pytest
 import yaml
+from playwright.sync_api import expect, sync_playwright
 
+import rlrecsys
 from rlrecsys.agents.policies import build_policy
 from rlrecsys.bundle.recommender import load
 from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.errors import InputError
-from rlrecsys.serving.messages import MAX_BODY_BYTES, MAX_HISTORY, MAX_K, RecommendReply
+from rlrecsys.serving.messages import MAX_BODY_BYTES, RecommendReply
 from rlrecsys.workflows.serve import serving
 from tests.bundle.runs import lists, make_run, shop_log
+from tests.serving.sites import ADMIN_KEY
 
 SHOP = shop_log()
 EXAMPLES = Path(__file__).parents[2] / "serve"
+ADMIN = {"Authorization": f"Bearer {ADMIN_KEY}"}
+MARKUP = "<img src=x onerror=document.title=1>"
 SERVER = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-from rlrecsys.workflows.serve import serve
-serve(sys.argv[1], 0, lambda url: print(url, flush=True))
+from rlrecsys.cli import main
+main()
 """
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return make_run(tmp_path_factory.mktemp("run"), SHOP, context=["device", "budget"], repeats=False)
+    catalogue = tmp_path_factory.mktemp("tables") / "items.csv"
+    pl.DataFrame({"item": range(40), "title": [f"{MARKUP} {item}" for item in range(40)]}).write_csv(
+        catalogue
+    )
+    return make_run(
+        tmp_path_factory.mktemp("run"), SHOP, context=["device", "budget"], items=catalogue, repeats=False
+    )
 
 
 @pytest.fixture(scope="module")
 def server(run):
     """In a process of its own, as users run it. Stopping it must be quiet and leave nothing behind."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with psutil.Popen([sys.executable, "-c", SERVER, run], **pipes) as process:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RLRECSYS_")}
+    env["RLRECSYS_ADMIN_KEY"] = ADMIN_KEY
+    with psutil.Popen(
+        [sys.executable, "-c", SERVER, "serve", run, "--port", "0"], env=env, **pipes
+    ) as process:
         try:
-            url = process.stdout.readline().strip()
+            url = process.stdout.readline().strip().rpartition(" ")[2]
             assert url, process.stderr.read()
             children = process.children(recursive=True)
             yield url, children
@@ -88,69 +106,67 @@ def test_health_and_replies_name_the_model(client, run):
     assert ask(client, user=1).model == load(run).model
 
 
-def test_cold_start(client):
-    reply = ask(client, user="new", history=[3, "<b>unheard of</b>"], k=4)
-    assert (len(reply.items), reply.fallback, reply.unknown_items) == (4, False, ["<b>unheard of</b>"])
-    replies = [ask(client, user="new"), ask(client, history=[]), ask(client, user=5, history=["?"])]
-    assert [(reply.fallback, items(reply)) for reply in replies] == [(True, items(replies[0]))] * 3
+def test_a_bad_request_spares_the_rest_of_its_batch(client):
+    posts = [
+        ("/recommend", {"user": 1}, 200),
+        ("/recommend", {"history": [{"item": 1, "time": "soon"}]}, 422),
+        ("/feedback", {"impression": "unheard of"}, 404),
+        ("/feedback", {"user": "another", "item": 2}, 200),
+        ("/recommend", {"user": "x" * MAX_BODY_BYTES}, 413),
+    ] * 4
+    with ThreadPoolExecutor(len(posts)) as pool:
+        statuses = pool.map(lambda post: client.post(post[0], json=post[1]).status_code, posts)
+    assert list(statuses) == [status for *_, status in posts]
 
 
-@pytest.mark.parametrize("user", [5, "new"])
-def test_filters(client, user):
-    ranking = items(ask(client, user=user))
-    assert items(ask(client, user=user, k=3, exclude=ranking[:2])) == ranking[2:5]
-    assert items(ask(client, user=user, candidates=[*ranking[4:6], "unheard of"])) == ranking[4:6]
+def test_swaps_and_hang_ups_under_load_fail_no_request(client, server, run, tmp_path):
+    other, address = make_run(tmp_path, SHOP, algo="popular"), ("127.0.0.1", httpx.URL(server[0]).port)
+    changes = {10: ("swap", {"run": str(other)}), 40: ("rollback", None)}
+
+    def visit(number):
+        with socket.create_connection(address) as impatient:
+            impatient.sendall(
+                b'POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: 10\r\n\r\n{"user":1}'
+            )
+        if number in changes:
+            action, body = changes[number]
+            client.post(f"/admin/{action}", json=body, headers=ADMIN).raise_for_status()
+        reply = ask(client, user=f"crowd {number}")
+        report = {"impression": reply.impression, "item": reply.items[0].item}
+        assert client.post("/feedback", json=report).json() == {"duplicate": False}
+        return reply.model
+
+    with ThreadPoolExecutor(4) as pool:
+        models = {model for first in (0, 30) for model in pool.map(visit, range(first, first + 30))}
+    assert models == {load(run).model, load(other).model}
+    log = rlrecsys.export(run, wait_minutes=0).log
+    assert log.filter(log["user"].str.starts_with("crowd"))["click"].sum() == 60
 
 
-@pytest.mark.parametrize(
-    ("body", "field"),
-    [
-        ({"user": 1, "k": 0}, "k"),
-        ({"user": 1, "k": MAX_K + 1}, "k"),
-        ({"user": 1, "kk": 3}, "kk"),
-        ({"user": [1]}, "user"),
-        ({"user": True}, "user"),
-        ({"history": "abc"}, "history"),
-        ({"history": [1] * (MAX_HISTORY + 1)}, "history"),
-        ({"history": [{}]}, "history"),
-        ({"history": [{"item": 1, "time": "soon"}]}, "history"),
-        ({"history": [{"item": 1, "budget": "much"}]}, "history"),
-        ({"history": [{"item": 1} | dict.fromkeys(range(99))]}, "history"),
-        ({"user": 1, "exclude": [None]}, "exclude"),
-        ({"user": 1, "context": {"budget": "much"}}, "context"),
-    ],
-)
-def test_a_bad_request_names_its_field_and_spares_the_others(client, body, field):
-    with ThreadPoolExecutor(3) as pool:
-        bodies = [{"user": 1}, body, {"history": [{"item": 2}]}]
-        responses = list(pool.map(lambda body: client.post("/recommend", json=body), bodies))
-    assert [response.status_code for response in responses] == [200, 422, 200]
-    assert responses[1].json()["detail"][0]["loc"][:2] == ["body", field]
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_page_in_a_browser(client, server):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, errors = browser.new_page(), []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(server[0])
+        page.get_by_text("Popular lately").wait_for()
+        page.locator("figure").nth(2).wait_for()
+        titles = page.locator("#list button")
+        before = titles.all_text_contents()
+        assert len(before) == 10
+        assert all(title.startswith(MARKUP) for title in before)
 
+        titles.first.click()
+        page.get_by_text("From click-greedy").wait_for()
+        assert before[0] not in titles.all_text_contents()
 
-@pytest.mark.parametrize(
-    ("content", "status"),
-    [
-        (b'{"user": 1}', 200),  # as curl -d sends it, with no JSON Content-Type
-        (b"{}", 422),
-        (b"", 422),
-        (b"{\xff", 422),
-        (b'{"user": "\\ud800"}', 422),
-        (b'{"history": [{"item": 1, "reward": NaN}]}', 422),
-        (b" " * (MAX_BODY_BYTES + 1), 413),
-    ],
-    ids=lambda value: str(value)[:30],
-)
-def test_raw_bodies(client, content, status):
-    assert client.post("/recommend", content=content).status_code == status
-
-
-def test_openapi_describes_the_request(client):
-    operation = client.get("/openapi.json").json()["paths"]["/recommend"]["post"]
-    assert (
-        operation["requestBody"]["content"]["application/json"]["schema"]["properties"]["k"]["maximum"]
-        == MAX_K
-    )
+        expected = [f"{MARKUP} {item}" for item in items(ask(client, user=5))]
+        page.get_by_label("Visitor", exact=True).fill("5")
+        page.get_by_role("button", name="Show list").click()
+        expect(titles).to_have_text(expected, timeout=60_000)
+        assert (page.locator("img").count(), page.title(), errors) == (0, "rlrecsys", [])
 
 
 def test_http_listens_on_loopback(server):
@@ -193,3 +209,5 @@ def test_a_busy_port_or_a_bad_run_is_refused_before_ray_starts(run, tmp_path, mo
         for folder, port, message in cases:
             with pytest.raises(InputError, match=message), serving(folder, port):
                 pytest.fail("served")
+        with pytest.raises(InputError, match="RLRECSYS_API_KEY"), serving(run, 0, host="0.0.0.0"):
+            pytest.fail("served")

@@ -1,0 +1,86 @@
+"""New items for a trained policy. Known items keep their numbers and their weights."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from rlrecsys.agents.policies import ShippedPolicy, build_policy
+from rlrecsys.bundle.recommender import Recommender
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.seeding import seeded
+from rlrecsys.data.catalogue import with_whole_last_days
+from rlrecsys.data.columns import CATALOGUE
+from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.data.features import describe
+from rlrecsys.data.tables import Source, read_table
+from rlrecsys.data.vocabulary import extended
+
+EXAMPLES = 20_000
+"""This many known items, the commonest, teach what features mean."""
+
+VECTORS, FEATURE_MAP = "model.vectors", "model.feature_map"
+
+
+def with_items(recommender: Recommender, catalogue: Source) -> Recommender:
+    """A recommender that also offers the items of `catalogue`, each placed by its metadata."""
+    known = len(recommender.encoder.items)
+    encoder = grown_encoder(recommender.encoder, catalogue)
+    if len(encoder.items) == known:
+        return recommender
+    features = item_features(encoder, np.r_[: min(known, EXAMPLES), known : len(encoder.items)])
+    policy = grown_policy(recommender.policy, len(encoder.items), features)
+    return Recommender(policy, encoder, recommender.known.rows, recommender.model)
+
+
+def grown_encoder(encoder: LogEncoder, catalogue: Source) -> LogEncoder:
+    """Rows of `catalogue` about items that are already known are ignored."""
+    rows = with_whole_last_days(read_table(catalogue, CATALOGUE, encoder.conventions.options, False).rows)
+    rows = rows.filter(pl.Series(encoder.item_numbers(rows["item"]).numpy() < 0))
+    if rows.is_empty():
+        return encoder
+    items = extended(encoder.items, rows["item"])
+    known = encoder.items.to_frame() if encoder.catalogue is None else encoder.catalogue
+    try:
+        whole = pl.concat([known, rows], how="diagonal_relaxed").with_columns(item=items)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"the new items do not fit the catalogue ({str(error).splitlines()[0]}).") from None
+    return replace(encoder, items=items, catalogue=whole)
+
+
+def item_features(encoder: LogEncoder, numbers: np.ndarray) -> Tensor:
+    """Features that are fitted to these items together, since a new one may bring a new word or category."""
+    if encoder.catalogue is None:
+        return torch.zeros((len(numbers), 0))
+    columns = encoder.catalogue[numbers].drop(*CATALOGUE.required, *CATALOGUE.optional, strict=False)
+    if not columns.width:
+        return torch.zeros((len(numbers), 0))
+    return torch.from_numpy(describe(columns, encoder.conventions.options)[0].astype(np.float32))
+
+
+def grown_policy(policy: ShippedPolicy, items: int, features: Tensor) -> ShippedPolicy:
+    """`features` has rows for the first known items, then for every new one."""
+    spec, weights, added = policy.spec.model_dump(), policy.state_dict(), items - policy.spec.items
+    spec["items"] = items
+    if VECTORS in weights:
+        spec["log_shape"] |= {"items": items, "item_feature_size": features.shape[1]}
+        known, new = features.split([len(features) - added, added])
+        weights[FEATURE_MAP], average = _ridge(known, weights[VECTORS][: len(known)])
+        weights[VECTORS] = torch.cat([weights[VECTORS], average + new @ weights[FEATURE_MAP]])
+    with seeded(0):
+        grown = build_policy(spec)
+    for name, wanted in grown.state_dict().items():
+        if weights[name].shape != wanted.shape:  # anything else that is kept by item starts at zero
+            weights[name] = pad(weights[name], (0, 0) * (wanted.dim() - 1) + (0, added))
+    grown.load_state_dict(weights)
+    return grown.eval()
+
+
+def _ridge(features: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """The map [F, D] and the intercept [D] that best predict `vectors`."""
+    centred = features - features.mean(0)
+    slopes = torch.linalg.solve(centred.T @ centred + torch.eye(features.shape[1]), centred.T @ vectors)
+    return slopes, vectors.mean(0) - features.mean(0) @ slopes

@@ -1,0 +1,166 @@
+"""From a batch of queries to their lists."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from rlrecsys.bundle.filters import Filter, own_lists, shared_list
+from rlrecsys.bundle.recommender import Recommender
+from rlrecsys.bundle.visitors import Visitors
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.data.encoder import Encoded, LogEncoder
+from rlrecsys.serving.messages import Id
+from rlrecsys.serving.models import Model
+from rlrecsys.serving.queries import Query
+from rlrecsys.serving.rows import in_seconds, log_rows
+from rlrecsys.serving.store import Activity, now
+
+Reply = dict[str, Any]
+
+
+def answer(queries: Sequence[Query], activity: Activity | None, blocked: pl.Series) -> list[Reply]:
+    """A `RecommendReply` for each query. `activity` is the stored feedback of their users."""
+    # Sizes are answered apart, since the order of tied items may depend on k.
+    groups = defaultdict(list)
+    for place, query in enumerate(queries):
+        groups[query.model, query.request.k].append(place)
+    replies: dict[int, Reply] = {}
+    for (model, k), places in groups.items():
+        alike = [queries[place] for place in places]
+        replies.update(zip(places, _replies(model, k, alike, activity, blocked), strict=True))
+    return [replies[place] for place in range(len(queries))]
+
+
+def _replies(
+    model: Model, k: int, queries: list[Query], activity: Activity | None, blocked: pl.Series
+) -> Iterator[Reply]:
+    recommender, encoder = model.recommender, model.recommender.encoder
+    pasts = _Pasts(recommender, queries)
+    visitors = pasts.visitors(activity)
+    filters = [
+        *_filter(encoder, [query.request.candidates for query in queries], allows=True),
+        *_filter(encoder, [query.request.exclude for query in queries], allows=False),
+    ]
+    if len(blocked):
+        filters.append(shared_list(encoder.item_numbers(blocked), len(encoder.items), allows=False))
+    slates = recommender.slates(visitors, k, filters, model.policy)
+
+    filled = slates.choices.numpy() != NO_ITEM
+    ids = encoder.items.gather(slates.choices.numpy()[filled]).to_list()
+    slots = zip(ids, *(t.numpy()[filled].tolist() for t in (slates.scores, slates.propensities)), strict=True)
+    items = [{"item": item, "score": score, "propensity": chance} for item, score, chance in slots]
+    stops = filled.sum(1).cumsum().tolist()
+    moment = f"{now():014x}"  # ids that rise keep the store's index compact
+    for place, steps in enumerate(visitors.step_counts.tolist()):
+        yield {
+            "impression": moment + secrets.token_hex(9),
+            "items": items[stops[place - 1] if place else 0 : stops[place]],
+            "model": recommender.model,
+            "fallback": not steps,
+            "unknown_items": pasts.unknown.get(place, []),
+        }
+
+
+@dataclass
+class _Pasts:
+    """Gathers each query's history from where it is: rows or ids in the request, or the run and the store."""
+
+    recommender: Recommender
+    queries: list[Query]
+    groups: list[tuple[list[int], Encoded]] = field(default_factory=list)
+    unknown: dict[int, list[str]] = field(default_factory=dict)
+    sessions: dict[int, str | None] = field(default_factory=dict)
+    returning: list[int] = field(default_factory=list)  # after a pause that ends a visit
+
+    def visitors(self, activity: Activity | None) -> Visitors:
+        recalled, listed = [], {}
+        for place, query in enumerate(self.queries):
+            if query.encoded:
+                self.groups.append(([place], query.encoded))
+                self.unknown[place] = query.encoded.unknown_items.cast(pl.String).to_list()
+                self.sessions[place] = query.last_session
+            elif query.request.history is None:
+                recalled.append(place)
+            else:
+                listed[place] = list(map(str, query.request.history))
+        if recalled:
+            self._recall(recalled, activity)
+        if listed:
+            self._read_ids(listed)
+
+        visitors = Visitors.of(self.recommender.encoder, self.groups)
+        if self.returning:
+            visitors.opens_visit[self.returning] = True
+        for place, query in enumerate(self.queries):
+            if query.context is not None:
+                visitors.context[place] = query.context
+            if query.request.session is not None and self.sessions.get(place) is not None:
+                visitors.opens_visit[place] = str(query.request.session) != self.sessions[place]
+        return visitors
+
+    def _recall(self, places: list[int], activity: Activity | None) -> None:
+        queries, encoder = [self.queries[place] for place in places], self.recommender.encoder
+        on_record = pl.Series([query.on_record for query in queries])
+        encoded = self.recommender.recall(on_record)
+        if any(query.request.session is not None for query in queries):
+            last = self.recommender.known.last("session", on_record).cast(pl.String)
+            self.sessions.update(zip(places, last, strict=True))
+        if activity is not None and len(rows := self._since_training(activity)):
+            later = encoder.encode(rows, [query.user for query in queries])
+            encoded = replace(encoded, sequences=encoded.sequences.followed_by(later.sequences))
+            self._note_last_rows(places, rows)
+        self.groups.append((places, encoded))
+
+    def _since_training(self, activity: Activity) -> pl.DataFrame:
+        """A run that was trained on an export has the earlier rows in its record."""
+        encoder = self.recommender.encoder
+        rows = in_seconds(encoder.familiar(log_rows(activity, encoder.first_position)))
+        recorded = self.recommender.known.last("time", rows["user"]).cast(pl.Float64).to_numpy()
+        return rows.filter(
+            pl.Series(~((rows["time"].to_numpy() <= recorded + 5e-7) & (recorded < now() / 1e6)))
+        )
+
+    def _note_last_rows(self, places: list[int], rows: pl.DataFrame) -> None:
+        last = rows.select("user", "session", "time").filter(rows["user"].is_last_distinct())
+        ended = now() / 1e6 - self.recommender.encoder.conventions.options.gap_seconds
+        by_user = {user: (session, time) for user, session, time in last.iter_rows()}
+        for place in places:
+            if found := by_user.get(self.queries[place].user):
+                self.sessions[place] = found[0]
+                if found[1] < ended:
+                    self.returning.append(place)
+
+    def _read_ids(self, listed: dict[int, list[str]]) -> None:
+        # Rows are keyed by place, as one user may be in a batch twice with different histories.
+        encoder, (owners, items) = self.recommender.encoder, _pairs(list(listed.values()))
+        encoded = encoder.encode(
+            pl.DataFrame({"user": owners, "item": items}), pl.Series(np.arange(len(listed)))
+        )
+        if encoder.user_features is not None:
+            encoded.context[:] = encoder.context([self.queries[place].on_record for place in listed])
+        self.groups.append((list(listed), encoded))
+        if strangers := set(encoded.unknown_items):
+            self.unknown |= {
+                p: [i for i in dict.fromkeys(ids) if i in strangers] for p, ids in listed.items()
+            }
+
+
+def _filter(encoder: LogEncoder, lists: list[list[Id] | None], allows: bool) -> Iterator[Filter]:
+    exempt = [ids is None for ids in lists]
+    if not all(exempt):
+        owners, ids = _pairs([list(map(str, ids or ())) for ids in lists])
+        numbers = encoder.item_numbers(ids)
+        yield own_lists(torch.from_numpy(owners), numbers, len(encoder.items), allows, torch.tensor(exempt))
+
+
+def _pairs(lists: list[list[str]]) -> tuple[np.ndarray, pl.Series]:
+    """The lists end to end, and which of them each id came from."""
+    owners = np.arange(len(lists)).repeat(list(map(len, lists)))
+    return owners, pl.Series(list(chain.from_iterable(lists)), dtype=pl.String)

@@ -1,0 +1,128 @@
+"""The models in service on one replica. They load in the background, so a swap holds up no request."""
+
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from rlrecsys.bundle.growth import with_items
+from rlrecsys.bundle.recommender import Recommender, load
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.policy import Policy
+from rlrecsys.serving.lineup import Entry, Lineup
+from rlrecsys.serving.live_policy import Exploring, WithFallback, popularity
+from rlrecsys.serving.messages import frame_of
+from rlrecsys.serving.options import ServeOptions
+from rlrecsys.serving.store import Site, Store
+
+LATEST_CLICKS = 50_000
+REFRESH_SECONDS = 30
+"""How often popularity is brought up to date, and a model that failed to load is tried again."""
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    trained: Recommender
+    logged_clicks: Tensor  # the latest of the training log, newest first
+    added: dict[str, dict[str, Any]]
+    recommender: Recommender  # `trained`, with the added items
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class Models:
+    lineup: Lineup
+    by_name: dict[str, Model]
+
+    @property
+    def current(self) -> Model:
+        return self.by_name[self.lineup.current.model]
+
+    def for_user(self, user: str) -> Model:
+        return self.by_name[self.lineup.entry_for(user).model]
+
+
+class Loader:
+    """`models` is always whole and ready, and follows the store as soon as what it asks for has loaded."""
+
+    def __init__(self, options: ServeOptions, store: Store) -> None:
+        self._options, self._store = options, store
+        self._thread = ThreadPoolExecutor(1, "rlrecsys-loader")
+        self._due = time.monotonic() + REFRESH_SECONDS
+        self.failure: str | None = None
+        first = load(options.run)
+        store.change_lineup(lambda stored: Lineup.on_start(stored, first.model, options.explore))
+        # The run that was named serves if a swapped-in one has gone, so that a restart always comes up.
+        alone = Lineup.on_start(None, first.model, options.explore)
+        self.models = Models(alone, {first.model: self._model_of(first)})
+        site = store.site()
+        self._update(site)
+        if self.failure:
+            self._update(replace(site, lineup=alone))
+
+    def follow(self, site: Site) -> Future[None]:
+        self._due = time.monotonic() + REFRESH_SECONDS
+        return self._thread.submit(self._update, site)
+
+    @property
+    def stale(self) -> bool:
+        return time.monotonic() > self._due
+
+    def load(self, entry: Entry) -> Recommender:
+        recommender = load(self._options.run / entry.run)
+        if recommender.model != entry.model:
+            raise InputError(f"{self._options.run / entry.run}: no longer holds the model {entry.model}.")
+        return recommender
+
+    def _update(self, site: Site) -> None:
+        try:
+            self.models, self.failure = self._loaded(site, self.models.by_name), None
+        except Exception as error:  # whatever went wrong, the models in service stay
+            self.failure = str(error)
+            logger.exception("the models could not be brought up to date")
+
+    def _loaded(self, site: Site, at_hand: dict[str, Model]) -> Models:
+        clicks, models = self._store.latest_clicks(LATEST_CLICKS), {}
+        for entry in site.lineup.serving:
+            model = at_hand.get(entry.model) or self._model_of(self.load(entry))
+            if model.added != site.added:
+                grown = with_items(model.trained, catalogue_of(site.added))
+                model = replace(model, added=site.added, recommender=_warm(grown))
+            models[entry.model] = replace(model, policy=self._policy(model, clicks))
+        return Models(site.lineup, models)
+
+    def _policy(self, model: Model, clicks: list[str]) -> Policy:
+        encoder, options = model.recommender.encoder, self._options
+        clicked = torch.cat([encoder.item_numbers(clicks), model.logged_clicks])
+        popular = popularity(clicked[clicked != NO_ITEM][:LATEST_CLICKS], len(encoder.items))
+        policy = WithFallback(model.recommender.policy, popular)
+        return Exploring(policy, options.explore, options.explore_among) if options.explore else policy
+
+    def _model_of(self, trained: Recommender) -> Model:
+        rows = trained.known.rows
+        rows = rows.filter("click") if "click" in rows else rows
+        latest = (
+            rows.sort("time", descending=True)
+            if "time" in rows
+            else rows.sample(fraction=1, shuffle=True, seed=0)
+        )
+        clicks = trained.encoder.item_numbers(latest["item"].head(LATEST_CLICKS))
+        return Model(trained, clicks, {}, _warm(trained), trained.policy)
+
+
+def catalogue_of(added: dict[str, dict[str, Any]]) -> pl.DataFrame:
+    return frame_of([metadata | {"item": item} for item, metadata in added.items()])
+
+
+def _warm(recommender: Recommender) -> Recommender:
+    """Vocabularies are indexed on first use, which no visitor should wait for."""
+    recommender.recommend(users=[0], exclude=[0])
+    return recommender

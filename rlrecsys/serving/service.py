@@ -1,0 +1,110 @@
+"""One replica's work on a batch. It knows nothing of HTTP or Ray."""
+
+from collections.abc import Hashable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import polars as pl
+from cachetools import TTLCache
+from pydantic_core import to_json
+
+from rlrecsys.serving.answers import Reply, answer
+from rlrecsys.serving.feedback import receive
+from rlrecsys.serving.messages import Feedback, FieldError, RecommendRequest, as_text
+from rlrecsys.serving.metrics import Metrics
+from rlrecsys.serving.models import Loader, Models
+from rlrecsys.serving.options import ServeOptions
+from rlrecsys.serving.queries import Query
+from rlrecsys.serving.store import Activity, Store, digest, now
+
+CACHED_SLOTS = 200_000
+
+
+class Service:
+    def __init__(self, options: ServeOptions) -> None:
+        self.options, self.metrics = options, Metrics()
+        self.store = Store(options.run, options.store, create=True)
+        self.loader = Loader(options, self.store)
+        self._cache: TTLCache[Hashable, Reply] = TTLCache(
+            CACHED_SLOTS, options.cache_seconds, getsizeof=lambda reply: 1 + len(reply["items"])
+        )
+        self._read_site()
+
+    @property
+    def models(self) -> Models:
+        return self.loader.models
+
+    def follow(self) -> Future[None]:
+        """Catch up with the store. Blocks and erasures hold at once, and models once the result is done."""
+        if self.store.revision() != self.site.revision:
+            self._read_site()
+        elif self.loader.stale:
+            self._loading = self.loader.follow(self.site)
+        return self._loading
+
+    def query(self, request: RecommendRequest) -> Query:
+        return Query.of(request, self.models, self.site.erased)
+
+    def recommend(self, queries: Sequence[Query]) -> list[Reply]:
+        """Each list is in the store before it is returned, so any replica can take its feedback."""
+        erased = self.site.erased
+        self.follow()
+        if self.site.erased != erased:
+            queries = [self.query(query.request) for query in queries]
+        activity = self.store.answered_by({query.user for query in queries if query.request.history is None})
+        keys = self._cache_keys(queries, activity)
+        found = {key: reply for key in keys if (reply := self._cache.get(key))}
+        wanted = {key: query for key, query in zip(keys, queries, strict=True) if key not in found}
+        made = dict(zip(wanted, answer(list(wanted.values()), activity, self._blocked), strict=True))
+        if made:
+            moment = now()
+            self.store.add_lists([_record(wanted[key], reply, moment) for key, reply in made.items()])
+        self._cache.update({key: reply for key, reply in made.items() if not isinstance(key, int)})
+        sources = [(reply["model"], "fallback" if reply["fallback"] else "policy") for reply in made.values()]
+        self.metrics.batch(sources + [(reply["model"], "cache") for reply in found.values()])
+        return [found.get(key) or made[key] for key in keys]
+
+    def feedback(self, reports: Sequence[Feedback]) -> list[bool | FieldError]:
+        outcomes = receive(self.store, self.models.current.trained.encoder.conventions.objective, reports)
+        names: dict[object, str] = {False: "stored", True: "duplicate"}
+        self.metrics.feedback([names.get(outcome, "refused") for outcome in outcomes])
+        return outcomes
+
+    def _read_site(self) -> None:
+        self.site = self.store.site()
+        self._blocked = pl.Series(list(self.site.blocked), dtype=pl.String)
+        self._cache.clear()
+        self._loading = self.loader.follow(self.site)
+
+    def _cache_keys(self, queries: Sequence[Query], activity: Activity | None) -> Sequence[Hashable]:
+        """A query that is not to be cached is known by its place."""
+        if self.options.cache is None:
+            return range(len(queries))
+        states = {}
+        if activity is not None and self.options.cache == "state":
+            states = dict(activity.feedback.group_by("user").agg(pl.col("digest").hash().sum()).iter_rows())
+        return [
+            place
+            if query.request.user is None
+            else digest(
+                query.model.recommender.model, len(query.model.added), states.get(query.user), query.request
+            )
+            for place, query in enumerate(queries)
+        ]
+
+
+def _record(query: Query, reply: Reply, moment: int) -> dict[str, Any]:
+    context = (
+        query.moment and to_json({name: as_text(value) for name, value in query.moment.items()}).decode()
+    )
+    return {
+        "impression": reply["impression"],
+        "user": query.user,
+        "time": moment,
+        "session": as_text(query.request.session),
+        "page": as_text(query.request.page),
+        "model": reply["model"],
+        "items": to_json([str(slot["item"]) for slot in reply["items"]]).decode(),
+        "propensities": to_json([slot["propensity"] for slot in reply["items"]]).decode(),
+        "context": context,
+    }

@@ -1,0 +1,48 @@
+"""A replica in this process, behind the real routes."""
+
+from fastapi.testclient import TestClient
+
+from rlrecsys.serving.api import build_api, isolated
+from rlrecsys.serving.options import ServeOptions
+from rlrecsys.serving.service import Service
+
+ADMIN_KEY = "the-key-of-administration"
+
+
+class Site(TestClient):
+    def __init__(self, run, **options):
+        self.service = service = Service(ServeOptions(run=run, **{"admin_key": ADMIN_KEY} | options))
+
+        async def answer(query):
+            return isolated(service.recommend, [query])[0]
+
+        async def record(report):
+            return isolated(service.feedback, [report])[0]
+
+        super().__init__(build_api(service, answer, record), base_url="http://127.0.0.1")
+
+    def ok(self, path, **body):
+        response = self.post(path, json=body, headers={"Authorization": f"Bearer {ADMIN_KEY}"})
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def ask(self, **body):
+        return self.ok("/recommend", **body)
+
+    def slate(self, **body):
+        return items(self.ask(**body))
+
+    def tell(self, **body):
+        """Whether it was a duplicate."""
+        return self.ok("/feedback", **body)["duplicate"]
+
+    def admin(self, action, **body):
+        return self.ok(f"/admin/{action}", **body)
+
+    def caught_up(self):
+        self.service.follow().result()
+        return self
+
+
+def items(reply):
+    return [slot["item"] for slot in reply["items"]]

@@ -1,0 +1,177 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import polars as pl
+import pytest
+from sqlalchemy import text
+
+import rlrecsys
+from rlrecsys.bundle.recommender import load
+from rlrecsys.core.errors import InputError
+from rlrecsys.serving import feedback
+from rlrecsys.serving.messages import Feedback
+from rlrecsys.serving.store import Store, StoreError
+from tests.bundle.runs import film_log, lists, make_run, shop_log
+from tests.serving.sites import items
+
+
+def exported(run, store=None):
+    return rlrecsys.export(run, store=store, wait_minutes=0).log
+
+
+def test_feedback_changes_the_next_list_on_another_replica(start, store):
+    one, other = start(store=store), start(store=store)
+    first = one.ask(user=3)
+    assert other.slate(user=3) == items(first)
+    for item in items(first):
+        other.tell(impression=first["impression"], item=item, click=1)
+    assert not set(one.slate(user=3)) & set(items(first))
+
+
+def test_the_served_history_is_the_log_followed_by_the_export(start, run, store):
+    site, context = start(store=store), {"device": "desk", "budget": 1e4}
+    for clicked in (1, None, 0):
+        reply = site.ask(user=3, k=3, context=context)
+        report = {} if clicked is None else {"item": items(reply)[clicked], "reward": 2.5}
+        site.tell(impression=reply["impression"], **report)
+    encoder = load(run).encoder
+    log = pl.concat(
+        map(encoder.read, [shop_log().filter(user=3), exported(run, store)]), how="diagonal_relaxed"
+    )
+    assert site.slate(user=3, context=context) == lists(load(run).recommend(log))["3"]
+
+
+def test_a_model_that_never_saw_a_skip_is_told_only_of_clicks(start, tmp_path):
+    site = start(make_run(tmp_path / "films", film_log()))
+    reply = site.ask(user="new")
+    site.tell(impression=reply["impression"], item=items(reply)[4])
+    assert site.slate(user="new") == site.slate(history=items(reply)[4:5])
+
+
+def test_feedback_sent_twice_counts_once(start, run, store):
+    sites = start(store=store), start(store=store)
+    reply = sites[0].ask(user="Zoë'; --", k=2)
+    on_list = {"impression": reply["impression"], "item": items(reply)[0], "reward": 2}
+    for report in (
+        on_list,
+        {"user": 1, "item": 5, "reward": 3},
+        {"user": 1, "item": 5, "reward": 3, "id": "b"},
+    ):
+        with ThreadPoolExecutor(2) as pool:
+            twice = [Feedback(**report)] * 2
+            outcomes = pool.map(lambda site, twice=twice: site.service.feedback(twice), sites)
+            assert sorted(duplicate for pair in outcomes for duplicate in pair) == [False, True, True, True]
+    assert exported(run, store)["reward"].sum() == 2 + 3 + 3
+
+
+def test_outside_a_list_only_a_prompt_repeat_is_a_duplicate(site, monkeypatch):
+    outcomes = []
+    for windows in (0.99, 1.01, 3):
+        monkeypatch.setattr(feedback, "now", lambda windows=windows: int(windows * feedback.REPEAT_WINDOW))
+        outcomes.append(site.tell(user=1, item=5, event="purchase"))
+    assert outcomes == [False, True, False]
+
+
+def test_bad_feedback_is_refused_and_spares_the_rest(site, run):
+    reply = site.ask(user=1, k=2)
+    shown = {"impression": reply["impression"]}
+    cases = [
+        ({"impression": "unheard of", "item": 1}, 404, ["impression"]),
+        (shown | {"item": "absent"}, 422, ["item"]),
+        (shown | {"click": 1}, 422, []),
+        ({"item": 1}, 422, []),
+        ({"user": 1, "item": 1, "dwell": -1}, 422, ["dwell"]),
+        ({"user": 1, "item": 1, "reward": 1e300}, 422, ["reward"]),
+        ({"user": 1, "item": 1, "click": 2}, 422, ["click"]),
+    ]
+    for body, status, field in cases:
+        response = site.post("/feedback", json=body)
+        assert (response.status_code, response.json()["detail"][0]["loc"]) == (status, ["body", *field])
+    receipts = site.ok("/feedback/bulk", feedback=[cases[0][0], shown | {"item": items(reply)[1]}])[
+        "receipts"
+    ]
+    assert list(map(list, receipts)) == [["detail"], ["duplicate"]]
+    assert exported(run)["click"].to_list() == [0, 1]
+
+
+def test_nothing_is_acknowledged_while_the_store_fails(site):
+    with site.service.store._transaction() as connection:
+        connection.execute(text("ALTER TABLE rlrecsys_feedback RENAME TO away"))
+    response = site.post("/feedback", json={"user": "private", "item": 1})
+    assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
+    with site.service.store._transaction() as connection:
+        connection.execute(text("ALTER TABLE away RENAME TO rlrecsys_feedback"))
+    assert site.tell(user="private", item=1) is False
+
+
+def test_the_export_is_a_log(start, run, store):
+    site = start(store=store)
+    reply = site.ask(user="007", k=2, page="home", session="s", context={"device": "desk"})
+    first, second = items(reply)
+    for report in ({"click": True}, {"dwell": 4}, {"dwell": 9}, {"event": "Purchase", "reward": 5}):
+        site.tell(impression=reply["impression"], item=second, **report)
+    site.tell(impression=reply["impression"], item=first, event="view")
+    site.tell(user="007", item=first, rating=3)
+    columns = "user item position click event dwell rating reward conditional_propensity page device"
+    assert exported(run, store).select(columns.split()).rows() == [
+        ("007", first, 1, 0, "view", None, None, None, 1, "home", "desk"),
+        ("007", second, 2, 1, None, 9, None, None, 1, "home", "desk"),
+        ("007", second, 2, 1, "purchase", None, None, 5, 1, "home", "desk"),
+        ("007", first, None, 1, None, None, 3, None, None, None, None),
+    ]
+
+
+def test_a_waiting_list_is_not_exported_as_a_skip(site, run):
+    reply = site.ask(user=1)
+    site.tell(impression=reply["impression"], item=items(reply)[0])
+    site.ask(user=2)
+    waiting = rlrecsys.export(run)
+    assert (len(waiting.log), waiting.waiting, len(exported(run))) == (0, 2, 20)
+
+
+def test_a_formula_is_not_written_for_a_spreadsheet(site, run, tmp_path):
+    site.ask(user="=1+1")
+    with pytest.raises(InputError, match=r"'user'.*formula"):
+        rlrecsys.export(run, tmp_path / "log.csv", wait_minutes=0)
+    rlrecsys.export(run, tmp_path / "log.jsonl", wait_minutes=0)
+    assert [path.name for path in tmp_path.glob("log.*")] == ["log.jsonl"]
+
+
+@pytest.mark.parametrize(("cache", "outlives_feedback"), [("state", False), ("time", True)])
+def test_a_cache_repeats_a_list(start, run, cache, outlives_feedback):
+    site = start(cache=cache, explore=0.5)
+    first = site.ask(user=1)
+    assert site.ask(user=1) == first != site.ask(user=2)
+    assert site.ask(history=[]) != site.ask(history=[])
+    site.tell(impression=first["impression"], item=items(first)[0])
+    assert (site.ask(user=1) == first) is outlives_feedback
+    site.service._cache.expire(float("inf"))
+    assert site.ask(user=1) != first
+    assert len(exported(run).filter(impression=first["impression"])) == 10
+
+
+def test_a_store_of_the_first_format_opens(run, start):
+    with closing(sqlite3.connect(run / "store.sqlite")) as connection:
+        connection.executescript(Path(__file__).with_name("store_format_1.sql").read_text())
+    assert exported(run).select("user", "item", "click").rows() == [("ann", 4, 0), ("ann", 9, 1)]
+    reply = start().ask(user="ann", k=99)
+    assert (reply["fallback"], set(items(reply))) == (False, set(range(41)) - {4, 9})
+
+
+def test_unusable_stores_are_refused_with_a_reason(site, run, tmp_path):
+    (tmp_path / "notes.txt").write_text("not a database, and long enough to tell" * 9)
+    with site.service.store._transaction() as connection:
+        connection.execute(text("UPDATE rlrecsys_site SET format = 2"))
+    for location, message in [
+        (None, "Upgrade rlrecsys"),
+        (tmp_path / "absent", "no such store"),
+        (tmp_path / "notes.txt", "not a database"),
+        ("mysql://x", "expected a file"),
+        (f"postgresql://me:hunter2@/db?host={tmp_path}", "connection"),
+    ]:
+        with pytest.raises((InputError, StoreError), match=message) as refusal:
+            Store(run, location)
+        assert "hunter2" not in str(refusal.value)
+    assert (run / "store.sqlite").stat().st_mode & 0o077 == 0

@@ -1,0 +1,127 @@
+import shutil
+
+import polars as pl
+import pytest
+import torch
+
+import rlrecsys
+from rlrecsys.bundle.growth import with_items
+from rlrecsys.core.errors import InputError
+from rlrecsys.evaluation.seen import read_seen
+from tests.bundle.runs import film_log, lists
+from tests.serving.sites import items
+
+SMALL = {"user_model.width": 16, "user_model.updates": 150, "data.repeats": True}
+
+
+def shop(users, liked):
+    """Everyone is shown each of six items alone, and clicks those that are `liked`."""
+    rows = pl.DataFrame({"user": users}).join(pl.DataFrame({"item": range(6)}), how="cross")
+    return rows.sample(fraction=1, shuffle=True, seed=0).with_columns(
+        time=1_700_000_000 + pl.int_range(pl.len()),
+        impression=pl.int_range(pl.len()),
+        position=0,
+        click=pl.col("item").is_in(liked),
+    )
+
+
+@pytest.fixture(scope="module")
+def _trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    shop(range(60), liked=[0, 2, 4]).write_parquet(folder / "log.parquet")
+    pl.DataFrame({"item": range(6), "colour": ["red", "blue"] * 3}).write_csv(folder / "items.csv")
+    settings = SMALL | {"data.items": folder / "items.csv"}
+    rlrecsys.train(folder / "log.parquet", folder / "run", algo="click-greedy", settings=settings)
+    return folder / "run"
+
+
+@pytest.fixture
+def run(_trained, tmp_path):
+    return shutil.copytree(_trained, tmp_path / "run")
+
+
+def gather(site, name, liked, batches=8):
+    """New visitors see two lists of one each, and click what is `liked`."""
+    for batch in range(batches):
+        requests = [{"user": f"{name} {2 * (batch // 2)} {user}", "k": 1} for user in range(250)]
+        replies = site.ok("/recommend/bulk", requests=requests)["replies"]
+        shown = [(reply["impression"], items(reply)[0]) for reply in replies]
+        reports = [{"impression": id_, "item": item, "click": item in liked} for id_, item in shown]
+        site.ok("/feedback/bulk", feedback=reports)
+
+
+def test_a_new_item_is_placed_by_its_metadata(run):
+    old = rlrecsys.load(run)
+    grown = with_items(old, pl.DataFrame({"item": [10, 11], "colour": ["blue", "red"]}))
+    assert lists(grown.recommend(users=[1], candidates=[10, 11])) == {1: [11, 10]}
+    assert grown.recommend(users=[1], exclude=[10, 11])["item"].equals(old.recommend(users=[1])["item"])
+    assert torch.equal(grown.policy.model.vectors[:6], old.policy.model.vectors)
+
+
+def test_retraining_learns_new_tastes_users_and_items(start, run, tmp_path):
+    site, new = start(explore=1), tmp_path / "new"
+    site.admin("items", items=[{"item": 9, "colour": "blue"}])
+    gather(site, "visitor", liked=[9], batches=4)
+    with pytest.raises(InputError, match="--wait-minutes"):
+        rlrecsys.retrain(run, new)
+    counts = rlrecsys.retrain(run, new, wait_minutes=0).data
+    assert counts == {"new_rows": 1000, "new_users": 500, "new_items": 1}
+    retrained = rlrecsys.load(new)
+    assert retrained.encoder.items.to_list() == [*rlrecsys.load(run).encoder.items, 9]
+    assert retrained.recommend(users=["visitor 0 7"], k=1)["item"].to_list() == [9]
+
+    # What the run has learned from is neither in a history twice nor learned from again.
+    site.admin("swap", run=str(new))
+    served = start().ask(user="visitor 0 7")["items"]
+    expected = retrained.recommend(users=["visitor 0 7"])["score"].to_list()
+    assert [slot["score"] for slot in served] == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(InputError, match="nothing new"):
+        rlrecsys.retrain(run, tmp_path / "newer", wait_minutes=0)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_train_and_evaluate_take_the_export_unchanged(start, run, tmp_path, suffix):
+    gather(start(explore=1), "visitor", liked=[0, 2, 4], batches=4)
+    log = tmp_path / f"export{suffix}"
+    assert rlrecsys.export(run, log, wait_minutes=0).log["position"].unique().to_list() == [0]
+    assert rlrecsys.evaluate(run, log, "logging", by="impression").gate.verdict == "better"
+    assert rlrecsys.train(log, tmp_path / "again", algo="popular").data["rows"] == 1000
+
+
+def test_only_a_better_model_is_swapped_in(start, run):
+    site = start(explore=1)
+    rounds = rlrecsys.keep_fresh(run, after_events=2000, wait_minutes=0, by="impression")
+    gather(site, "content", liked=[0, 1, 2, 3, 4, 5])
+    assert (next(rounds).swapped_in, list(run.glob("retrained/*"))) == (None, [])
+    gather(site, "fickle", liked=[1], batches=24)
+    swapped = next(rounds)
+    assert swapped.gate.verdict == "better", swapped
+    assert site.caught_up().ask(user=1)["model"] == rlrecsys.load(swapped.swapped_in).model
+    site.admin("erase", user="content 0 0")
+    assert {"content 0 0", "content 0 1"} & set(read_seen(swapped.swapped_in)["user"]) == {"content 0 1"}
+
+
+def test_a_delay_starts_a_round_too(start, run):
+    gather(start(explore=1), "few", liked=[], batches=1)
+    assert next(rlrecsys.keep_fresh(run, after_minutes=0, wait_minutes=0)).gate.verdict == "cannot tell"
+
+
+def test_watching_a_server_that_does_not_explore_is_refused(site, run):
+    with pytest.raises(InputError, match="--explore"):
+        next(rlrecsys.keep_fresh(run))
+
+
+@pytest.mark.parametrize("algo", ["popular", "click-greedy"])
+def test_a_log_without_times_or_skips_goes_on_with_a_later_one(tmp_path, algo):
+    film_log().drop("time").write_csv(tmp_path / "films.csv")
+    settings = {"user_model.width": 8, "user_model.updates": 10}
+    rlrecsys.train(tmp_path / "films.csv", tmp_path / "run", algo=algo, settings=settings)
+    later = pl.DataFrame(
+        {"user": ["u3", "u3", "new"], "item": ["x", "y", "x"], "click": [1, 0, 1], "time": 1.7e9}
+    )
+    rlrecsys.retrain(tmp_path / "run", tmp_path / "new", later)
+    old, new = (rlrecsys.load(tmp_path / name).known.rows_of(pl.Series(["u3"])) for name in ("run", "new"))
+    assert new["item"].to_list() == [*old["item"], "x"]
+    assert lists(rlrecsys.load(tmp_path / "new").recommend(users=["u3", "u4"], candidates=["x"])) == {
+        "u4": ["x"]
+    }
