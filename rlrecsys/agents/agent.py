@@ -39,14 +39,14 @@ class Layout(Settings):
 
 class AgentConfig(Settings):
     gamma: float = Field(0.95, ge=0, le=1)
-    lr: float = Field(1e-3, ge=0)
-    width: PositiveInt = 64
+    lr: float = Field(2e-3, ge=0)
+    width: PositiveInt = 32
     steps: PositiveInt = Field(500_000, description="slates to simulate, at most")
     users: PositiveInt = Field(512, description="simulated side by side on each runner")
     fragment: PositiveInt = Field(8, description="slates shown to each user between updates")
     batch_size: PositiveInt = 512
-    validations: PositiveInt = Field(12, description="spread evenly over the steps")
-    patience: PositiveInt = Field(5, description="validations without a new best, after which training stops")
+    validations: PositiveInt = Field(10, description="spread evenly over the steps")
+    patience: PositiveInt = Field(4, description="validations without a new best, after which training stops")
     reuse: PositiveFloat = Field(1.0, description="how often each step is learned from, on average")
 
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.layers import ObservationEncoder, SlotHeads, only, supervised
+from rlrecsys.agents.layers import ObservationEncoder, only
 from rlrecsys.agents.q_learning import QAgent, QConfig
+from rlrecsys.agents.slots import SlotHeads
 from rlrecsys.core.observation import Observation, Slates
 
 
@@ -24,24 +25,18 @@ class CascadeDQN(QAgent[QConfig]):
     def __init__(self, config: QConfig, layout: Layout, item_features: Tensor) -> None:
         super().__init__(config, layout, item_features)
         self.encoder = ObservationEncoder(layout, config.width)
-        self.heads = SlotHeads(layout, config.width)
-        self.value = nn.Linear(config.width, 1)
+        self.heads = SlotHeads(self.encoder, layout.slate_size)
+        self.value = nn.Linear(self.encoder.user_size, 1)
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        user, vectors = self.encoder(observation, self.item_features)
-        chances, values = supervised(observation)
-        return self.heads.fill(
-            user, vectors, chances, observation.mask, k, lambda later: chances * (values + later)
-        )
+        user, candidates = self.encoder(observation, self.item_features)
+        return self.heads.fill(user, candidates, observation.mask, k, candidates.gains)
 
     def prefix_values(self, observation: Observation, choices: Tensor) -> Tensor:
         """Q^j for each j [B, K]."""
-        slate = only(observation, choices)
-        user, vectors = self.encoder(slate, self.item_features)
-        chances, values = supervised(slate)
-        chances = chances * slate.mask
-        summaries, queries = self.heads(user, chances[..., None] * vectors)
-        return self.value(summaries)[..., 0] + chances * (values + (queries * vectors).sum(2))
+        user, slate = self.encoder(only(observation, choices), self.item_features)
+        summaries, later = self.heads(user, slate, slate)
+        return self.value(summaries)[..., 0] + slate.gains(later.diagonal(dim1=1, dim2=2))
 
     def slate_values(self, observation: Observation, choices: Tensor) -> Tensor:
         return self.prefix_values(observation, choices)[:, -1]

@@ -1,14 +1,14 @@
-"""Layers that several methods share."""
+"""The encoding of an observation that all methods share."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu, embedding, pad
+from torch.nn.functional import embedding, pad
 
 from rlrecsys.agents.agent import Layout
-from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import MASKED, uniform_like
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.observation import NO_ITEM, Observation
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
@@ -25,100 +25,60 @@ def at(tensor: Tensor, choices: Tensor) -> Tensor:
 
 def only(observation: Observation, choices: Tensor) -> Observation:
     """The observation cut down to the candidates `choices`, which is all that most losses need."""
-    per_candidate = (observation.candidate_features, observation.click_chances, observation.click_values)
-    features, chances, values = (None if tensor is None else at(tensor, choices) for tensor in per_candidate)
+    cut = replace(observation, context=observation.mask, history=None).map(lambda tensor: at(tensor, choices))
     items = observation.items_at(choices).clamp(min=0)
-    return Observation(choices >= 0, observation.context, None, items, features, chances, values)
+    return replace(cut, mask=choices != NO_ITEM, context=observation.context, candidates=items)
 
 
-def supervised(observation: Observation) -> tuple[Tensor, Tensor]:
-    """Each candidate's click chance and click value [B, C]: 1 and 0 where no model has said."""
-    if observation.click_chances is None or observation.click_values is None:
-        ones = torch.ones_like(observation.mask, dtype=torch.float)
-        return ones, 0 * ones
-    return observation.click_chances, observation.click_values
+@dataclass
+class Candidates(Batch):
+    vectors: Tensor  # [B, C, H] each candidate as it stands to this user
+    groups: Tensor  # [B, C] long
+    chances: Tensor  # [B, C] a supervised model's chance of a click; 1 without one, and 0 where masked
+    values: Tensor  # [B, C] its reward for that click; 0 without one
+
+    def at(self, choices: Tensor) -> "Candidates":
+        return self.map(lambda tensor: at(tensor, choices))
+
+    def gains(self, later: Tensor) -> Tensor:
+        """The chance of a click × (its reward + what it is worth `later`)."""
+        return self.chances * (self.values + later)
+
+    def myopic_logits(self) -> Tensor:
+        """The logarithm of the reward expected now, which is where a sampling policy starts."""
+        return (self.chances * self.values.clamp(min=0.05)).clamp(min=1e-9).log()
 
 
 class ObservationEncoder(nn.Module):
-    """One vector a user [B, H], and one for each candidate as it stands to that user [B, C, H]."""
-
     def __init__(self, layout: Layout, width: int) -> None:
         super().__init__()
+        self.user_size, self.candidate_size = 2 * width, width + layout.candidate_feature_size
         self.context = nn.Sequential(
-            nn.Linear(layout.context_size + 1, 2 * width), nn.ELU(), nn.Linear(2 * width, 2 * width)
+            nn.Linear(layout.context_size + 1, 3 * width), nn.ELU(), nn.Linear(3 * width, self.user_size)
         )
+        self.shift = nn.Linear(self.user_size, width, bias=False)
         self.item = nn.Linear(layout.item_feature_size, width)
         self.own = nn.Parameter(torch.randn(layout.candidate_feature_size, width) / 3)
 
-    def forward(self, observation: Observation, item_features: Tensor) -> tuple[Tensor, Tensor]:
-        # The constant input lets a world have no context at all.
-        user, shift = self.context(pad(observation.context, (0, 1), value=1)).chunk(2, dim=1)
-        items = observation.candidates
-        if items is None:
-            vectors = self.item(item_features[: observation.mask.shape[1]]) + shift[:, None]
-        elif len(item_features) < items.numel():  # map whichever is fewer
-            vectors = embedding(items, self.item(item_features)).add_(shift[:, None])
+    def forward(self, observation: Observation, item_features: Tensor) -> tuple[Tensor, Candidates]:
+        user = self.user(observation)
+        return user, self.candidates(observation, user, item_features)
+
+    def user(self, observation: Observation) -> Tensor:
+        return self.context(pad(observation.context, (0, 1), value=1))  # a world may have no context at all
+
+    def candidates(self, observation: Observation, user: Tensor, item_features: Tensor) -> Candidates:
+        items, own, mask = observation.candidate_items, observation.candidate_features, observation.mask
+        if len(item_features) < items.numel():  # map whichever is fewer
+            vectors = embedding(items.flatten(), self.item(item_features))
         else:
-            vectors = self.item(item_features[items]) + shift[:, None]
-        if observation.candidate_features is not None:
-            vectors.flatten(0, 1).addmm_(observation.candidate_features.flatten(0, 1), self.own)
-        return user, vectors.relu_()
-
-
-class SlotHeads(nn.Module):
-    """For each slot, a summary of the user and the earlier slots, and from it a query for the candidates."""
-
-    def __init__(self, layout: Layout, width: int) -> None:
-        super().__init__()
-        self.slots = nn.Parameter(torch.zeros(layout.slate_size, width))
-        self.earlier = nn.Linear(width, width, bias=False)
-        self.query = zeroed(nn.Linear(width, width))
-
-    def forward(self, user: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        """Summaries and queries of all slots of known slates [B, K, H], given their weighted vectors."""
-        summaries = elu(
-            user[:, None] + self.slots[: chosen.shape[1]] + self.earlier(chosen.cumsum(1) - chosen)
+            vectors = self.item(item_features[items.flatten()])
+        if own is not None:
+            vectors = vectors.addmm_(own.flatten(0, 1), self.own)
+        vectors = (vectors.unflatten(0, items.shape) + self.shift(user)[:, None]).relu_()
+        return Candidates(
+            vectors if own is None else torch.cat([vectors, own], 2),
+            items if observation.candidate_groups is None else observation.candidate_groups,
+            mask.float() if observation.click_chances is None else mask * observation.click_chances,
+            0.0 * mask if observation.click_values is None else observation.click_values,
         )
-        return summaries, self.query(summaries)
-
-    def fill(
-        self, user: Tensor, vectors: Tensor, weights: Tensor, mask: Tensor, k: int,
-        rank: Callable[[Tensor], Tensor], generator: torch.Generator | None = None,
-    ) -> Slates:  # fmt: skip
-        """Fill the slots in turn by `rank(query · vector)` [B, C]; see `fill_slots`."""
-        earlier = torch.zeros_like(user)
-
-        def scores(slot: int, last: Tensor) -> Tensor:
-            nonlocal earlier
-            if slot:
-                earlier = earlier + (at(weights, last)[..., None] * at(vectors, last))[:, 0]
-            query = self.query(elu(user + self.slots[slot] + self.earlier(earlier)))
-            return rank((query[:, None] @ vectors.mT)[:, 0])
-
-        return fill_slots(scores, mask, k, generator)
-
-
-def fill_slots(
-    scores: Callable[[int, Tensor], Tensor], mask: Tensor, k: int, generator: torch.Generator | None = None
-) -> Slates:
-    """Give each slot in turn to the best free candidate, or with a generator to a draw from the softmax.
-
-    `scores` is called with the slot and the choice for the slot before [B, 1], and returns [B, C].
-    """
-    barred, choice = MASKED * ~mask, mask[:, :0].long()
-    slots = []
-    for slot in range(k):
-        logits = scores(slot, choice) + barred
-        if generator is None:
-            score, choice = logits.max(1, keepdim=True)
-            chance = torch.ones_like(score)
-        else:
-            chances = logits.softmax(1)
-            bounds = chances.cumsum(1)
-            choice = torch.searchsorted(bounds, (1 - uniform_like(bounds[:, :1], generator)) * bounds[:, -1:])
-            score, chance = logits.gather(1, choice), chances.gather(1, choice)
-        barred.scatter_(1, choice, MASKED)
-        slots.append((choice, score, chance))
-    choices, best, propensities = (torch.cat(column, 1) for column in zip(*slots, strict=True))
-    filled = best > MASKED / 2
-    return Slates(choices.where(filled, NO_ITEM), best * filled, propensities * filled)

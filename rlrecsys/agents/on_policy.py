@@ -9,15 +9,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from rlrecsys.agents.agent import Agent, AgentConfig, Layout, Transitions
-from rlrecsys.agents.layers import supervised
 from rlrecsys.core.observation import Observation
 
 
 class OnPolicyConfig(AgentConfig):
-    lr: float = Field(2e-3, ge=0)
-    steps: PositiveInt = 2_000_000
-    users: PositiveInt = 1024
-    batch_size: PositiveInt = 1024
+    steps: PositiveInt = 1_000_000
     trace: float = Field(0.7, ge=0, le=1, description="λ of generalised advantage estimation")
 
 
@@ -29,8 +25,8 @@ class OnPolicyAgent(Agent[Config]):
         super().__init__(config, layout, item_features)
         width = 2 * config.width
         self.critic = nn.Sequential(
-            nn.Linear(layout.context_size + 1, width), nn.ELU(), nn.Linear(width, config.width), nn.ELU(),
-            nn.Linear(config.width, 1),
+            nn.Linear(layout.context_size + 1, width), nn.ELU(), nn.Linear(width, width), nn.ELU(),
+            nn.Linear(width, 1),
         )  # fmt: skip
         self.value_scale = 1 / max(1 - config.gamma, 0.1)  # so that the critic's outputs stay near 1
 
@@ -63,9 +59,3 @@ def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
     for step in reversed(range(len(terms) - 1)):
         sums[step] += discounts[step] * sums[step + 1]
     return sums
-
-
-def myopic_logits(observation: Observation) -> Tensor:
-    """The logarithm of each candidate's expected reward now [B, C], where a policy starts from."""
-    chances, values = supervised(observation)
-    return (chances * values.clamp(min=0.05)).clamp(min=1e-9).log()

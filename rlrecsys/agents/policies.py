@@ -5,14 +5,13 @@ from typing import Any, Self
 
 import torch
 from torch import nn
-from torch.nn.functional import pad
 
 from rlrecsys.agents.agent import Agent, Layout
 from rlrecsys.agents.registry import agent_class
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import RandomPolicy, top_slates
+from rlrecsys.core.policy import RandomPolicy, top_slates, without
 from rlrecsys.core.settings import Settings
-from rlrecsys.models.shortlist import shortlist
+from rlrecsys.models.shortlist import Retriever
 from rlrecsys.models.user_model import LogShape, UserModel, UserModelConfig
 
 
@@ -73,9 +72,9 @@ class ClickGreedyPolicy(ShippedPolicy):
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         assert observation.history is not None
-        state = self.model.follow(observation.history)
+        belief = self.model.follow(observation.history, observation.context)
         return top_slates(
-            self.model.catalogue_scores(state, observation.context, observation.mask), observation.mask, k
+            self.model.catalogue_scores(belief, observation.context, observation.mask), observation.mask, k
         )
 
 
@@ -84,26 +83,28 @@ class RerankingPolicy(ClickGreedyPolicy):
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
-        self.agent = _agent(spec, self.model.vectors.detach())
+        self.agent = _agent(spec, torch.empty(0))
+        self.refresh()
+        self.model.register_load_state_dict_post_hook(self.refresh)
+
+    def refresh(self, *ignored: Any) -> None:
+        """Bring what follows from the model's weights up to date."""
+        self.retriever = Retriever(self.model, self.agent.layout.candidates, self.agent.layout.slate_size)
+        self.agent.item_features = self.retriever.item_features
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         assert observation.history is not None
-        layout, state = self.agent.layout, self.model.follow(observation.history)
-        ranking = shortlist(self.model, state, observation, max(k, layout.candidates))
-        assert ranking.click_chances is not None
-        seen = ranking.map(
-            lambda tensor: tensor if tensor is ranking.context else tensor[:, : layout.candidates]
-        )
-        head = self.agent.act(seen, min(k, layout.slate_size), generator)
-        free = pad(ranking.mask, (0, 1)).scatter(
-            1, head.choices.where(head.choices != NO_ITEM, ranking.mask.shape[1]), False
-        )
-        order = -torch.arange(ranking.mask.shape[1], dtype=torch.float).expand_as(ranking.mask)
-        tail = top_slates(order, free[:, :-1], k - head.choices.shape[1])
-        slates = head.map(lambda first, rest: torch.cat([first, rest], 1), tail)
+        belief = self.model.follow(observation.history, observation.context)
+        scores = self.model.catalogue_scores(belief, observation.context, observation.mask)
+        seen = self.retriever(self.model, belief, observation, scores)
+        slates = self.agent.act(seen, min(k, self.agent.layout.slate_size), generator)
+        slates.choices = seen.items_at(slates.choices)
+        if extra := k - slates.choices.shape[1]:
+            rest = top_slates(scores, without(observation.mask, slates.choices), extra)
+            slates = slates.map(lambda head, tail: torch.cat([head, tail], 1), rest)
         # An agent's values are not comparable between slots, so the score only states the order.
-        scores = (slates.choices != NO_ITEM) / torch.arange(1, k + 1)
-        return Slates(ranking.items_at(slates.choices), scores, slates.propensities)
+        slates.scores = (slates.choices != NO_ITEM) / torch.arange(1, k + 1)
+        return slates
 
 
 class WorldPolicy(ShippedPolicy):

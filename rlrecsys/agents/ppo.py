@@ -9,8 +9,9 @@ from pydantic import Field
 from torch import Tensor
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.layers import ObservationEncoder, SlotHeads, at, supervised
-from rlrecsys.agents.on_policy import OnPolicyAgent, OnPolicyConfig, myopic_logits
+from rlrecsys.agents.layers import ObservationEncoder, only
+from rlrecsys.agents.on_policy import OnPolicyAgent, OnPolicyConfig
+from rlrecsys.agents.slots import SlotHeads
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import MASKED
 
@@ -27,7 +28,7 @@ class SlatePPO(OnPolicyAgent[PPOConfig]):
     def __init__(self, config: PPOConfig, layout: Layout, item_features: Tensor) -> None:
         super().__init__(config, layout, item_features)
         self.encoder = ObservationEncoder(layout, config.width)
-        self.heads = SlotHeads(layout, config.width)
+        self.heads = SlotHeads(self.encoder, layout.slate_size)
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         """The likeliest candidate for each slot."""
@@ -38,13 +39,15 @@ class SlatePPO(OnPolicyAgent[PPOConfig]):
 
     def slot_log_chances(self, observation: Observation, choices: Tensor) -> Tensor:
         """Each slot's distribution over the candidates, given the earlier `choices` [B, K, C]."""
-        user, vectors = self.encoder(observation, self.item_features)
-        chances, _ = supervised(observation)
-        _, queries = self.heads(user, at(chances, choices)[..., None] * at(vectors, choices))
-        chosen = choices[..., None] == torch.arange(vectors.shape[1], device=choices.device)
-        barred = (chosen.cumsum(1, dtype=torch.int8) > chosen) | ~observation.mask[:, None]
-        logits = torch.baddbmm(myopic_logits(observation)[:, None], queries, vectors.mT)
-        return logits.masked_fill(barred, MASKED).log_softmax(2)
+        user, candidates = self.encoder(observation, self.item_features)
+        slate = self.encoder.candidates(only(observation, choices), user, self.item_features)
+        taken = (
+            choices[..., None] == torch.arange(candidates.chances.shape[1], device=choices.device)
+        ).float()
+        barred = MASKED * (taken.cumsum(1) - taken + ~observation.mask[:, None])
+        return (
+            barred + candidates.myopic_logits()[:, None] + self.heads(user, slate, candidates)[1]
+        ).log_softmax(2)
 
     def loss(self, batch: Transitions, target: None) -> Tensor:
         assert batch.targets is not None
@@ -53,15 +56,13 @@ class SlatePPO(OnPolicyAgent[PPOConfig]):
         chosen = log_chances.gather(2, choices.clamp(min=0)[..., None])[..., 0]
         ratios = chosen.exp() / batch.slates.propensities.clamp(min=1e-9)
         gain = torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
-        entropy = -(log_chances.clamp(min=-30).exp() * log_chances.clamp(min=-30)).sum(2)
+        entropy = -(log_chances.exp() * log_chances).sum(2)
         return self.critic_loss(batch) - ((gain + self.config.entropy * entropy) * (choices != NO_ITEM)).mean(
             1
         )
 
     def _fill(self, observation: Observation, k: int, generator: torch.Generator | None) -> Slates:
-        user, vectors = self.encoder(observation, self.item_features)
-        prior = myopic_logits(observation)
-        chances, _ = supervised(observation)
+        user, candidates = self.encoder(observation, self.item_features)
         return self.heads.fill(
-            user, vectors, chances, observation.mask, k, lambda learned: prior + learned, generator
+            user, candidates, observation.mask, k, candidates.myopic_logits().add, generator
         )

@@ -13,7 +13,7 @@ AGENTS = {agent.name: agent for agent in _AGENTS}
 BASELINES = ("random", "popular", "click-greedy")
 """Fitted to a log."""
 
-DEFAULT_AGENT = "cascade-dqn"
+DEFAULT_AGENT = "ppo"
 
 
 def agent_class(name: str) -> type[Agent]:

@@ -38,6 +38,10 @@ class History(Batch):
     def shown(self) -> Tensor:
         return self.items != NO_ITEM
 
+    @property
+    def listed(self) -> Tensor:
+        return self.shown & (self.positions != OUTSIDE_LIST)
+
     def last(self, steps: int) -> Self:
         return self[:, -steps:]
 
@@ -61,9 +65,16 @@ class Observation(Batch):
     history: History | None = None
     candidates: Tensor | None = None  # [B, C] long; None stands for items 0 to C - 1
     candidate_features: Tensor | None = None  # [B, C, D] float
+    candidate_groups: Tensor | None = None  # [B, C] long: items of one group are of one kind, such as a topic
     # What a supervised model expects of each candidate. Agents learn long-term value on top of these.
     click_chances: Tensor | None = None  # [B, C] float: of a click, were it shown alone
     click_values: Tensor | None = None  # [B, C] float: the reward of that click
+
+    @property
+    def candidate_items(self) -> Tensor:
+        if self.candidates is None:
+            return torch.arange(self.mask.shape[1], device=self.mask.device).expand_as(self.mask)
+        return self.candidates
 
     def items_at(self, choices: Tensor) -> Tensor:
         """The items behind candidate numbers [B, K]."""

@@ -56,3 +56,23 @@ def uniform_like(tensor: Tensor, generator: torch.Generator | None) -> Tensor:
 
 def gumbel_like(tensor: Tensor, generator: torch.Generator | None) -> Tensor:
     return -(-uniform_like(tensor, generator).clamp(min=1e-10).log()).log()
+
+
+def varied_top(scores: Tensor, mask: Tensor, groups: Tensor, size: int, first: Tensor) -> Tensor:
+    """A short list [B, size]: the items `first`, then the best others, spread over their `groups` [C].
+
+    A list that holds one kind of thing leaves an agent nothing to decide, so past a sixth of the list
+    a group gives way to any other among the best 3 × `size`.
+    """
+    others = top_slates(scores, without(mask, first), 3 * size).choices
+    pool = torch.cat([first, others], 1)
+    kinds = groups[pool]
+    tally = kinds[..., None] == torch.arange(int(kinds.max()) + 1, device=kinds.device)
+    places = tally.cumsum(1, dtype=torch.int16).gather(2, kinds[..., None])[:, first.shape[1] :, 0]
+    demoted = (places > size // 6).char() + 2 * (others == NO_ITEM).char()
+    return torch.cat([first, others.gather(1, demoted.argsort(dim=1, stable=True))], 1)[:, :size]
+
+
+def without(mask: Tensor, choices: Tensor) -> Tensor:
+    """`mask` [B, C] less the candidates `choices` [B, K]."""
+    return pad(mask, (0, 1)).scatter_(1, choices.where(choices != NO_ITEM, mask.shape[1]), False)[:, :-1]

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.batch import Batch
-from rlrecsys.core.observation import NO_ITEM, History, Observation
+from rlrecsys.core.observation import History, Observation
 from rlrecsys.core.policy import uniform_like
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.envs.world import Response, World, choose_one
-from rlrecsys.models.state import UserState
-from rlrecsys.models.user_model import UserModel
+from rlrecsys.envs.world import Response, World
+from rlrecsys.models.user_model import Belief, UserModel
 
 
 @dataclass
@@ -40,7 +39,7 @@ class Openings(Batch):
 @dataclass
 class Visitor(Batch):
     opening: Tensor  # [B] long
-    state: UserState
+    belief: Belief
     mask: Tensor  # [B, C] bool
 
 
@@ -63,11 +62,11 @@ class FittedWorld(World[Visitor]):
         self.repeats, self.recovered_reward = repeats, recovered_reward
         self.reward_scale = 1.0 if recovered_reward else model.shape.reward_scale
         self.register_buffer("item_features", model.vectors.detach()[: openings.mask.shape[1]])
-        self.first_states = model.follow_all(openings.history)
+        self.first_beliefs = model.follow(openings.history, openings.context)
 
     def start(self, users: int, generator: torch.Generator) -> Visitor:
         opening = torch.randint(len(self.openings), (users,), generator=generator, device=self.device)
-        return Visitor(opening, self.first_states[opening], self.openings.mask[opening])
+        return Visitor(opening, self.first_beliefs[opening], self.openings.mask[opening])
 
     def past(self, state: Visitor) -> History:
         return self.openings.history[state.opening]
@@ -76,27 +75,18 @@ class FittedWorld(World[Visitor]):
         return Observation(state.mask, self.openings.context[state.opening])
 
     def step(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
-        model, before, context = self.model, state.state, self.openings.context[state.opening]
-        shown = choices != NO_ITEM
-        if model.shape.has_impressions:
-            scores = model.choice(before, context).of(choices, model.vectors)
-        else:
-            scores = model.catalogue_scores(before, context, state.mask).gather(1, choices.clamp(min=0))
-        click, no_click = model.click_log_chances(
-            scores, torch.arange(choices.shape[1], device=self.device), shown
-        )
-        if model.shape.several_clicks:
-            clicks = uniform_like(click, generator) < click.exp()
-        else:
-            clicks = choose_one(click - no_click, choices, generator)
-
+        model, belief, context = self.model, state.belief, self.openings.context[state.opening]
+        forecast, kinds = model.forecast(belief, context, state.mask, choices), belief.kinds.exp()
+        clicks = model.rule.draw(forecast, kinds, generator)
         worth = model.recovered_rewards if self.recovered_reward else model.click_values
-        values = worth(before, context, choices) * self.reward_scale
-        response = Response.observed(choices, clicks, values * clicks, left=torch.zeros_like(shown[:, 0]))
-        after = model.advance(before, response.as_history())
-        leave = model.leave_logits(after, context).sigmoid()
+        values = worth(belief.state, context, choices) * self.reward_scale
+        response = Response.observed(choices, clicks, values * clicks, left=torch.zeros_like(clicks[:, 0]))
+        after = model.advance(belief, response.as_history(), forecast)
+        leave = model.leave_logits(after.state, context).sigmoid()
         left = uniform_like(leave, generator) < leave
-        response = replace(response, left=left, reward=(click.exp() * values).sum(1), stay=1 - leave)
+        response = replace(
+            response, left=left, reward=(forecast.marginal(kinds) * values).sum(1), stay=1 - leave
+        )
 
         mask = state.mask
         if not self.repeats:

@@ -8,6 +8,7 @@ from typing import Any, get_type_hints
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import read_yaml, unknown
 from rlrecsys.envs.bait import Bait
+from rlrecsys.envs.feed import Feed
 from rlrecsys.envs.recsim import InterestEvolution, LongTermSatisfaction
 from rlrecsys.envs.sardine import Sardine
 from rlrecsys.envs.shop import Shop
@@ -15,6 +16,7 @@ from rlrecsys.envs.world import World
 
 WORLDS: dict[str, Callable[..., World]] = {
     "bait": Bait,
+    "feed": Feed,
     "interest-evolution": InterestEvolution,
     "long-term-satisfaction": LongTermSatisfaction,
     "sardine": Sardine,

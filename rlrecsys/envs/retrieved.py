@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.batch import Batch
-from rlrecsys.core.observation import Observation
-from rlrecsys.core.policy import top_slates
+from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.policy import top_slates, varied_top
 from rlrecsys.envs.world import Response, World
+
+SMALL_CATALOGUE = 200
 
 
 @dataclass
@@ -40,15 +42,18 @@ class RetrievedWorld(World[Retrieval]):
 
     def _retrieved(self, inner: Batch) -> Retrieval:
         seen = self.world.observe(inner)
-        best = top_slates(self.world.click_scores(seen), seen.mask, self.candidates)
-        view = Observation(
-            best.propensities > 0, seen.context, None, best.choices.clamp(min=0), best.scores[..., None]
-        )
-        return Retrieval(inner, view)
+        scores, groups = self.world.click_scores(seen), self.world.item_groups
+        likeliest = top_slates(scores, seen.mask, self.slate_size).choices
+        found = varied_top(scores, seen.mask, groups, self.candidates, likeliest)
+        items = found.clamp(min=0)
+        own = torch.stack([scores.gather(1, items), *self.world.candidate_features(seen, items)], 2)
+        return Retrieval(inner, Observation(found != NO_ITEM, seen.context, None, items, own, groups[items]))
 
 
 def retrieving(world: World, candidates: int) -> World:
-    """`world` itself, unless it offers a whole catalogue of more than `candidates` items."""
+    """`world` itself, unless it offers a whole catalogue. A small one is offered whole, with the scores."""
     seen = world.observe(world.start(1, torch.Generator(world.device)))
-    too_many = seen.candidates is None and seen.mask.shape[1] > candidates
-    return RetrievedWorld(world, max(candidates, world.slate_size)) if too_many else world
+    items = seen.mask.shape[1]
+    if seen.candidates is not None:
+        return world
+    return RetrievedWorld(world, items if items <= SMALL_CATALOGUE else max(candidates, world.slate_size))

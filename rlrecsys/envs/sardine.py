@@ -119,6 +119,13 @@ class Sardine(World[Listener]):
         """Relevance above the threshold, in tenths, which is near the scale of other worlds' log-odds."""
         return 10 * (observation.context[:, :TOPICS] @ self.vectors.T - self.config.threshold)
 
+    def candidate_features(self, observation: Observation, items: Tensor) -> list[Tensor]:
+        return [self.config.boredom_clicks * observation.context.gather(1, TOPICS + self.main_topic[items])]
+
+    @property
+    def item_groups(self) -> Tensor:
+        return self.main_topic
+
     def rules(self) -> dict[str, Policy]:
         return {"greedy": ScoreRule(self.click_scores), "quota": QuotaRule(self)}
 

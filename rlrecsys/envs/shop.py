@@ -97,6 +97,10 @@ class Shop(World[Shopper]):
         tastes, boredom, mood = observation.context.split(self.config.topics, 1)
         return self._interest(Shopper(tastes, boredom, mood)).index_select(1, self.topic) + self.pull
 
+    @property
+    def item_groups(self) -> Tensor:
+        return self.topic
+
     def rules(self) -> dict[str, Policy]:
         return {"true click-greedy": ScoreRule(self.click_scores)} | {
             f"appeal + {weight} × quality": self._quality_rule(weight) for weight in (1, 2, 3, 5)

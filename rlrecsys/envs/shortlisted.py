@@ -9,15 +9,14 @@ from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import Observation
 from rlrecsys.envs.fitted import FittedWorld, Visitor
 from rlrecsys.envs.world import Response, World
-from rlrecsys.models.shortlist import shortlist
-from rlrecsys.models.state import UserState
-from rlrecsys.models.user_model import UserModel
+from rlrecsys.models.shortlist import Retriever
+from rlrecsys.models.user_model import Belief, UserModel
 
 
 @dataclass
 class Watched(Batch):
     visitor: Visitor
-    belief: UserState
+    belief: Belief
     view: Observation
 
 
@@ -31,9 +30,11 @@ class ShortlistWorld(World[Watched]):
         super().__init__()
         self.users, self.model, self.candidates = users, model.eval(), candidates
         self.slate_size, self.horizon, self.reward_scale = users.slate_size, users.horizon, users.reward_scale
-        self.register_buffer("item_features", model.vectors.detach()[: len(users.item_features)])
+        self.retriever = Retriever(model, candidates, self.slate_size)
+        self.register_buffer("item_features", self.retriever.item_features[: len(users.item_features)])
+        openings = users.openings
         self.first_beliefs = (
-            users.first_states if model is users.model else model.follow_all(users.openings.history)
+            users.first_beliefs if model is users.model else model.follow(openings.history, openings.context)
         )
 
     def start(self, users: int, generator: torch.Generator) -> Watched:
@@ -44,14 +45,17 @@ class ShortlistWorld(World[Watched]):
         return state.view
 
     def step(self, state: Watched, choices: Tensor, generator: torch.Generator) -> tuple[Watched, Response]:
-        visitor, response = self.users.step(state.visitor, state.view.items_at(choices), generator)
+        slates = state.view.items_at(choices)
+        visitor, response = self.users.step(state.visitor, slates, generator)
         if self.model is self.users.model:
-            return self._watched(visitor, visitor.state), response
+            return self._watched(visitor, visitor.belief), response
+        seen = self.users.observe(state.visitor)
+        forecast = self.model.forecast(state.belief, seen.context, seen.mask, slates)
         # What follows a leave is only ever valued as if the visit had gone on.
         step = replace(response, left=torch.zeros_like(response.left)).as_history()
-        return self._watched(visitor, self.model.advance(state.belief, step)), response
+        return self._watched(visitor, self.model.advance(state.belief, step, forecast)), response
 
-    def _watched(self, visitor: Visitor, belief: UserState) -> Watched:
-        return Watched(
-            visitor, belief, shortlist(self.model, belief, self.users.observe(visitor), self.candidates)
-        )
+    def _watched(self, visitor: Visitor, belief: Belief) -> Watched:
+        seen = self.users.observe(visitor)
+        scores = self.model.catalogue_scores(belief, seen.context, seen.mask)
+        return Watched(visitor, belief, self.retriever(self.model, belief, seen, scores))

@@ -71,6 +71,15 @@ class World(nn.Module, ABC, Generic[State]):
         """The true appeal of each candidate [B, C], by which a simulated logging policy ranks."""
         return torch.zeros_like(observation.mask, dtype=torch.float)
 
+    def candidate_features(self, observation: Observation, items: Tensor) -> list[Tensor]:
+        """What else the observation says about each of `items`, as tensors [B, C]."""
+        return []
+
+    @property
+    def item_groups(self) -> Tensor:
+        """Each item's topic or category [N]."""
+        return torch.zeros(len(self.item_features), dtype=torch.long, device=self.device)
+
     def whole_catalogue(self, context: Tensor) -> Observation:
         """An observation in which every item is a candidate."""
         allowed = torch.ones((), dtype=torch.bool, device=self.device)

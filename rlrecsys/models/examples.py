@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -14,16 +15,24 @@ from rlrecsys.core.sequences import Sequences, ranges
 class ExampleBatch:
     history: History  # [B, T, K]
     targets: Tensor  # [B, T] bool: the steps to predict, each from the steps before it
+    context: Tensor  # [B, T, F]
     users: Tensor  # [n] long, for the n targets
-    context: Tensor  # [n, F]
     leave_known: Tensor  # [n] bool
+    catalogue: int  # display sets are drawn from the items numbered below this
 
 
 class Examples:
     """Windows of a log that cover each target step once. Each user's targets must be consecutive."""
 
-    def __init__(self, sequences: Sequences, targets: Tensor, leave_known: Tensor, memory: int) -> None:
-        self.sequences, self.leave_known, self.memory = sequences, leave_known, memory
+    def __init__(
+        self, sequences: Sequences, targets: Tensor, leave_known: Tensor, memory: int, catalogue: int
+    ) -> None:
+        self.sequences, self.leave_known, self.memory, self.catalogue = (
+            sequences,
+            leave_known,
+            memory,
+            catalogue,
+        )
         steps = targets.nonzero()[:, 0]
         users, counts = sequences.step_users[steps].unique_consecutive(return_counts=True)
         stops = steps[counts.cumsum(0) - 1] + 1
@@ -37,19 +46,28 @@ class Examples:
         self.firsts = (self.stops - stride).where(from_end < windows[owners] - 1, (stops - counts)[owners])
         self.steps = len(steps)
 
-    def batches(self, size: int, generator: torch.Generator | None = None) -> Iterator[ExampleBatch]:
-        """About `size` steps at a time, in random order. Windows of like length go together."""
+    def draws(self, size: int, generator: torch.Generator | None = None) -> Iterator[list[ExampleBatch]]:
+        """Random samples of about `size` steps, each parted by length so that little is padding.
+
+        A sample of windows of one length would be cheaper still, but would teach that visits have that length.
+        """
         lengths = (self.stops - self.sequences.step_offsets[self.users]).clamp(max=self.memory)
-        # The blur keeps a batch from holding visits of one length only, which would teach that length.
-        order = (lengths * (1 + torch.rand(len(lengths), generator=generator))).argsort()
-        sizes = (lengths[order].cumsum(0) // size).unique_consecutive(return_counts=True)[1]
-        groups = order.split(sizes.tolist())
-        for group in torch.randperm(len(groups), generator=generator).tolist():
-            yield self._batch(groups[group])
+        order = torch.randperm(len(lengths), generator=generator)
+        samples = ((self.stops - self.firsts)[order].cumsum(0) - 1) // size
+        for windows in order.split(samples.unique_consecutive(return_counts=True)[1].tolist()):
+            if len(windows):
+                shorter = (
+                    (lengths[windows].max() // lengths[windows]).double().log().div(1.3).long().clamp(max=2)
+                )
+                yield [self._batch(windows[shorter == part]) for part in shorter.unique()]
+
+    def batches(self, size: int, generator: torch.Generator | None = None) -> Iterator[ExampleBatch]:
+        return chain.from_iterable(self.draws(size, generator))
 
     def _batch(self, windows: Tensor) -> ExampleBatch:
         steps = self.sequences.window(self.users[windows], self.stops[windows], self.memory)
         targets = steps >= self.firsts[windows, None]
         chosen = steps[targets]
-        users, context = self.sequences.step_users[chosen], self.sequences.context[chosen]
-        return ExampleBatch(self.sequences.history(steps), targets, users, context, self.leave_known[chosen])
+        history, context = self.sequences.history(steps), self.sequences.context[steps]
+        users = self.sequences.step_users[chosen]
+        return ExampleBatch(history, targets, context, users, self.leave_known[chosen], self.catalogue)

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from itertools import chain, islice, repeat
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +13,18 @@ from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.models.examples import ExampleBatch, Examples
-from rlrecsys.models.losses import Replayed, choice_losses, l2_game, leave_losses, replay, value_losses
+from rlrecsys.models.examples import Examples
+from rlrecsys.models.losses import drift_penalties, l2_game, step_losses
+from rlrecsys.models.replayed import Replayed, replay
 from rlrecsys.models.user_model import LogShape, UserModel, UserModelConfig
 
 CHECK_EVERY = (25, 150)
 """Validation follows each epoch, within these bounds on the updates between."""
-VALIDATION_BATCHES = 25
+VALIDATION_STEPS = 16_384
 PATIENCE = 4
+"""How often validation may stall. Each stall halves the learning rate."""
+GROUP_AFTER = 2
+"""Validations, by which time the item vectors are worth clustering."""
 GAME_ROUNDS = 200
 
 
@@ -43,7 +48,9 @@ def examples(dataset: Dataset, memory: int, parts: Sequence[Part], users: Tensor
     targets = torch.isin(dataset.parts, torch.tensor(list(parts)))
     if users is not None:
         targets &= users[dataset.sequences.step_users]
-    return Examples(dataset.sequences, targets, dataset.leave_known(max(parts)), memory)
+    # An item that training never meets is no rival, or it would be pushed down before it had a chance.
+    catalogue = len(dataset.item_features) if Part.TEST in parts else dataset.trained_items
+    return Examples(dataset.sequences, targets, dataset.leave_known(max(parts)), memory, catalogue)
 
 
 def fit_user_model(
@@ -59,40 +66,52 @@ def fit_user_model(
     validation = examples(dataset, config.memory, [Part.VALIDATION], users)
     with seeded(seed, stage):
         model = UserModel(config, log_shape(dataset))
-        nn.init.normal_(model.vectors[: dataset.trained_items].data, std=0.02)
-        with _Fit(model, dataset.item_features, training) as fit:
+        nn.init.normal_(model.vectors.data[: dataset.trained_items], std=0.02)
+        with _Fit(model, dataset, training) as fit:
             fit.until_stalled(
                 validation if validation.steps else training, lambda *state: progress(stage, *state)
             )
             if config.game == "l2":
                 fit.play_l2_game()
+            fit.find_promise()
     return model
 
 
 def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only: bool) -> None:
-    """Go on from the fitted weights on every row of the log.
+    """Go on from the fitted weights: new items at full speed, then a gentle pass or two over every row.
 
     With `items_only` the networks stay as they are, so an agent's inputs keep their meaning.
     """
-    everything = examples(dataset, model.config.memory, list(Part))
-    with seeded(seed, "update"), _Fit(model, dataset.item_features, everything, items_only) as fit:
-        updates = min(3 * fit.epoch, model.config.updates // 3 + 1)
-        for done, batch in enumerate(islice(fit.batches, updates)):
-            fit.set_rate(0.3 * (1 - done / updates))
-            fit.descend(fit.loss(batch))
+    sequences, config = dataset.sequences, model.config
+    meeting_new = sequences.step_users[sequences.row_steps[sequences.items >= dataset.trained_items]]
+    with seeded(seed, "update"):
+        if len(meeting_new):
+            users = torch.zeros(sequences.user_count, dtype=torch.bool).index_fill(0, meeting_new, True)
+            with _Fit(
+                model, dataset, examples(dataset, config.memory, list(Part), users), items_only=True
+            ) as fit:
+                fit.anneal(2.0, min(4 * fit.epoch, config.updates // 10 + 1), dataset.trained_items)
+        with _Fit(model, dataset, examples(dataset, config.memory, list(Part)), items_only) as fit:
+            fit.anneal(0.2, min(2 * fit.epoch, config.updates // 5 + 1))
 
 
 class _Fit:
     """While fitting, `model.vectors` holds only what the items' features do not explain."""
 
     def __init__(
-        self, model: UserModel, features: Tensor, training: Examples, items_only: bool = False
+        self, model: UserModel, dataset: Dataset, training: Examples, items_only: bool = False
     ) -> None:
-        self.model, self.features, self.training = model, features, training
+        self.model, self.features, self.trained_items = model, dataset.item_features, dataset.trained_items
         # Small logs get small batches, so that an epoch is never just a few updates.
         self.batch_size = min(model.config.batch_size, max(128, training.steps // CHECK_EVERY[0]))
         self.epoch = math.ceil(training.steps / self.batch_size)
-        self.batches = chain.from_iterable(map(training.batches, repeat(self.batch_size)))
+        self.draws = chain.from_iterable(map(training.draws, repeat(self.batch_size)))
+
+        # An item feels the prior only in batches that hold it, so a rare one must feel it more each time.
+        counts = dataset.sequences.items.bincount(minlength=len(self.features)).clamp(min=1)
+        in_a_batch = -(-counts / self.epoch).expm1() if dataset.has_impressions else torch.ones(len(counts))
+        self.prior_weights = model.config.item_decay / (len(dataset.parts) * in_a_batch)
+
         self.networks = [parameter for parameter in model.parameters() if parameter is not model.vectors]
         self.optimisers: list[torch.optim.Optimizer] = [
             torch.optim.SparseAdam([model.vectors], betas=(0.9, 0.99))
@@ -102,7 +121,7 @@ class _Fit:
                 torch.optim.AdamW(self.networks, betas=(0.9, 0.99), weight_decay=0.05, fused=True)
             )
 
-    def __enter__(self) -> "_Fit":
+    def __enter__(self) -> Self:
         self.model.train().vectors.data -= self.features @ self.model.feature_map.data
         return self
 
@@ -110,69 +129,89 @@ class _Fit:
         self.model.eval().vectors.data += self.features @ self.model.feature_map.data
         self.model.zero_grad()
 
-    def set_rate(self, share: float) -> None:
-        for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = share * self.model.config.lr
-
-    def loss(self, batch: ExampleBatch) -> Tensor:
-        replayed = replay(self.model, batch, self.features)
-        prior = self.model.config.item_decay * replayed.own_vectors.square().sum() / self.training.steps
-        return _step_losses(replayed).sum() / self.batch_size + prior
-
-    def descend(self, loss: Tensor) -> None:
+    def update(self, rate: float, first_item: int = 0) -> None:
+        """One step at this share of the learning rate, which moves only the items from `first_item` on."""
+        parts = self._next_draw()
+        priors = [part.own_vectors.square().sum(1) @ self.prior_weights[part.items] for part in parts]
+        loss = sum((step_losses(part) + drift_penalties(part)).sum() for part in parts) / self.batch_size
+        loss = torch.stack(priors).mean() + loss
         if not loss.isfinite():
             raise TrainingError("the user model's loss is not finite. Try a lower --set user_model.lr.")
         self.model.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self.networks, 1.0)
+        if first_item and (gradient := self.model.vectors.grad) is not None:
+            gradient._values().mul_(first_item <= gradient._indices().T)
         for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = rate * self.model.config.lr
             optimiser.step()
+
+    def anneal(self, rate: float, updates: int, first_item: int = 0) -> None:
+        for done in range(updates):
+            self.update(rate * (1 - done / updates), first_item)
 
     def until_stalled(self, validation: Examples, report: Callable[[float, str], None]) -> None:
         model, limit = self.model, self.model.config.updates
         interval = min(max(self.epoch, CHECK_EVERY[0]), CHECK_EVERY[1], limit)
-        best, best_weights, rate, stalls = math.inf, model.state_dict(), 1.0, 0
-        for done in range(interval, limit + 1, interval):
-            self.set_rate(min(rate, 3 * (1 - (done - interval) / limit)))
-            for batch in islice(self.batches, interval):
-                self.descend(self.loss(batch))
+        best, best_weights, stalls = math.inf, model.state_dict(), 0
+        for check in range(limit // interval):
+            if check == GROUP_AFTER and model.shape.has_impressions:
+                known = slice(self.trained_items)
+                model.tracker.satiation.cluster(
+                    model.vectors[known] + self.features[known] @ model.feature_map
+                )
+            for done in range(check * interval, (check + 1) * interval):
+                self.update(min(0.5**stalls, 3 * (1 - done / limit)))
             loss = self._validation_loss(validation)
-            if loss > best - 1e-3:
-                rate, stalls = rate / 2, stalls + 1
+            stalls += loss > best - 2e-3
             if loss < best:
                 best, best_weights = loss, copy.deepcopy(model.state_dict())
-            report(0.95 * max(done / limit, stalls / (PATIENCE + 1)), f"validation loss {best:.4f}")
             if stalls > PATIENCE:
                 break
+            report(max(done / limit, stalls / (PATIENCE + 1)), f"validation loss {best:.4f}")
         model.load_state_dict(best_weights)
         report(1.0, f"validation loss {best:.4f}")
 
     def play_l2_game(self) -> None:
-        """Alternate ascent of the behaviour and descent of the reward, both from the entropy solution."""
+        """Alternate descent of the reward and ascent of the behaviour, both from the entropy solution."""
         model = self.model.eval()
         assert model.adversary is not None
+        assert model.adversary_bias is not None
         model.adversary.load_state_dict(model.choice.state_dict())
-        rate = model.config.lr / 50
+        reward = [*model.adversary.parameters(), *model.adversary_bias.parameters()]
         players = [
-            torch.optim.Adam(model.adversary.parameters(), 10 * rate, betas=(0.0, 0.99)),
-            torch.optim.Adam(model.choice.parameters(), rate, betas=(0.0, 0.99), maximize=True),
+            torch.optim.Adam(reward, model.config.lr / 5, betas=(0.0, 0.99)),
+            torch.optim.Adam(
+                model.choice.parameters(), model.config.lr / 50, betas=(0.0, 0.99), maximize=True
+            ),
         ]
-        for turn, batch in enumerate(islice(self.batches, 2 * GAME_ROUNDS)):
+        for turn in range(2 * GAME_ROUNDS):
             with torch.no_grad():
-                replayed = replay(model, batch, self.features)
+                parts = self._next_draw()
             model.zero_grad()
-            l2_game(replayed).backward()
+            torch.cat([l2_game(part) for part in parts]).mean().backward()
             players[turn % 2].step()
+
+    def find_promise(self) -> None:
+        """Shift every item's vector alike, and see how a click's value and the odds of staying respond."""
+        model = self.model.eval()
+        parts = [part for _ in range(4) for part in self._next_draw()]
+        values = [
+            model.click_values(part.before, part.context, part.steps.items, part.vectors)[part.steps.clicks]
+            for part in parts
+        ]
+        leaving = [model.leave_logits(part.after, part.context) for part in parts]
+        worth = torch.cat(values).sum() / max(1, sum(map(len, values))) - torch.cat(leaving).mean()
+        model.promising.copy_(torch.cat(torch.autograd.grad(worth, [part.vectors for part in parts])).sum(0))
+
+    def _next_draw(self) -> list[Replayed]:
+        return [replay(self.model, batch, self.features) for batch in next(self.draws)]
 
     @torch.no_grad()
     def _validation_loss(self, validation: Examples) -> float:
         generator = generator_for(0, "validation")  # the same batches and display sets each time
+        draws = islice(validation.draws(VALIDATION_STEPS // 4, generator), 4)
         self.model.eval()
-        batches = islice(validation.batches(4 * self.model.config.batch_size, generator), VALIDATION_BATCHES)
-        losses = [_step_losses(replay(self.model, batch, self.features, generator)) for batch in batches]
+        losses = [step_losses(replay(self.model, batch, self.features, generator)) for batch in chain(*draws)]
         self.model.train()
         return float(torch.cat(losses).mean())
-
-
-def _step_losses(replayed: Replayed) -> Tensor:
-    return choice_losses(replayed) + value_losses(replayed) / 2 + leave_losses(replayed)

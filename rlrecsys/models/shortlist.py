@@ -1,37 +1,71 @@
 """Retrieval: the view that an agent gets of a user model, in training and in serving alike."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import embedding, logsigmoid
 
-from rlrecsys.core.observation import Observation
-from rlrecsys.core.policy import top_slates
-from rlrecsys.models.state import UserState
-from rlrecsys.models.user_model import UserModel
+from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.policy import top_slates, varied_top
+from rlrecsys.models.user_model import Belief, UserModel
 
-
-def shortlist(model: UserModel, state: UserState, observation: Observation, size: int) -> Observation:
-    """The `size` items likeliest to be clicked, best first, with what the model knows of them."""
-    scores = model.catalogue_scores(state, observation.context, observation.mask)
-    retrieved = top_slates(scores, observation.mask, size)
-    items, found = retrieved.choices.clamp(min=0), retrieved.propensities > 0
-    chances = retrieved.scores.sigmoid()
-    values = model.click_values(state, observation.context, items)
-    likeness = _likeness(state, model.vectors[items])
-    behind_best = retrieved.scores - retrieved.scores[:, :1]
-    return Observation(
-        mask=found,
-        context=torch.cat(
-            [state.summary, state.clicked[:, 0], state.opens_visit[:, None], observation.context], 1
-        ),
-        candidates=items,
-        candidate_features=torch.cat(
-            [torch.stack([behind_best.clamp(min=-8), chances, values], 2), likeness], 2
-        ),
-        click_chances=chances,
-        click_values=values,
-    )
+PROMISE_WEIGHT = 2.0
 
 
-def _likeness(state: UserState, vectors: Tensor) -> Tensor:
-    """How much each candidate resembles what was clicked lately, and over the long run [B, C, 2]."""
-    return vectors @ state.clicked.transpose(1, 2)
+class Retriever(nn.Module):
+    """A short list holds the `k` likeliest clicks, and then a varied choice of likely and promising items.
+
+    By clicks alone it could hold nothing but bait. The tables here follow from the model's weights.
+    """
+
+    item_features: Tensor
+    groups: Tensor
+    promise: Tensor
+
+    @torch.no_grad()
+    def __init__(self, model: UserModel, size: int, k: int) -> None:
+        super().__init__()
+        self.size, self.k = size, k
+        shares = model.tracker.satiation.groups(model.vectors)
+        promise = model.vectors @ model.promising
+        self.register_buffer("item_features", torch.cat([4 * model.vectors, shares], 1), persistent=False)
+        self.register_buffer("groups", shares.argmax(1), persistent=False)
+        self.register_buffer("promise", promise - promise.mean(), persistent=False)
+
+    def forward(
+        self, model: UserModel, belief: Belief, observation: Observation, scores: Tensor
+    ) -> Observation:
+        """From the model's `scores` for the catalogue [B, N]."""
+        state, mask = belief.state, observation.mask
+        likeliest = top_slates(scores, mask, self.k)
+        worth = torch.add(scores.clamp(max=2), self.promise[: mask.shape[1]], alpha=PROMISE_WEIGHT)
+        found = varied_top(worth, mask, self.groups, self.size, first=likeliest.choices)
+        items = found.clamp(min=0)
+
+        scores, groups = scores.gather(1, items), self.groups[items]
+        chances, values = scores.sigmoid(), model.click_values(state, observation.context, items)
+        likeness = (state.clicked @ embedding(items, model.vectors).mT).unbind(
+            1
+        )  # to recent and older clicks
+        clicks = belief.carry.group_clicks
+        lately = [clicks[:, -1], clicks[:, -2], clicks[:, -4:-2].sum(1)]  # by group, in the last steps
+        behind_best = (logsigmoid(scores) - logsigmoid(scores[:, :1])).clamp(min=-8)
+        own = [
+            behind_best,
+            chances,
+            values,
+            self.promise[items],
+            *likeness,
+            *(each.gather(1, groups) for each in lately),
+        ]
+        certainty = belief.kinds.amax(1, keepdim=True).exp()
+        crowded = sum(lately).topk(3).values / 2
+        summary = [state.summary, state.clicked[:, 0], state.opens_visit[:, None], certainty, crowded]
+        return Observation(
+            mask=found != NO_ITEM,
+            context=torch.cat([*summary, observation.context], 1),
+            candidates=items,
+            candidate_features=torch.stack(own, 2),
+            candidate_groups=groups,
+            click_chances=chances,
+            click_values=values,
+        )

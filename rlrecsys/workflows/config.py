@@ -13,7 +13,7 @@ from rlrecsys.training.task import Resources
 
 
 class SimulatorConfig(Settings):
-    candidates: PositiveInt = Field(50, description="the length of the short list that an agent ranks")
+    candidates: PositiveInt = Field(40, description="the length of the short list that an agent ranks")
     items: PositiveInt = Field(10_000, description="the simulator holds this many of the commonest items")
     reward: Literal["objective", "recovered"] = "objective"
     judge_share: float = Field(0.25, gt=0, lt=1, description="of users, kept for the judge's user model")

@@ -86,6 +86,8 @@ class LogProblem:
             update_user_model(
                 policy.model, dataset, config.seed, items_only=isinstance(policy, RerankingPolicy)
             )
+        if isinstance(policy, RerankingPolicy):
+            policy.refresh()
         save_bundle(folder, policy, dataset.encoder, algo=algo)
         save_histories(folder, dataset, policy.memory)
         save_seen(folder, dataset.table)

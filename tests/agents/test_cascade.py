@@ -5,7 +5,7 @@ import torch
 
 from rlrecsys.agents.agent import Layout
 from rlrecsys.agents.cascade import CascadeDQN
-from rlrecsys.agents.layers import fill_slots
+from rlrecsys.agents.slots import fill_slots
 from rlrecsys.envs.registry import make_world
 
 
@@ -28,7 +28,7 @@ def test_each_slot_maximises_the_head_that_the_loss_trains():
     world = make_world({"world": "shop", "items": 9})
     torch.manual_seed(0)
     agent = CascadeDQN(CascadeDQN.config_class(), Layout.of(world), world.item_features)
-    torch.nn.init.normal_(agent.heads.query.weight)
+    torch.nn.init.normal_(agent.heads.output.weight)
     seen = world.observe(world.start(50, torch.Generator().manual_seed(0)))
     slates = agent.act(seen, 4).choices
     for slot in range(4):

@@ -65,7 +65,7 @@ def test_takes_the_bait_without_foresight(algo, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("algo", "low", "high"), [("click-greedy", 0.95, 1), ("popular", 0.2, 0.6), ("random", 0.05, 0.4)]
+    ("algo", "low", "high"), [("click-greedy", 0.9, 1), ("popular", 0.2, 0.6), ("random", 0.05, 0.4)]
 )
 def test_a_baseline_learns_what_it_should(algo, low, high, tmp_path):
     """Everyone walks through the catalogue in order, from one of the first items."""

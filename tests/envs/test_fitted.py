@@ -57,7 +57,7 @@ def test_stock_ppo_learns_in_the_slate_environment(tmp_path):
 def test_the_shipped_policy_sees_what_the_agent_saw_in_training(problem):
     view = ShortlistWorld(problem.judge, problem.model, 8)
     policy = RerankingPolicy.around(problem.model, algo="cascade-dqn", agent={}, layout=Layout.of(view))
-    torch.nn.init.normal_(policy.agent.heads.query.weight, generator=torch.Generator().manual_seed(0))
+    torch.nn.init.normal_(policy.agent.heads.output.weight, generator=torch.Generator().manual_seed(0))
     for stepped, shipped in zip(
         play(view, policy.agent, 40, 0), play(problem.judge, policy, 40, 0), strict=True
     ):

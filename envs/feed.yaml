@@ -1,0 +1,2 @@
+# A news feed that the user model cannot express exactly.
+world: feed
