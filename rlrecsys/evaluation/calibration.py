@@ -12,7 +12,7 @@ from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.results import Calibration
 from rlrecsys.models.fitting import examples
-from rlrecsys.models.losses import replay
+from rlrecsys.models.replayed import replay
 from rlrecsys.models.user_model import UserModel
 
 BATCHES, BATCH_SIZE = 8, 4096

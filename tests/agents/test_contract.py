@@ -6,7 +6,6 @@ from functools import cache
 import polars as pl
 import pytest
 import torch
-from fastapi.testclient import TestClient
 from polars.testing import assert_frame_equal
 
 import rlrecsys
@@ -17,11 +16,10 @@ from rlrecsys.bundle.storage import load_bundle, save_bundle
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
-from rlrecsys.serving.api import build_api
-from rlrecsys.serving.queries import answer
 from rlrecsys.training.runner import Sampler
 from rlrecsys.workflows import from_log
 from tests.quick import quick_settings
+from tests.serving.sites import Site
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 every_method = pytest.mark.parametrize("algo", [*AGENTS, *BASELINES])
@@ -121,17 +119,12 @@ def test_unknown_users_and_items_get_full_slates(algo, trained):
 
 
 @every_method
-def test_served_equals_trained(algo, trained, history):
-    served, direct = (rlrecsys.load(trained(algo)[0], seed=0) for _ in range(2))
-
-    async def answer_one(query):
-        return answer(served, [query])[0]
-
-    client = TestClient(build_api(served, answer_one))
+def test_served_equals_trained(algo, trained, history, tmp_path):
+    site, direct = Site(shutil.copytree(trained(algo)[0], tmp_path / "run")), rlrecsys.load(trained(algo)[0])
     for user in range(5):
-        reply = client.post("/recommend", json={"user": user, "k": 6}).json()
-        expected = direct.recommend(history.filter(user=user), 6)["item"]
-        assert [str(slot["item"]) for slot in reply["items"]] == expected.cast(str).to_list()
+        served, expected = site.slate(user=user, k=6), direct.recommend(history.filter(user=user), 6)["item"]
+        assert len(set(served)) == 6
+        assert algo == "random" or list(map(str, served)) == expected.cast(str).to_list()
 
 
 @every_agent

@@ -37,7 +37,9 @@ def test_stock_ppo_learns_in_the_slate_environment(tmp_path):
     rows = pl.DataFrame({"user": range(3000)}).with_columns(item=pl.col("user") % 3, impression="user")
     rows.with_columns(click=pl.col("item") == 0).write_csv(tmp_path / "log.csv")
     world = problem_for(
-        tmp_path / "log.csv", tmp_path, **{"simulator.candidates": 3, "data.repeats": True}
+        tmp_path / "log.csv",
+        tmp_path,
+        **{"simulator.candidates": 3, "user_model.updates": 200, "data.repeats": True},
     ).simulator
     config = (
         PPOConfig()
