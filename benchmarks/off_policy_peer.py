@@ -154,8 +154,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--resamples", type=int, default=1000)
     options = parser.parse_args()
+    speed(options.python, options.rows, options.resamples)  # first, while no resample is cached
     agreement(options.python, options.sample)
-    speed(options.python, options.rows, options.resamples)
 
 
 if __name__ == "__main__":

@@ -63,6 +63,7 @@ STUDIES = {
     ),
     "short-visits": Study(Shop(SHORT), 10_000, 0.3, 0),
     "independent-slots": Study(Browsing(SHORT), 10_000, 0.3, 0),
+    "uniform-log": Study(Browsing(ShopConfig(items=12, topics=4, slate_size=3)), 2000, np.inf, 0),
     "default-shop": Study(
         Shop(ShopConfig()), 1500, 0.5, 0, ((0, LOGGING, "impression"), (0, LOGGING, "visit"))
     ),
@@ -95,8 +96,9 @@ def one_log(shop: Shop, study: Study, weights: set[float], seed: int) -> tuple[d
     order = columns[0].argsort(stable=True)
     users, items, chances, rewards, *choices = (column[order] for column in columns)
     log = Impressions(rewards, np.ones(items.shape, bool), users, changes(users))
+    marginal = np.full(items.shape, 1 / shop.config.items) if study.noise == np.inf else None
     assessments = {
-        weight: Assessment(log, Target.choosing(chosen, items, log.shown), Propensities(conditional=chances))
+        weight: Assessment(log, Target.choosing(chosen, items, log.shown), Propensities(marginal, chances))
         for weight, chosen in zip(weights, choices, strict=True)
     }
     earned[LOGGING] = rewards.sum()
@@ -157,7 +159,8 @@ def run(study: Study, logs: int) -> None:
     print(f"{logs} logs of {study.visits:,} visits and about {np.mean(sizes):,.0f} impressions")
     for by, found in zip(truth, zip(*answers, strict=True), strict=True):
         show_errors(f"reward by {by}", list(found), truth[by][study.estimated])
-    print("\n| policy | rival | by | true gain a visit | an impression | better | worse |")
+    if verdicts:
+        print("\n| policy | rival | by | true gain a visit | an impression | better | worse |")
     for (policy, rival, by), counts in verdicts.items():
         gains = " | ".join(
             f"{truth[unit][policy] / truth[unit][rival] - 1:+.1%}" for unit in ("visit", "impression")

@@ -43,7 +43,8 @@ def per_impression(policy: Assessment) -> Answer:
     table = {}
     for weighting in filter(None, vars(policy.weightings).values()):
         if weighting in reading.weightings or not policy.impression_support(weighting).objection:
-            table[weighting.plain] = estimators.ips(log, weighting.weights)
+            if np.array_equal(weighting.expected, log.shown):  # else only a normalised sum is right
+                table[weighting.plain] = estimators.ips(log, weighting.weights)
             if weighting is not policy.weightings.additive:
                 table[f"self-normalised {weighting.plain}"] = estimators.snips(log, weighting.weights)
             table[weighting.robust] = policy.impression_value(weighting)
