@@ -49,7 +49,7 @@ class Recommender:
     ) -> None:
         """`histories` holds rows of `Dataset.table`, in its order. `model` names the policy in replies."""
         self.policy, self.encoder = policy.eval(), encoder
-        self.known = KnownUsers(NO_ROWS if histories is None else histories)
+        self.known = KnownUsers(NO_ROWS if histories is None else histories, encoder)
         self.model = model or policy.spec.algo
         self._generator = torch.Generator()
         self._generator.manual_seed(self._generator.seed() if seed is None else seed)
@@ -114,7 +114,7 @@ class Recommender:
 
     def recall(self, users: pl.Series) -> Encoded:
         """What the run has kept of `users`."""
-        return self.encoder.encode(self.known.rows_of(users), users)
+        return self.known.recall(users)
 
     def _visitors(self, history: Source | None, named: Any) -> tuple[pl.Series, Visitors]:
         rows = NO_ROWS if history is None else self.encoder.read(history)

@@ -30,7 +30,8 @@ from rlrecsys.serving.queries import Query
 from rlrecsys.serving.service import Service
 from rlrecsys.serving.store import StoreError
 
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 
 def build_api(

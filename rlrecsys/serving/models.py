@@ -123,6 +123,6 @@ def catalogue_of(added: dict[str, dict[str, Any]]) -> pl.DataFrame:
 
 
 def _warm(recommender: Recommender) -> Recommender:
-    """Vocabularies are indexed on first use, which no visitor should wait for."""
+    """Histories are encoded and ids indexed on first use, which no visitor should wait for."""
     recommender.recommend(users=[0], exclude=[0])
     return recommender

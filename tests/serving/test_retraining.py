@@ -11,7 +11,7 @@ from rlrecsys.evaluation.seen import read_seen
 from tests.bundle.runs import film_log, lists
 from tests.serving.sites import items
 
-SMALL = {"user_model.width": 16, "user_model.updates": 150, "data.repeats": True}
+SMALL = {"user_model.width": 16, "user_model.updates": 150, "user_model.lr": 0.05, "data.repeats": True}
 
 
 def shop(users, liked):
@@ -75,7 +75,7 @@ def test_retraining_learns_new_tastes_users_and_items(start, run, tmp_path):
     served = start().ask(user="visitor 0 7")["items"]
     expected = retrained.recommend(users=["visitor 0 7"])["score"].to_list()
     assert [slot["score"] for slot in served] == pytest.approx(expected, abs=1e-4)
-    with pytest.raises(InputError, match="nothing new"):
+    with pytest.raises(InputError, match="no click is new"):
         rlrecsys.retrain(run, tmp_path / "newer", wait_minutes=0)
 
 
@@ -120,7 +120,7 @@ def test_a_log_without_times_or_skips_goes_on_with_a_later_one(tmp_path, algo):
         {"user": ["u3", "u3", "new"], "item": ["x", "y", "x"], "click": [1, 0, 1], "time": 1.7e9}
     )
     rlrecsys.retrain(tmp_path / "run", tmp_path / "new", later)
-    old, new = (rlrecsys.load(tmp_path / name).known.rows_of(pl.Series(["u3"])) for name in ("run", "new"))
+    old, new = (rlrecsys.load(tmp_path / name).known.rows.filter(user="u3") for name in ("run", "new"))
     assert new["item"].to_list() == [*old["item"], "x"]
     assert lists(rlrecsys.load(tmp_path / "new").recommend(users=["u3", "u4"], candidates=["x"])) == {
         "u4": ["x"]
