@@ -71,7 +71,7 @@ def test_asha_remembers_its_rungs_and_spares_the_first_trial(tmp_path):
         scheduler = scheduler_for(*planned(tmp_path, earlier))
         trial = SimpleNamespace(trial_id="new", custom_trial_name=name)
         scheduler.on_trial_add(None, trial)
-        return scheduler.on_trial_result(None, trial, {"validations": 2, "validation": score})
+        return scheduler.on_trial_result(None, trial, {"validations": 2, "best_validation": score})
 
     assert decision("trial-002", 4.9) == "STOP"
     assert decision("trial-002", 5.1) == decision("trial-000", 1) == "CONTINUE"

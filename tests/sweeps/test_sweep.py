@@ -59,7 +59,7 @@ def test_asha_stops_weak_trials_and_the_first_is_plain_training(tmp_path):
         ("stopped", 1024),
     }
     settings = {key: SHRUNK[key] for key in ("agent", "simulator.judge_slates")}
-    plain = rlrecsys.train(out=tmp_path / "plain", env="shop", algo="ppo", settings=settings)
+    plain = rlrecsys.train(out=tmp_path / "plain", env="interest-evolution", algo="ppo", settings=settings)
     first = next(trial for trial in trials if trial["trial"] == "trial-000")
     assert first["validation"] == pytest.approx(max(score for _, score in plain.curve))
 

@@ -1,6 +1,7 @@
 """Tune's searchers and schedulers, told what an interrupted sweep already knew."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
 
@@ -84,7 +85,7 @@ class Halving(ASHAScheduler):
     def __init__(self, search: Search, validations: int, ledger: Ledger) -> None:
         super().__init__(
             "validations",
-            "validation",
+            "best_validation",  # as trials are ranked, so that one unlucky validation cuts no winner
             "max",
             max_t=max(validations, search.interval),
             grace_period=search.interval,
@@ -99,8 +100,8 @@ class Halving(ASHAScheduler):
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
         super().on_trial_add(tune_controller, trial)
         entry = self.ledger.entries.get(trial.custom_trial_name)
-        for count, score in enumerate(entry.scores if entry else ()):
-            super().on_trial_result(tune_controller, trial, {"validations": count, "validation": score})
+        for count, score in enumerate(accumulate(entry.scores if entry else (), max)):
+            super().on_trial_result(tune_controller, trial, {"validations": count, "best_validation": score})
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
