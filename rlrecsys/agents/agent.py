@@ -55,6 +55,8 @@ class ReplayConfig(AgentConfig):
 
     capacity: PositiveInt = Field(60_000, description="steps kept for replay")
     tau: float = Field(0.05, gt=0, le=1, description="how far the target network follows, each update")
+    prioritised: bool = Field(False, description="replay steps more often the larger their error")
+    stratified: bool = Field(False, description="give each stratum of users its exact share of the replay")
 
 
 @dataclass

@@ -4,8 +4,6 @@ Head j values a slate's first j items, so the best slate costs k passes over the
 Every head regresses on one target: L = Σ_j (y − Q^j(s, a_1..a_j))², y = r + γ Q̄^k(s′, cascade(s′)).
 """
 
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 
@@ -41,6 +39,5 @@ class CascadeDQN(QAgent[QConfig]):
     def slate_values(self, observation: Observation, choices: Tensor) -> Tensor:
         return self.prefix_values(observation, choices)[:, -1]
 
-    def loss(self, batch: Transitions, target: Self) -> Tensor:
-        values = self.prefix_values(batch.observation, batch.slates.choices)
-        return (values - self.td_targets(batch, target)[:, None]).square().mean(1)
+    def predictions(self, batch: Transitions) -> Tensor:
+        return self.prefix_values(batch.observation, batch.slates.choices)

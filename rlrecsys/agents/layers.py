@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
-from rlrecsys.agents.agent import Layout
+from rlrecsys.agents.agent import AgentConfig, Layout
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, Observation
 
@@ -40,7 +40,7 @@ class Candidates(Batch):
     def at(self, choices: Tensor) -> "Candidates":
         return self.map(lambda tensor: at(tensor, choices))
 
-    def gains(self, later: Tensor) -> Tensor:
+    def gains(self, later: Tensor | float) -> Tensor:
         """The chance of a click × (its reward + what it is worth `later`)."""
         return self.chances * (self.values + later)
 
@@ -82,3 +82,22 @@ class ObservationEncoder(nn.Module):
             mask.float() if observation.click_chances is None else mask * observation.click_chances,
             0.0 * mask if observation.click_values is None else observation.click_values,
         )
+
+
+class StateValue(nn.Module):
+    """V(s) [...], from the context alone."""
+
+    def __init__(self, layout: Layout, config: AgentConfig) -> None:
+        super().__init__()
+        width = 2 * config.width
+        self.layers = nn.Sequential(
+            nn.Linear(layout.context_size + 1, width),
+            nn.ELU(),
+            nn.Linear(width, width),
+            nn.ELU(),
+            nn.Linear(width, 1),
+        )
+        self.scale = 1 / max(1 - config.gamma, 0.1)  # so that the network's outputs stay near 1
+
+    def forward(self, observation: Observation) -> Tensor:
+        return self.scale * self.layers(pad(observation.context, (0, 1), value=1))[..., 0]

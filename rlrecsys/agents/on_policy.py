@@ -5,11 +5,10 @@ from typing import TypeVar
 
 import torch
 from pydantic import Field, PositiveInt
-from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch import Tensor
 
 from rlrecsys.agents.agent import Agent, AgentConfig, Layout, Transitions
-from rlrecsys.core.observation import Observation
+from rlrecsys.agents.layers import StateValue
 
 
 class OnPolicyConfig(AgentConfig):
@@ -23,34 +22,22 @@ Config = TypeVar("Config", bound=OnPolicyConfig)
 class OnPolicyAgent(Agent[Config]):
     def __init__(self, config: Config, layout: Layout, item_features: Tensor) -> None:
         super().__init__(config, layout, item_features)
-        width = 2 * config.width
-        self.critic = nn.Sequential(
-            nn.Linear(layout.context_size + 1, width), nn.ELU(), nn.Linear(width, width), nn.ELU(),
-            nn.Linear(width, 1),
-        )  # fmt: skip
-        self.value_scale = 1 / max(1 - config.gamma, 0.1)  # so that the critic's outputs stay near 1
-
-    def state_values(self, observation: Observation) -> Tensor:
-        return self.value_scale * self.critic(pad(observation.context, (0, 1), value=1))[..., 0]
+        self.critic = StateValue(layout, config)
 
     def prepare(self, fragment: Transitions) -> Transitions:
         """Targets: the standardised advantage and the return."""
         config, response = self.config, fragment.response
-        values = self.state_values(fragment.observation)
-        errors = (
-            response.reward + config.gamma * response.stay * self.state_values(fragment.following) - values
-        )
+        values = self.critic(fragment.observation)
+        errors = response.reward + config.gamma * response.stay * self.critic(fragment.following) - values
         advantages = discounted_sums(errors, config.gamma * config.trace * ~fragment.cut)
         standardised = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-6)
         # The next observation has done its work, and is half of what a runner would send.
-        nothing = Observation(fragment.following.mask[..., :0], fragment.following.context[..., :0])
-        return replace(
-            fragment, following=nothing, targets=torch.stack([standardised, advantages + values], 2)
-        )
+        targets = torch.stack([standardised, advantages + values], 2)
+        return replace(fragment, following=fragment.following.emptied(), targets=targets)
 
     def critic_loss(self, batch: Transitions) -> Tensor:
         assert batch.targets is not None
-        return ((self.state_values(batch.observation) - batch.targets[:, 1]) / self.value_scale).square()
+        return ((self.critic(batch.observation) - batch.targets[:, 1]) / self.critic.scale).square()
 
 
 def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:

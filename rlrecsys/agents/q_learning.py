@@ -1,4 +1,4 @@
-"""What all Q-learning methods share: the one-step target and ε-greedy exploration."""
+"""What all Q-learning methods share: the one-step target, double and dueling forms, and exploration."""
 
 from abc import abstractmethod
 from typing import Self, TypeVar
@@ -7,15 +7,15 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from rlrecsys.agents.agent import Agent, ReplayConfig, Transitions
+from rlrecsys.agents.agent import Agent, Layout, ReplayConfig, Transitions
+from rlrecsys.agents.layers import StateValue
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates, uniform_like
 
 
 class QConfig(ReplayConfig):
-    double: bool = Field(
-        True, description="choose the next slate online and value it with the target network"
-    )
+    double: bool = Field(True, description="choose the next slate online, and value it with the target")
+    dueling: bool = Field(False, description="Q(s, A) = V(s) + advantage(s, A) − advantage(s, a fixed slate)")
     final_epsilon: float = Field(0.1, ge=0, le=1)
     exploration_share: float = Field(0.3, gt=0, le=1, description="of training, over which ε falls from 1")
 
@@ -24,12 +24,44 @@ Config = TypeVar("Config", bound=QConfig)
 
 
 class QAgent(Agent[Config]):
+    def __init__(self, config: Config, layout: Layout, item_features: Tensor) -> None:
+        super().__init__(config, layout, item_features)
+        self.state_value = StateValue(layout, config) if config.dueling else None
+
     @abstractmethod
     def slate_values(self, observation: Observation, choices: Tensor) -> Tensor:
-        """Q(s, A) [B]."""
+        """Q(s, A) [B], before `offsets`."""
+
+    def predictions(self, batch: Transitions) -> Tensor:
+        """The values that regress on the target [B, J], before `offsets`."""
+        return self.slate_values(batch.observation, batch.slates.choices)[:, None]
+
+    def offsets(self, observation: Observation) -> Tensor:
+        """What dueling adds to all of a state's values [B].
+
+        Slates are too many to average over, so the first allowed candidates are the reference.
+        """
+        if self.state_value is None:
+            return torch.zeros(len(observation), device=observation.mask.device)
+        order = -torch.arange(observation.mask.shape[1], device=observation.mask.device).float()
+        reference = top_slates(order.expand_as(observation.mask), observation.mask, self.layout.slate_size)
+        return self.state_value(observation) - self.slate_values(observation, reference.choices)
+
+    def next_choices(self, batch: Transitions, target: Self) -> Tensor:
+        return (self if self.config.double else target).act(batch.following, self.layout.slate_size).choices
+
+    def loss(self, batch: Transitions, target: Self) -> Tensor:
+        """(y − Q)², with y = r + γ P(stay) Q̄(s′, A′)."""
+        with torch.no_grad():
+            later = target.slate_values(batch.following, self.next_choices(batch, target))
+            later += target.offsets(batch.following)
+            wanted = batch.response.reward + self.config.gamma * batch.response.stay * later
+        return (
+            (self.predictions(batch) + (self.offsets(batch.observation) - wanted)[:, None]).square().mean(1)
+        )
 
     def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
-        """With chance ε, the best slate's candidates up to a random slot, and random ones from there."""
+        """The best slate; but with chance ε, random candidates from a random slot on."""
         config, k = self.config, self.layout.slate_size
         epsilon = 1 - (1 - config.final_epsilon) * min(1, progress / config.exploration_share)
         best = self.act(observation, k).choices
@@ -39,14 +71,3 @@ class QAgent(Agent[Config]):
         return top_slates(
             luck.scatter_add(1, best.clamp(min=0), kept * 2.0 * (k - slots)), observation.mask, k
         )
-
-    @torch.no_grad()
-    def td_targets(self, batch: Transitions, target: Self) -> Tensor:
-        """y = r + γ P(stay) Q̄(s′, A′) [B]."""
-        return batch.response.reward + self.config.gamma * batch.response.stay * self.next_values(
-            batch, target
-        )
-
-    def next_values(self, batch: Transitions, target: Self) -> Tensor:
-        best = (self if self.config.double else target).act(batch.following, self.layout.slate_size)
-        return target.slate_values(batch.following, best.choices)

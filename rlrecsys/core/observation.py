@@ -76,6 +76,10 @@ class Observation(Batch):
             return torch.arange(self.mask.shape[1], device=self.mask.device).expand_as(self.mask)
         return self.candidates
 
+    def emptied(self) -> "Observation":
+        """As many rows, with nothing in them."""
+        return Observation(self.mask[..., :0], self.context[..., :0])
+
     def items_at(self, choices: Tensor) -> Tensor:
         """The items behind candidate numbers [B, K]."""
         if self.candidates is None:

@@ -1,6 +1,6 @@
 """A world in which a fitted user model plays the users."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from rlrecsys.core.observation import History, Observation
 from rlrecsys.core.policy import uniform_like
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.envs.world import Response, World
+from rlrecsys.models.choice import Forecast
 from rlrecsys.models.user_model import Belief, UserModel
 
 
@@ -75,21 +76,32 @@ class FittedWorld(World[Visitor]):
         return Observation(state.mask, self.openings.context[state.opening])
 
     def step(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
-        model, belief, context = self.model, state.belief, self.openings.context[state.opening]
-        forecast, kinds = model.forecast(belief, context, state.mask, choices), belief.kinds.exp()
-        clicks = model.rule.draw(forecast, kinds, generator)
-        worth = model.recovered_rewards if self.recovered_reward else model.click_values
-        values = worth(belief.state, context, choices) * self.reward_scale
-        response = Response.observed(choices, clicks, values * clicks, left=torch.zeros_like(clicks[:, 0]))
-        after = model.advance(belief, response.as_history(), forecast)
-        leave = model.leave_logits(after.state, context).sigmoid()
-        left = uniform_like(leave, generator) < leave
-        response = replace(
-            response, left=left, reward=(forecast.marginal(kinds) * values).sum(1), stay=1 - leave
-        )
+        belief, seen = state.belief, self.observe(state)
+        forecast = self.model.forecast(belief, seen.context, seen.mask, choices)
+        clicks = self.model.rule.draw(forecast, belief.kinds.exp(), generator)
+        after, response = self.outcome(self.model, belief, seen.context, forecast, choices, clicks)
+        response.left = uniform_like(response.stay, generator) >= response.stay
 
         mask = state.mask
         if not self.repeats:
             rows, slots = clicks.nonzero(as_tuple=True)
             mask = mask.index_put((rows, choices[rows, slots]), mask.new_zeros(()))
         return Visitor(state.opening, after, mask), response
+
+    def outcome(
+        self,
+        model: UserModel,
+        belief: Belief,
+        context: Tensor,
+        forecast: Forecast,
+        items: Tensor,
+        clicks: Tensor,
+    ) -> tuple[Belief, Response]:
+        """What any `model` makes of `clicks`, were the visit to go on."""
+        worth = model.recovered_rewards if self.recovered_reward else model.click_values
+        values = worth(belief.state, context, items) * self.reward_scale
+        response = Response.observed(items, clicks, values * clicks, left=torch.zeros_like(clicks[:, 0]))
+        after = model.advance(belief, response.as_history(), forecast)
+        response.reward = (forecast.marginal(belief.kinds.exp()) * values).sum(1)
+        response.stay = (-model.leave_logits(after.state, context)).sigmoid()
+        return after, response

@@ -1,6 +1,6 @@
-"""The slate environment: any world, seen through a user model's state and short list."""
+"""The slate environment: fitted users, seen through a user model's state and short list."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -16,46 +16,62 @@ from rlrecsys.models.user_model import Belief, UserModel
 @dataclass
 class Watched(Batch):
     visitor: Visitor
-    belief: Belief
+    second: Belief | None  # what a model other than the users' own believes
     view: Observation
 
 
 class ShortlistWorld(World[Watched]):
     """`users` behave, while `model` watches them and retrieves the candidates, as it will when served.
 
-    The two may be different models: the agent's inputs then keep their meaning in front of a judge.
+    In front of a judge the two are different models, and the agent's inputs keep their meaning.
+    In training they are the same, and a `doubter` may watch too. Reward and the chance of staying are then
+    the lower of the two models', so an agent gains nothing by going where they disagree.
     """
 
-    def __init__(self, users: FittedWorld, model: UserModel, candidates: int) -> None:
+    def __init__(
+        self, users: FittedWorld, model: UserModel, candidates: int, doubter: UserModel | None = None
+    ) -> None:
         super().__init__()
         self.users, self.model, self.candidates = users, model.eval(), candidates
         self.slate_size, self.horizon, self.reward_scale = users.slate_size, users.horizon, users.reward_scale
         self.retriever = Retriever(model, candidates, self.slate_size)
         self.register_buffer("item_features", self.retriever.item_features[: len(users.item_features)])
-        openings = users.openings
-        self.first_beliefs = (
-            users.first_beliefs if model is users.model else model.follow(openings.history, openings.context)
+        self.judged = model is not users.model
+        self.second = model if self.judged else doubter
+        self.first_beliefs = self.second and self.second.follow(
+            users.openings.history, users.openings.context
         )
 
     def start(self, users: int, generator: torch.Generator) -> Watched:
         visitor = self.users.start(users, generator)
-        return self._watched(visitor, self.first_beliefs[visitor.opening])
+        return self._watched(
+            visitor, None if self.first_beliefs is None else self.first_beliefs[visitor.opening]
+        )
 
     def observe(self, state: Watched) -> Observation:
         return state.view
 
     def step(self, state: Watched, choices: Tensor, generator: torch.Generator) -> tuple[Watched, Response]:
-        slates = state.view.items_at(choices)
-        visitor, response = self.users.step(state.visitor, slates, generator)
-        if self.model is self.users.model:
-            return self._watched(visitor, visitor.belief), response
+        items = state.view.items_at(choices)
+        visitor, response = self.users.step(state.visitor, items, generator)
+        if self.second is None or state.second is None:
+            return self._watched(visitor, None), response
         seen = self.users.observe(state.visitor)
-        forecast = self.model.forecast(state.belief, seen.context, seen.mask, slates)
-        # What follows a leave is only ever valued as if the visit had gone on.
-        step = replace(response, left=torch.zeros_like(response.left)).as_history()
-        return self._watched(visitor, self.model.advance(state.belief, step, forecast)), response
+        forecast = self.second.forecast(state.second, seen.context, seen.mask, items)
+        belief, opinion = self.users.outcome(
+            self.second, state.second, seen.context, forecast, items, response.clicks
+        )
+        if not self.judged:
+            response.reward, response.stay = (
+                response.reward.minimum(opinion.reward),
+                response.stay.minimum(opinion.stay),
+            )
+        return self._watched(visitor, belief), response
 
-    def _watched(self, visitor: Visitor, belief: Belief) -> Watched:
-        seen = self.users.observe(visitor)
+    def _watched(self, visitor: Visitor, second: Belief | None) -> Watched:
+        seen, belief = (
+            self.users.observe(visitor),
+            second if self.judged and second is not None else visitor.belief,
+        )
         scores = self.model.catalogue_scores(belief, seen.context, seen.mask)
-        return Watched(visitor, belief, self.retriever(self.model, belief, seen, scores))
+        return Watched(visitor, second, self.retriever(self.model, belief, seen, scores))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar
 
 import torch
@@ -31,6 +31,10 @@ class Response(Batch):
     def observed(cls, items: Tensor, clicks: Tensor, rewards: Tensor, left: Tensor) -> "Response":
         """From a world that, like real users, shows only what happened."""
         return cls(items, clicks, rewards, left, rewards.sum(1), (~left).float())
+
+    def realised(self) -> "Response":
+        """With the reward that was paid in place of the expected one."""
+        return replace(self, reward=self.rewards.sum(-1))
 
     def as_history(self) -> History:
         positions = torch.arange(self.items.shape[1], device=self.items.device).expand_as(self.items)

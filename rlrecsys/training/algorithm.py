@@ -56,9 +56,13 @@ class SlateAlgorithmConfig(AlgorithmConfig):
         return "cuda" if alone and self.num_gpus_per_learner else "cpu"
 
     def build_agent(self) -> Agent:
-        world = self.task.world
+        task = self.task
+        world = task.world
         with seeded(self.run_seed, "agent"):
-            return self.agent_class(self.settings, Layout.of(world), world.item_features)
+            agent = self.agent_class(self.settings, Layout.of(world), world.item_features)
+        if task.weights is not None:
+            agent.load_state_dict(task.weights)
+        return agent
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(AgentModule, model_config={"build_agent": lambda: self.build_agent()})
@@ -91,7 +95,7 @@ class SlateAlgorithm(Algorithm):
         super().setup(config)
         settings = self.config.settings
         self.task = self.config.task
-        self.record = Record(Replay(settings.capacity) if isinstance(settings, ReplayConfig) else None)
+        self.record = Record(Replay(settings) if isinstance(settings, ReplayConfig) else None)
 
     def step(self) -> dict[str, Any]:
         record = self.record
@@ -115,7 +119,7 @@ class SlateAlgorithm(Algorithm):
     def training_step(self) -> None:
         record, settings = self.record, self.config.settings
         fresh = self._sample()
-        count = len(fresh["cut"])
+        count, progress = len(fresh["cut"]), min(1, record.steps / settings.steps)
         generator = generator_for(self.config.run_seed, "batches", record.steps)
         # Each learner takes an equal share of the rows, and of every update.
         updates = max(1, round(settings.reuse * count / settings.batch_size))
@@ -126,14 +130,17 @@ class SlateAlgorithm(Algorithm):
             columns = take(fresh, torch.cat(order)[:rows])
         else:
             record.replay.add(fresh)
-            columns = record.replay.sample(rows, generator)
+            columns = record.replay.sample(rows, progress, generator)
 
         results = self.learner_group.update(
             batch=MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(self._for_learners(columns))}, rows),
             minibatch_size=share,
             shuffle_batch_per_epoch=False,
-            timesteps={"progress": min(1, record.steps / settings.steps)},
+            timesteps={"progress": progress},
         )
+        if record.replay is not None and record.replay.prioritised:
+            for result in self.learner_group.foreach_learner(lambda learner: learner.replayed):
+                record.replay.reprioritise(*map(torch.cat, zip(*result.get(), strict=True)))
         record.steps += count
         self.metrics.aggregate(results, key=LEARNER_RESULTS)
         self.metrics.log_value(
@@ -155,6 +162,13 @@ class SlateAlgorithm(Algorithm):
         self.record = copy.deepcopy(state.get("record", self.record))
 
     def _sample(self) -> Columns:
+        if (logged := self.task.logged) is not None:
+            settings, generator = (
+                self.config.settings,
+                generator_for(self.config.run_seed, "log", self.record.steps),
+            )
+            rows = torch.randint(len(logged), (settings.users * settings.fragment,), generator=generator)
+            return take(logged.columns(), rows)
         request = {"weights": self._weights(), "steps_done": self.record.steps}
         fragments = self.env_runner_group.foreach_env_runner(
             lambda runner: {name: column.numpy() for name, column in runner.sample(**request).items()},

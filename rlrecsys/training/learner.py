@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rlrecsys.agents.agent import Agent, ReplayConfig, Transitions
 from rlrecsys.core.errors import TrainingError
+from rlrecsys.training.replay import ROWS, WEIGHTS
 
 GRADIENT_LIMIT = 10.0
 FINAL_RATE = 0.1
@@ -41,12 +42,19 @@ class AgentLearner(TorchLearner):
         self.register_optimizer(module_id=module_id, optimizer=optimiser, params=parameters)
 
     def before_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
+        self.replayed: list[tuple[Tensor, Tensor]] = []  # rows of prioritised replay, and their losses
         # Set from the config each time, so that a restored optimiser never brings its old rate back.
         rate = self.config.settings.lr * (1 - (1 - FINAL_RATE) * timesteps["progress"])
         self.get_optimizer().param_groups[0]["lr"] = rate
 
-    def compute_loss_for_module(self, *, fwd_out: dict[str, Tensor], **kwargs: Any) -> Tensor:
-        return fwd_out["losses"].mean()
+    def compute_loss_for_module(
+        self, *, batch: dict[str, Tensor], fwd_out: dict[str, Tensor], **kwargs: Any
+    ) -> Tensor:
+        losses = fwd_out["losses"]
+        if ROWS not in batch:
+            return losses.mean()
+        self.replayed.append((batch[ROWS].cpu(), losses.detach().cpu()))
+        return (batch[WEIGHTS] * losses).mean()
 
     def apply_gradients(self, gradients_dict: dict[Any, Tensor]) -> None:
         """RLlib's own would turn NaN into zero and carry on."""

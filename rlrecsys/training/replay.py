@@ -1,15 +1,27 @@
-"""Replay: a ring of the latest steps, held as columns."""
+"""Replay: a ring of the latest steps, held as columns, and sampled evenly, by priority or by stratum."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+
+from rlrecsys.agents.agent import ReplayConfig
 
 Columns = dict[str, Tensor]
+ROWS, WEIGHTS = "replay.rows", "replay.weights"
+PRIORITY_POWER, FIRST_CORRECTION = 0.6, 0.4
 
 
 class Replay:
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    """Priorities are as in Schaul et al. 2016, arXiv 1511.05952."""
+
+    def __init__(self, config: ReplayConfig) -> None:
+        self.capacity, self.prioritised, self.stratified = (
+            config.capacity,
+            config.prioritised,
+            config.stratified,
+        )
         self.columns: Columns = {}
+        self.priorities = torch.ones(self.capacity, dtype=torch.double)
         self.added = 0
 
     def __len__(self) -> int:
@@ -17,15 +29,33 @@ class Replay:
 
     def add(self, steps: Columns) -> None:
         count = min(len(steps["cut"]), self.capacity)
-        rows = torch.arange(self.added, self.added + count, device=steps["cut"].device) % self.capacity
+        rows = torch.arange(self.added, self.added + count) % self.capacity
         for name, column in steps.items():
             if name not in self.columns:
                 self.columns[name] = column.new_zeros((self.capacity, *column.shape[1:]))
-            self.columns[name].index_copy_(0, rows, column[-count:])
+            self.columns[name].index_copy_(0, rows.to(column.device), column[-count:])
+        self.priorities[rows] = self.priorities[: max(1, len(self))].max()
         self.added += count
 
-    def sample(self, count: int, generator: torch.Generator) -> Columns:
-        return take(self.columns, torch.randint(len(self), (count,), generator=generator))
+    def sample(self, count: int, progress: float, generator: torch.Generator) -> Columns:
+        """A comb of `count` evenly spaced draws, so each stretch of the order gets its exact share."""
+        order = self._strata().argsort() if self.stratified else torch.arange(len(self))
+        bounds = self.priorities[order].cumsum(0)
+        comb = (torch.arange(count) + torch.rand(count, generator=generator, dtype=torch.double)) / count
+        teeth = torch.searchsorted(bounds, comb * bounds[-1]).clamp(max=len(self) - 1)
+        rows = order[teeth[torch.randperm(count, generator=generator)]]
+        columns = take(self.columns, rows)
+        if self.prioritised:
+            weights = self.priorities[rows] ** -(FIRST_CORRECTION + (1 - FIRST_CORRECTION) * progress)
+            columns |= {ROWS: rows, WEIGHTS: (weights / weights.max()).float()}
+        return columns
+
+    def reprioritise(self, rows: Tensor, losses: Tensor) -> None:
+        self.priorities[rows] = (losses.double().abs().sqrt() + 1e-3) ** PRIORITY_POWER
+
+    def _strata(self) -> Tensor:
+        """A user's stratum is the strongest entry of their context, such as the favourite topic."""
+        return pad(self.columns["observation.context"][: len(self)], (0, 1)).argmax(1).cpu()
 
 
 def take(columns: Columns, rows: Tensor) -> Columns:

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from torch import Tensor
 
+from rlrecsys.agents.agent import Transitions
 from rlrecsys.core.settings import Settings
 from rlrecsys.envs.world import World
 
@@ -16,6 +18,10 @@ class Task:
     world: World
     validate: Callable[[Any], float]
     """Scores an agent; higher is better. For a world fitted to a log, this must not use that world."""
+    logged: Transitions | None = None
+    """Steps to learn from in place of simulated ones."""
+    weights: dict[str, Tensor] | None = None
+    """An agent's weights to start from."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # RLlib copies its config at every turn, and a task is large and never changes

@@ -16,6 +16,7 @@ class SimulatorConfig(Settings):
     candidates: PositiveInt = Field(40, description="the length of the short list that an agent ranks")
     items: PositiveInt = Field(10_000, description="the simulator holds this many of the commonest items")
     reward: Literal["objective", "recovered"] = "objective"
+    cautious: bool = Field(False, description="fit a second model, and train on the lower of their forecasts")
     judge_share: float = Field(0.25, gt=0, lt=1, description="of users, kept for the judge's user model")
     judge_slates: PositiveInt = Field(20_000, description="about how many slates one validation plays")
 

@@ -1,7 +1,9 @@
 """Training from a log alone: fit the simulator, judge the agent elsewhere, choose, and bring up to date."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_model, save_model
@@ -31,6 +33,7 @@ from rlrecsys.evaluation.rollouts import compare_visits, mean_reward
 from rlrecsys.evaluation.seen import save_seen
 from rlrecsys.models.fitting import fit_user_model, log_shape, update_user_model
 from rlrecsys.models.user_model import UserModel
+from rlrecsys.training.logged import logged_transitions
 from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.problem import TrainedAgent
@@ -57,13 +60,22 @@ class LogProblem:
                 f"{config.log}: too few clicks to hold any out. Use a longer log, or another --split."
             )
         self.judge_users = self._draw_judge_users()
+        everyone = torch.ones(dataset.sequences.user_count, dtype=torch.bool)
+        self.training_users = everyone if self.judge_users is None else ~self.judge_users
 
     def task(self) -> Task:
-        if self.judge is None:
-            return Task(self.simulator, partial(_ranking_score, self.model, self.validation))
-        judge = ShortlistWorld(self.judge, self.model, self.simulator.candidates)
-        seed = derive_seed(self.config.seed, "validation")
-        return Task(self.simulator, partial(mean_reward, judge, users=self._judged_users, seed=seed))
+        validate: Callable[[Any], float] = partial(_ranking_score, self.model, self.validation)
+        if self.judge is not None:
+            judge = ShortlistWorld(self.judge, self.model, self.simulator.candidates)
+            seed = derive_seed(self.config.seed, "validation")
+            validate = partial(mean_reward, judge, users=self._judged_users, seed=seed)
+        settings = self.config.agent_settings()
+        if getattr(settings, "source", None) != "log":
+            return Task(self.simulator, validate)
+        steps = self.training_steps & self.training_users[self.dataset.sequences.step_users]
+        return Task(
+            self.simulator, validate, logged_transitions(self.dataset, steps, self.simulator, settings.gamma)
+        )
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         config, dataset = self.config, self.dataset
@@ -104,12 +116,16 @@ class LogProblem:
 
     @cached_property
     def model(self) -> UserModel:
-        return self._fitted("user model", None if self.judge_users is None else ~self.judge_users)
+        return self._fitted("user model", self.training_users)
 
     @cached_property
     def simulator(self) -> ShortlistWorld:
-        users = self._world(self.model, None if self.judge_users is None else ~self.judge_users)
-        return ShortlistWorld(users, self.model, max(self.k, self.config.simulator.candidates))
+        users = self._world(self.model, self.training_users)
+        settings, doubter = self.config.simulator, None
+        if settings.cautious:  # on half of the users, so that it errs in other ways
+            half = self.training_users & (self.training_users.cumsum(0) % 2 == 1)
+            doubter = self._fitted("second opinion", half)
+        return ShortlistWorld(users, self.model, max(self.k, settings.candidates), doubter)
 
     @cached_property
     def judge(self) -> FittedWorld | None:
@@ -160,7 +176,7 @@ class LogProblem:
         count = round((len(active) - 2) * self.config.simulator.judge_share)
         return draws <= draws[active].sort().values[count]
 
-    def _fitted(self, stage: str, users: Tensor | None) -> UserModel:
+    def _fitted(self, stage: str, users: Tensor) -> UserModel:
         saved, config = self.scratch / f"{stage}.safetensors", self.config
         if saved.exists():
             model = UserModel(config.user_model, log_shape(self.dataset))
@@ -171,13 +187,9 @@ class LogProblem:
             save_model(model, str(scratch))
         return model
 
-    def _world(self, model: UserModel, users: Tensor | None) -> FittedWorld:
+    def _world(self, model: UserModel, users: Tensor) -> FittedWorld:
         dataset, settings = self.dataset, self.config.simulator
-        steps = (
-            self.training_steps
-            if users is None
-            else self.training_steps & users[dataset.sequences.step_users]
-        )
+        steps = self.training_steps & users[dataset.sequences.step_users]
         items, generator = (
             min(dataset.trained_items, settings.items),
             generator_for(self.config.seed, "openings"),

@@ -15,6 +15,7 @@ from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.bundle.storage import load_bundle, save_bundle
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.envs.registry import make_world
+from rlrecsys.envs.retrieved import retrieving
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.training.runner import Sampler
 from rlrecsys.workflows import from_log
@@ -52,7 +53,12 @@ def test_learns_the_known_optimum(algo, tmp_path):
     """Bait pays 1 and ends the visit. The optimum, 3.4, takes bait only on the last step."""
     results = rlrecsys.train(env="bait", out=tmp_path / "run", algo=algo, settings={"agent": LEARNING})
     assert results.curve[0][1] < 2.5
-    assert mean_reward(make_world("bait"), load_bundle(tmp_path / "run").policy, users=500, seed=9) > 2.95
+    assert (
+        mean_reward(
+            retrieving(make_world("bait"), 6), load_bundle(tmp_path / "run").policy, users=500, seed=9
+        )
+        > 2.95
+    )
 
 
 @every_agent

@@ -7,7 +7,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rlrecsys.agents.agent import Layout
 from rlrecsys.agents.policies import RerankingPolicy
-from rlrecsys.core.policy import RandomPolicy
+from rlrecsys.core.policy import RandomPolicy, varied_top
 from rlrecsys.core.progress import silent
 from rlrecsys.core.settings import nested
 from rlrecsys.envs.gym_view import GymView
@@ -85,3 +85,19 @@ def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_pat
         assert not consumed[turn.users[:, None], turn.response.items].any()
         consumed[turn.users[:, None], turn.response.items] |= turn.response.clicks
     assert consumed.sum() > 100
+
+
+def test_a_second_opinion_only_ever_lowers_reward_and_staying(problem):
+    world = problem.simulator
+    cautious = ShortlistWorld(world.users, world.model, 8, doubter=problem.judge.model)
+    plain, doubted = (next(play(each, RandomPolicy(), 200, 0)).response for each in (world, cautious))
+    assert doubted.clicks.equal(plain.clicks)
+    for name in ("reward", "stay"):
+        assert (getattr(doubted, name) <= getattr(plain, name)).all()
+    assert doubted.reward.sum() < plain.reward.sum()
+
+
+def test_a_short_list_holds_the_likeliest_items_and_then_several_groups():
+    scores, groups = -torch.arange(40.0)[None], torch.arange(40) // 10
+    found = varied_top(scores, scores != -12, groups, 12, first=torch.tensor([[0, 1, 2]]))
+    assert found.tolist() == [[0, 1, 2, 10, 11, 20, 21, 30, 31, 3, 4, 5]]

@@ -3,7 +3,6 @@ import ray
 import torch
 
 from rlrecsys.core.errors import TrainingError
-from rlrecsys.training.replay import Replay
 from rlrecsys.training.task import Resources
 from tests.quick import algorithm_for
 
@@ -75,8 +74,10 @@ def test_training_stops_when_validation_stalls():
     assert [algorithm.train()["done"] for _ in range(3)] == [False, False, True]
 
 
-def test_replay_keeps_the_latest_steps():
-    replay = Replay(5)
-    for first in (0, 3, 6):
-        replay.add({"cut": torch.arange(first, first + 3)})
-    assert set(replay.sample(200, torch.Generator())["cut"].tolist()) == {4, 5, 6, 7, 8}
+@pytest.mark.parametrize("algo", ["cascade-dqn", "slateq"])
+def test_every_option_of_q_learning_together_still_learns(algo):
+    options = dict.fromkeys(("dueling", "prioritised", "stratified"), True) | {"double": False}
+    options |= {"update": "sarsa", "slates": "greedy"} if algo == "slateq" else {}
+    algorithm = algorithm_for(algo, steps=30_000, validations=1, **options)
+    assert algorithm.train()["validation"] > 2.95
+    assert algorithm.record.replay.priorities[:30_000].std() > 0

@@ -92,3 +92,13 @@ def test_an_existing_folder_is_never_overwritten(shop_file, tmp_path):
     with pytest.raises(rlrecsys.InputError, match="already exists"):
         rlrecsys.train(shop_file, tmp_path)
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("dropped", [[], ["conditional_propensity"]], ids=["logged", "learned"])
+def test_reinforce_learns_straight_from_a_log(dropped, tmp_path, monkeypatch):
+    rlrecsys.simulate("bait", visits=3000).drop(dropped).write_parquet(tmp_path / "log.parquet")
+    monkeypatch.delattr("rlrecsys.training.runner.Sampler")
+    agent = {"source": "log", "steps": 40_000, "batch_size": 128, "validations": 2}
+    settings = SMALL_MODEL | {"user_model.updates": 150, "agent": agent}
+    rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", algo="reinforce", settings=settings)
+    assert set(rlrecsys.load(tmp_path / "run").recommend(users=["new"], k=2)["item"]) == {2, 3}
