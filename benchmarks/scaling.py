@@ -1,6 +1,6 @@
 """Training throughput with remote runners and learners, what they send, and where more would stop helping.
 
-python benchmarks/scaling.py [--seeds 3] [--seconds 4]
+python benchmarks/scaling.py [--seeds 3] [--seconds 3]
 """
 
 import argparse
@@ -99,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algo", default="ppo")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--seconds", type=float, default=3)
     arguments = parser.parse_args()
     torch.set_num_threads(1)  # as in each of Ray's workers
 
