@@ -15,13 +15,16 @@ TINY = 1e-7
 
 
 class PositionBias(nn.Module):
+    pace: Tensor
+
     def __init__(self) -> None:
         super().__init__()
         self.steps = nn.Parameter(torch.zeros(POSITIONS))
+        self.register_buffer("pace", 8 / torch.arange(POSITIONS).clamp(min=1), persistent=False)
 
     def forward(self, positions: Tensor) -> Tensor:
-        # Each slot is learned as a step from the one above, so rare slots stay near their neighbours.
-        return self.steps.cumsum(0)[positions.clamp(0, POSITIONS - 1)]
+        # Each slot is learned as a step from the one above, and the top steps are the largest.
+        return (self.steps * self.pace).cumsum(0)[positions.clamp(0, POSITIONS - 1)]
 
 
 @dataclass

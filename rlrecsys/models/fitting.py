@@ -14,7 +14,7 @@ from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.models.examples import Examples
-from rlrecsys.models.losses import drift_penalties, l2_game, step_losses
+from rlrecsys.models.losses import exposure_losses, l2_game, step_losses
 from rlrecsys.models.replayed import Replayed, replay
 from rlrecsys.models.user_model import LogShape, UserModel, UserModelConfig
 
@@ -25,7 +25,7 @@ PATIENCE = 4
 """How often validation may stall. Each stall halves the learning rate."""
 GROUP_AFTER = 2
 """Validations, by which time the item vectors are worth clustering."""
-GAME_ROUNDS = 200
+GAME_ROUNDS, NEW_ITEM_UPDATES = 200, 30
 
 
 def log_shape(dataset: Dataset) -> LogShape:
@@ -90,7 +90,11 @@ def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only:
             with _Fit(
                 model, dataset, examples(dataset, config.memory, list(Part), users), items_only=True
             ) as fit:
-                fit.anneal(2.0, min(4 * fit.epoch, config.updates // 10 + 1), dataset.trained_items)
+                fit.anneal(
+                    2.0,
+                    min(NEW_ITEM_UPDATES + 2 * fit.epoch, config.updates // 10 + 1),
+                    dataset.trained_items,
+                )
         with _Fit(model, dataset, examples(dataset, config.memory, list(Part)), items_only) as fit:
             fit.anneal(0.2, min(2 * fit.epoch, config.updates // 5 + 1))
 
@@ -110,7 +114,7 @@ class _Fit:
         # An item feels the prior only in batches that hold it, so a rare one must feel it more each time.
         counts = dataset.sequences.items.bincount(minlength=len(self.features)).clamp(min=1)
         in_a_batch = -(-counts / self.epoch).expm1() if dataset.has_impressions else torch.ones(len(counts))
-        self.prior_weights = model.config.item_decay / (len(dataset.parts) * in_a_batch)
+        self.prior_weights = model.item_decay / (len(dataset.parts) * in_a_batch)
 
         self.networks = [parameter for parameter in model.parameters() if parameter is not model.vectors]
         self.optimisers: list[torch.optim.Optimizer] = [
@@ -133,7 +137,7 @@ class _Fit:
         """One step at this share of the learning rate, which moves only the items from `first_item` on."""
         parts = self._next_draw()
         priors = [part.own_vectors.square().sum(1) @ self.prior_weights[part.items] for part in parts]
-        loss = sum((step_losses(part) + drift_penalties(part)).sum() for part in parts) / self.batch_size
+        loss = sum((step_losses(part) + exposure_losses(part)).sum() for part in parts) / self.batch_size
         loss = torch.stack(priors).mean() + loss
         if not loss.isfinite():
             raise TrainingError("the user model's loss is not finite. Try a lower --set user_model.lr.")

@@ -8,17 +8,17 @@ from rlrecsys.models.replayed import Replayed
 
 
 def step_losses(replayed: Replayed) -> Tensor:
-    """All that the log says of a step: what was shown, what was chosen, its worth, and whether the user left."""
-    shown = 0 if replayed.lists is None else replayed.lists.shown
-    return choice_losses(replayed) - shown + value_losses(replayed) / 2 + leave_losses(replayed)
+    """All that a user did: the choice, its worth, and leaving."""
+    return choice_losses(replayed) + value_losses(replayed) / 2 + leave_losses(replayed)
 
 
-def drift_penalties(replayed: Replayed) -> Tensor | float:
-    """The variance that the state adds to the scores. It leaves to the hidden kinds all that they can explain.
+def exposure_losses(replayed: Replayed) -> Tensor | float:
+    """The log-loss of the lists that were shown, and the variance that the state adds to their scores.
 
-    Those are tracked soundly under any policy, whereas the state is sound only near the logged one.
+    That penalty leaves to the hidden kinds all that they can explain. They are tracked soundly under any
+    policy, whereas the state is sound only near the logged one.
     """
-    return 0.0 if replayed.lists is None else replayed.lists.drift
+    return 0.0 if replayed.lists is None else replayed.lists.drift - replayed.lists.shown
 
 
 def choice_losses(replayed: Replayed) -> Tensor:

@@ -28,7 +28,7 @@ class Lists(Batch):
     shown: Tensor  # [n] the log-likelihood of the list, against a uniform draw
     clicks: Tensor  # [n] the log-likelihood of its clicks, given the list
     lookers: Tensor  # [n, Z] the chance that the user is of each kind and looks, given the list
-    drift: Tensor  # [n] see `drift_penalties`
+    drift: Tensor  # [n] see `exposure_losses`
 
 
 @dataclass

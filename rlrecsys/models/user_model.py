@@ -6,7 +6,7 @@ taste. Bayes' rule tracks the kind from clicks and skips, which is sound whoever
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -22,15 +22,21 @@ from rlrecsys.models.exposure import Exposure
 from rlrecsys.models.scoring import Preference, Scorer, scored_part
 from rlrecsys.models.state import DECAYS, Carry, StateTracker, UserState, shifted
 
+# A list teaches less about each item than a softmax over the catalogue does, so its model is smaller.
+WITH_IMPRESSIONS = {"width": 32, "dropout": 0.0, "kinds": 64, "item_decay": 25.0}
+WITHOUT_IMPRESSIONS = {"width": 64, "dropout": 0.3, "kinds": 1, "item_decay": 1.0}
+
 
 class UserModelConfig(Settings):
+    """A setting left at None is chosen by the kind of log."""
+
     state: Literal["lstm", "position-weight"] = "lstm"
     game: Literal["entropy", "l2"] = "entropy"
-    width: int | None = Field(None, ge=4, description="by default 32 with impressions, else 64")
-    dropout: float | None = Field(None, ge=0, lt=1, description="by default 0 with impressions, else 0.3")
-    kinds: PositiveInt = Field(64, description="hidden kinds of user, where the log has impressions")
+    width: int | None = Field(None, ge=4)
+    dropout: float | None = Field(None, ge=0, lt=1)
+    kinds: PositiveInt | None = Field(None, description="hidden kinds of user; they need impressions")
+    item_decay: float | None = Field(None, ge=0, description="strength of the Gaussian prior on item vectors")
     memory: PositiveInt = Field(100, description="how many past steps the model reads")
-    item_decay: float = Field(25.0, ge=0, description="strength of the Gaussian prior on item vectors")
     lr: PositiveFloat = 5e-3
     batch_size: PositiveInt = Field(2048, description="steps in an update")
     updates: PositiveInt = Field(2000, description="at most; fitting stops when validation stalls")
@@ -63,9 +69,14 @@ class UserModel(nn.Module):
 
     def __init__(self, config: UserModelConfig, shape: LogShape) -> None:
         super().__init__()
-        self.config, self.shape = config, shape
-        width, dropout, kinds = (32, 0.0, config.kinds) if shape.has_impressions else (64, 0.3, 1)
-        width, dropout = config.width or width, dropout if config.dropout is None else config.dropout
+        sizes: dict[str, Any] = WITH_IMPRESSIONS if shape.has_impressions else WITHOUT_IMPRESSIONS
+        sizes = sizes | config.model_dump(exclude_none=True)
+        self.config, self.shape, self.item_decay = config.model_copy(update=sizes), shape, sizes["item_decay"]
+        width, dropout, kinds = (
+            sizes["width"],
+            sizes["dropout"],
+            sizes["kinds"] if shape.has_impressions else 1,
+        )
         self.vectors = nn.Parameter(torch.zeros(shape.items, width))
         self.feature_map = nn.Parameter(torch.zeros(shape.item_feature_size, width))
         self.tracker = StateTracker(config.state, width, dropout)

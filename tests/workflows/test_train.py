@@ -33,6 +33,7 @@ def test_click_greedy_is_shipped_where_rl_does_not_win(shop_file, tmp_path):
 def films(tmp_path):
     """No impressions. Everyone walks through the catalogue, and only the last users meet item 99."""
     walks = pl.DataFrame({"user": range(200)}).join(pl.DataFrame({"step": range(6)}), how="cross")
+    walks = walks.filter((pl.col("user") % 4 > 0) | (pl.col("step") < 2))
     item = (
         pl.when((pl.col("user") >= 185) & (pl.col("step") == 1))
         .then(99)
@@ -55,13 +56,13 @@ def test_without_impressions_display_sets_are_constructed_and_new_items_are_lear
 
 def test_evaluate_leaves_out_and_counts_what_training_saw(films, tmp_path):
     rlrecsys.train(films, tmp_path / "run", algo="click-greedy", settings={"user_model.updates": 200})
-    with pytest.raises(rlrecsys.InputError, match="training saw 1,200"):
+    with pytest.raises(rlrecsys.InputError, match="training saw 1,000"):
         rlrecsys.evaluate(tmp_path / "run", films)
     log = pl.read_csv(films)
-    later = log.group_by("user").last().filter(pl.col("user") < 50)
+    later = log.group_by("user").last().filter(pl.col("user") < 150, pl.col("user") % 4 == 0)
     later = later.with_columns(item=(pl.col("item") + 1) % 30, time=pl.col("time") + 1)
     whole, alone = (rlrecsys.evaluate(tmp_path / "run", rows) for rows in (pl.concat([log, later]), later))
-    assert (whole.data["rows_seen_in_training"], alone.data["rows_seen_in_training"]) == (1200, 0)
+    assert (whole.data["rows_seen_in_training"], alone.data["rows_seen_in_training"]) == (1000, 0)
     assert whole.comparisons == alone.comparisons
     assert whole.comparisons["ranking"].rows["click-greedy"]["NDCG@10"].mean > 0.9
 
