@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy.stats import binomtest
 
-from rlrecsys.core.policy import top_slates
+from rlrecsys.core.policy import Policy, top_slates
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.runs import changes
 from rlrecsys.envs.rules import ScoreRule
@@ -26,6 +26,7 @@ from rlrecsys.evaluation.off_policy.summary import per_episode, per_impression
 from rlrecsys.evaluation.off_policy.target import Target
 from rlrecsys.evaluation.off_policy.weights import Propensities
 from rlrecsys.evaluation.rollouts import mean_reward
+from rlrecsys.serving.live_policy import Exploring
 
 TRUTH_BATCHES, TRUTH_VISITS = 20, 10_000
 
@@ -49,6 +50,12 @@ class Study:
     noise: float  # the temperature at which the logging policy samples by appeal
     estimated: float  # the policy whose value is estimated
     gates: tuple[tuple[float, float | str, str], ...] = ()  # policy, rival and criterion
+    explore: float = 0.0  # as `serve --explore`, among the best ten
+
+    @property
+    def logger(self) -> Policy:
+        rule = ScoreRule(self.shop.click_scores, self.noise)
+        return Exploring(rule, self.explore, among=10) if self.explore else rule
 
 
 SHORT = ShopConfig(items=4, topics=2, slate_size=2, horizon=3)
@@ -64,6 +71,10 @@ STUDIES = {
     "short-visits": Study(Shop(SHORT), 10_000, 0.3, 0),
     "independent-slots": Study(Browsing(SHORT), 10_000, 0.3, 0),
     "uniform-log": Study(Browsing(ShopConfig(items=12, topics=4, slate_size=3)), 2000, np.inf, 0),
+    "served": Study(
+        Shop(ShopConfig(items=12, topics=4, slate_size=3)), 6000, 0, 0.45,
+        ((0.45, 0, "visit"), (-0.3, 0, "visit"), (0.45, 0, "impression")), explore=0.3,
+    ),
     "default-shop": Study(
         Shop(ShopConfig()), 1500, 0.5, 0, ((0, LOGGING, "impression"), (0, LOGGING, "visit"))
     ),
@@ -76,7 +87,7 @@ def scores(shop: Shop, weight: float, observation) -> torch.Tensor:
 
 def one_log(shop: Shop, study: Study, weights: set[float], seed: int) -> tuple[dict, dict]:
     """Each policy's assessment, and what each really earns an impression at the log's moments."""
-    generator, logger = generator_for(seed, "log"), ScoreRule(shop.click_scores, study.noise)
+    generator, logger = generator_for(seed, "log"), study.logger
     state, users, turns = shop.start(study.visits, generator), torch.arange(study.visits), []
     earned = Counter()
     while len(users) and len(turns) < shop.horizon:
@@ -145,13 +156,13 @@ def run(study: Study, logs: int) -> None:
                 gate(assessments[policy], assessments.get(rival), "", by).verdict
             ] += 1
 
-    def visit_value(rule: ScoreRule) -> float:
+    def visit_value(rule: Policy) -> float:
         seeds = range(TRUTH_BATCHES)
         return np.mean([mean_reward(shop, rule, users=TRUTH_VISITS, seed=seed) for seed in seeds])
 
     rules = {weight: ScoreRule(partial(scores, shop, weight)) for weight in weights}
     if any(rival == LOGGING for _, rival, _ in study.gates):
-        rules[LOGGING] = ScoreRule(shop.click_scores, study.noise)
+        rules[LOGGING] = study.logger
     truth = {
         "impression": {name: np.mean([earned[name] for earned in earnings]) for name in rules},
         "visit": {name: visit_value(rule) for name, rule in rules.items()},
