@@ -15,8 +15,8 @@ from rlrecsys.evaluation.rollouts import REWARD, visit_totals
 from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.serving.messages import MAX_BULK
 
-SHOP = {"world": "shop", "items": 40}
-FIRST_VISITS, TEST_USERS = 60, 3000
+SHOP = {"world": "shop", "items": 16, "slate_size": 2, "taste": 3}
+FIRST_VISITS, TEST_USERS = 20, 3000
 
 
 def in_bulk(port, path, field, bodies):
@@ -52,9 +52,10 @@ def true_rewards(world, run):
     return visit_totals(world, RecommenderPolicy(rlrecsys.load(run)), TEST_USERS, seed=0)[REWARD]
 
 
-def loop(folder, algo, rounds, visits, gate, seed):
-    world, run = make_world(SHOP), folder / "run"
-    rlrecsys.simulate(SHOP, folder / "log.parquet", visits=FIRST_VISITS, seed=seed)
+def loop(folder, algo, rounds, visits, gate, bait, seed):
+    shop = SHOP | {"bait_share": bait}
+    world, run = make_world(shop), folder / "run"
+    rlrecsys.simulate(shop, folder / "log.parquet", visits=FIRST_VISITS, seed=seed)
     rlrecsys.train(folder / "log.parquet", run, algo=algo, seed=seed)
     first = rewards = true_rewards(world, run)
     print(f"seed {seed}, round 0: {estimate(first):.2f} a visit", flush=True)
@@ -80,8 +81,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algo", default="click-greedy")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--visits", type=int, default=3000, help="in each round")
+    parser.add_argument("--visits", type=int, default=5000, help="in each round")
     parser.add_argument("--gate", choices=["visit", "impression", "none"], default="impression")
+    parser.add_argument("--bait", type=float, default=0, help="the share of tempting but poor items")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     settings = vars(parser.parse_args())
     torch.set_num_threads(1)

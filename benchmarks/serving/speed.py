@@ -72,6 +72,7 @@ def bare_call(run):
 
 def wrk(port, script, connections, seconds, seed):
     """Requests a second, median and p99 in ms, and failures."""
+    post(port, "/recommend", {"user": 0})  # waits for what the last run left in the queue
     command = [shutil.which("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script]
     url, env = f"http://127.0.0.1:{port}/recommend", {"SEED": str(seed)}
     return json.loads(subprocess.check_output([*command, url], env=env).splitlines()[-1])
@@ -79,11 +80,8 @@ def wrk(port, script, connections, seconds, seed):
 
 def measure(name, port, script, seconds):
     wrk(port, script, 64, 1, seed=9)  # warms up
-    rows = {64: [], 1: []}
-    for connections, runs in rows.items():
-        post(port, "/recommend", {"user": 0})  # waits for what is still queued
-        runs += [wrk(port, script, connections, seconds if connections > 1 else 1, seed) for seed in range(3)]
-    busy, alone = np.array(rows[64]), np.array(rows[1])
+    busy = np.array([wrk(port, script, 64, seconds, seed) for seed in range(3)])
+    alone = np.array([wrk(port, script, 1, 1, seed) for seed in range(3)])
     rate = f"{busy[:, 0].mean():,.0f} ({busy[:, 0].min():,.0f} to {busy[:, 0].max():,.0f})"
     times = " | ".join(f"{ms:.1f}" for ms in (*busy[:, 1:3].mean(0), *alone[:, 1:3].mean(0)))
     print(f"| {name} | {rate} | {times} | {busy[:, 3].sum() + alone[:, 3].sum():.0f} |", flush=True)
@@ -107,6 +105,10 @@ def compare(run, scratch, seconds):
         if run.name == str(TRAINED_ITEMS):
             give_feedback(port)
             measure(f"the same, with {LISTS_ANSWERED} clicked lists stored a user", port, script, seconds)
+            rate, median, p99, refused = wrk(port, script, 2000, 3, seed=0)
+            print(
+                f"2,000 connections: {rate:.0f}/s, {refused} refused, median {median:.0f} ms, p99 {p99:.0f} ms"
+            )
     rivals = {
         "FastAPI": ["fastapi"],
         "FastAPI, 2 workers": ["fastapi", "--workers=2"],

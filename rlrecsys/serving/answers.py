@@ -4,6 +4,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -25,7 +26,7 @@ from rlrecsys.serving.store import Activity, now
 Reply = dict[str, Any]
 
 
-def answer(queries: Sequence[Query], activity: Activity | None, blocked: pl.Series) -> list[Reply]:
+def answer(queries: Sequence[Query], activity: Activity | None, blocked: frozenset[str]) -> list[Reply]:
     """A `RecommendReply` for each query. `activity` is the stored feedback of their users."""
     # Sizes are answered apart, since the order of tied items may depend on k.
     groups = defaultdict(list)
@@ -39,7 +40,7 @@ def answer(queries: Sequence[Query], activity: Activity | None, blocked: pl.Seri
 
 
 def _replies(
-    model: Model, k: int, queries: list[Query], activity: Activity | None, blocked: pl.Series
+    model: Model, k: int, queries: list[Query], activity: Activity | None, blocked: frozenset[str]
 ) -> Iterator[Reply]:
     recommender, encoder = model.recommender, model.recommender.encoder
     pasts = _Pasts(recommender, queries)
@@ -48,8 +49,8 @@ def _replies(
         *_filter(encoder, [query.request.candidates for query in queries], allows=True),
         *_filter(encoder, [query.request.exclude for query in queries], allows=False),
     ]
-    if len(blocked):
-        filters.append(shared_list(encoder.item_numbers(blocked), len(encoder.items), allows=False))
+    if blocked:
+        filters.append(_without(encoder, blocked))
     slates = recommender.slates(visitors, k, filters, model.policy)
 
     filled = slates.choices.numpy() != NO_ITEM
@@ -150,6 +151,11 @@ class _Pasts:
             self.unknown |= {
                 p: [i for i in dict.fromkeys(ids) if i in strangers] for p, ids in listed.items()
             }
+
+
+@lru_cache(maxsize=2)  # one for each side of a split
+def _without(encoder: LogEncoder, blocked: frozenset[str]) -> Filter:
+    return shared_list(encoder.item_numbers(blocked), len(encoder.items), allows=False)
 
 
 def _filter(encoder: LogEncoder, lists: list[list[Id] | None], allows: bool) -> Iterator[Filter]:

@@ -29,6 +29,8 @@ FORMAT = 1
 
 DEFAULT_FILE = "store.sqlite"
 PATIENCE_SECONDS = 5
+ENGINE = {"hide_parameters": True, "max_overflow": -1}
+"""Errors never quote users' data, and a batch never waits for a connection."""
 
 SCHEMA = MetaData()
 site = Table(
@@ -91,10 +93,9 @@ def locate(run: str | Path, store: str | Path | None = None) -> URL:
 
 
 def connect(url: URL, create: bool) -> Engine:
-    """Errors never quote the values of a statement, which are users' data."""
     if url.get_backend_name() == "postgresql":
         limits = {"connect_timeout": PATIENCE_SECONDS, "tcp_user_timeout": 1000 * PATIENCE_SECONDS}
-        return create_engine(url, connect_args=limits, hide_parameters=True)
+        return create_engine(url, connect_args=limits, **ENGINE)
     path = Path(url.database or "")
     if not path.exists():
         if not create:
@@ -105,7 +106,7 @@ def connect(url: URL, create: bool) -> Engine:
             raise InputError(
                 f"{path}: cannot be written ({error.strerror}). Choose another --store."
             ) from None
-    engine = create_engine(url, connect_args={"timeout": PATIENCE_SECONDS}, hide_parameters=True)
+    engine = create_engine(url, connect_args={"timeout": PATIENCE_SECONDS}, **ENGINE)
     event.listen(engine, "connect", _make_durable)
     return engine
 

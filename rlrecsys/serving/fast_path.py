@@ -20,6 +20,7 @@ def fast_path(folder: Path) -> dict[str, str]:
         "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": str(folder / "state"),
         "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
         "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": str(free_port()),
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the replicas
         # On a busy machine the proxy starts slowly, and Serve would kill it for that.
         "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
         # Otherwise each request becomes a line for Python to parse and a datagram to the syslog port.

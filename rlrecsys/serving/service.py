@@ -47,9 +47,9 @@ class Service:
 
     def recommend(self, queries: Sequence[Query]) -> list[Reply]:
         """Each list is in the store before it is returned, so any replica can take its feedback."""
-        erased = self.site.erased
+        before = self.site
         self.follow()
-        if self.site.erased != erased:
+        if self.site is not before and self.site.erased != before.erased:
             queries = [self.query(query.request) for query in queries]
         activity = self.store.answered_by({query.user for query in queries if query.request.history is None})
         keys = self._cache_keys(queries, activity)
@@ -72,7 +72,7 @@ class Service:
 
     def _read_site(self) -> None:
         self.site = self.store.site()
-        self._blocked = pl.Series(list(self.site.blocked), dtype=pl.String)
+        self._blocked = frozenset(self.site.blocked)
         self._cache.clear()
         self._loading = self.loader.follow(self.site)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ from rlrecsys.bundle.growth import grown_encoder, grown_policy, item_features
 from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.continued import continued_dataset, prepared_later
+from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.tables import Source
 from rlrecsys.evaluation.results import Results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
@@ -23,6 +26,8 @@ from rlrecsys.serving.options import WAIT_MINUTES
 from rlrecsys.serving.rows import as_log, settled_until
 from rlrecsys.serving.store import Store, now
 from rlrecsys.workflows.runs import CONFIG, drafting, read_results
+
+MOST_UPDATES, MOST_SPEED_UP = 6, 8
 
 
 def retrain(
@@ -73,7 +78,7 @@ def continue_run(run: Path, out: str | Path, log: Source, catalogues: Sequence[S
         policy = grown_policy(old.policy, len(encoder.items), features)
         met = pl.concat([seen.rename({"clicks": "click"}), later], how="diagonal_relaxed")
         if isinstance(policy, ClickGreedyPolicy):
-            update_user_model(policy.model, dataset, seed, items_only=policy.spec.agent is not None)
+            _update(policy, dataset, len(later) / len(dataset.table), seed)
         elif isinstance(policy, PopularPolicy):
             policy.clicks += torch.bincount(
                 encoder.item_numbers(later.filter("click")["item"]), minlength=len(features)
@@ -101,6 +106,17 @@ def trained_until(run: Path) -> int:
     seen = read_seen(run)
     latest = round(seen.select(pl.col("time").max()).item() * 1e6) + 1 if "time" in seen else 0
     return latest if latest < now() else 0
+
+
+def _update(policy: ClickGreedyPolicy, dataset: Dataset, new_share: float, seed: int) -> None:
+    """An update is gentle. The more of the data is new, the more follow, and the faster they learn."""
+    model, items_only, config = policy.model, policy.spec.agent is not None, policy.model.config
+    update_user_model(model, dataset, seed, items_only)
+    dataset = replace(dataset, trained_items=policy.spec.items)
+    model.config = config.model_copy(update={"lr": config.lr * max(1, MOST_SPEED_UP * new_share)})
+    for number in range(int(MOST_UPDATES * new_share)):
+        update_user_model(model, dataset, derive_seed(seed, number), items_only)
+    model.config = config
 
 
 def _new_rows(old: Recommender, seen: pl.DataFrame, log: Source) -> pl.DataFrame:

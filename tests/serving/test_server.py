@@ -177,9 +177,10 @@ def test_http_listens_on_loopback(server):
 
 
 def test_the_example_client(server, run):
-    command = [sys.executable, EXAMPLES / "client.py", "3", "--url", server[0]]
+    command = [sys.executable, EXAMPLES / "client.py", "3", "--click", "2", "--url", server[0]]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert [int(line.split()[1]) for line in lines] == lists(load(run).recommend(users=3))[3]
+    assert rlrecsys.export(run, wait_minutes=0).log.filter(user="3", click=1)["position"].to_list() == [2]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
