@@ -65,7 +65,7 @@ def test_asha_stops_weak_trials_and_the_first_is_plain_training(tmp_path):
 
 
 def test_optuna_proposes_inside_the_space(tmp_path):
-    trials = run_file("optuna.yaml", tmp_path / "run", trials=5, parallel=1).trials
+    trials = run_file("optuna.yaml", tmp_path / "run", env="bait", trials=5, parallel=1).trials
     assert len({trial["lr"] for trial in trials}) == 5
     assert all(32 <= trial["width"] <= 128 and trial["status"] in ("finished", "stopped") for trial in trials)
 
