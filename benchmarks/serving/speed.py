@@ -105,10 +105,6 @@ def compare(run, scratch, seconds):
         if run.name == str(TRAINED_ITEMS):
             give_feedback(port)
             measure(f"the same, with {LISTS_ANSWERED} clicked lists stored a user", port, script, seconds)
-            rate, median, p99, refused = wrk(port, script, 2000, 3, seed=0)
-            print(
-                f"2,000 connections: {rate:.0f}/s, {refused} refused, median {median:.0f} ms, p99 {p99:.0f} ms"
-            )
     rivals = {
         "FastAPI": ["fastapi"],
         "FastAPI, 2 workers": ["fastapi", "--workers=2"],

@@ -15,7 +15,7 @@ from rlrecsys.serving.service import Service
 from rlrecsys.serving.store import StoreError
 
 MAX_BATCH = 128
-MAX_QUEUE = 1024
+MAX_QUEUE = 256
 
 
 @serve.deployment(
