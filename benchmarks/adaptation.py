@@ -20,8 +20,8 @@ from rlrecsys.envs.fitted import FittedWorld, Openings
 from rlrecsys.envs.shortlisted import ShortlistWorld
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import mean_reward, visit_totals
+from rlrecsys.models.config import UserModelConfig
 from rlrecsys.models.fitting import fit_user_model
-from rlrecsys.models.user_model import UserModelConfig
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
 from rlrecsys.training.runner import Sampler
 from rlrecsys.training.task import Task
@@ -59,7 +59,11 @@ class LinUCB:
 
 def populations():
     logs = [rlrecsys.simulate(env, visits=VISITS, seed=seed) for seed, env in enumerate((OLD, NEW))]
-    dataset = load_dataset(pl.concat([logs[0], logs[1].with_columns(pl.col("user", "session") + VISITS)]))
+    dataset = load_dataset(
+        pl.concat(logs).with_columns(
+            time=pl.col("user") % VISITS * 60 + pl.col("impression").rank("dense").over("user")
+        )
+    )
     is_new, generator = dataset.users.to_torch() >= VISITS, generator_for(0, "openings")
     openings = Openings.sample(
         dataset.sequences, dataset.parts == 0, 64, 100, dataset.trained_items, True, generator
@@ -74,9 +78,7 @@ def report(name, interactions, world, policy):
     rate = estimate(
         clicks.sum() / slates.sum() + (clicks - slates * clicks.sum() / slates.sum()) / slates.mean()
     )
-    print(
-        f"{name:14}{interactions:>8,} interactions: click rate {rate:.3f}, clicks a visit {estimate(clicks):.2f}"
-    )
+    print(f"{name:14}{interactions:>8,}: click rate {rate:.3f}, clicks a visit {estimate(clicks):.2f}")
 
 
 def adapt(name, world, weights):

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import rlrecsys
 from rlrecsys.bundle.recommender import Recommender
+from rlrecsys.cli.options import overrides
 from rlrecsys.cli.printing import show_comparison
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.envs.registry import make_world
@@ -18,10 +19,10 @@ from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.workflows.evaluate import baselines_of
 
 
-def run(env: str, visits: int, users: int, seed: int, folder: Path) -> None:
+def run(env: str, visits: int, users: int, seed: int, settings: dict, folder: Path) -> None:
     rlrecsys.simulate(env, folder / "log.parquet", visits=visits, seed=seed)
     began = time.perf_counter()
-    results = rlrecsys.train(folder / "log.parquet", folder / "run", seed=seed)
+    results = rlrecsys.train(folder / "log.parquet", folder / "run", seed=seed, settings=settings)
     print(f"\n{env}, {visits:,} visits, seed {seed}: trained in {time.perf_counter() - began:.0f} s")
     print(results.verdict, "Validation:", [round(score, 2) for _, score in results.curve])
 
@@ -39,9 +40,7 @@ def run(env: str, visits: int, users: int, seed: int, folder: Path) -> None:
     )
     show_comparison(truth)
     ours, theirs, rule = (truth.rows[name][REWARD].mean for name in ("shipped", "click-greedy", best))
-    print(
-        f"{truth.judge('shipped')} {ours / theirs:.2f} times click-greedy, {ours / rule:.0%} of the best rule."
-    )
+    print(truth.judge("shipped"), f"{ours / theirs:.2f} × click-greedy, {ours / rule:.0%} of the best rule.")
 
 
 if __name__ == "__main__":
@@ -50,7 +49,8 @@ if __name__ == "__main__":
     parser.add_argument("--visits", type=int, default=40_000)
     parser.add_argument("--users", type=int, default=2000, help="how many to score on")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     for seed in arguments.seeds:
         with TemporaryDirectory() as folder:
-            run(arguments.env, arguments.visits, arguments.users, seed, Path(folder))
+            run(arguments.env, arguments.visits, arguments.users, seed, overrides(arguments.set), Path(folder))

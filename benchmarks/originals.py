@@ -140,11 +140,9 @@ if __name__ == "__main__":
             ours = visit_totals(world, policy, 300, seed=0)[REWARD]
             error = (theirs.var() / len(theirs) + ours.var() / len(ours)).sqrt().clamp(min=1e-6)
             gap = (ours.mean() - theirs.mean()) / error
-            print(
-                f"{name:24}{label:26}original {estimate(theirs):.1f}, ours {estimate(ours):.1f}, {gap:+.1f} standard errors"
-            )
+            returns = f"original {estimate(theirs):.1f}, ours {estimate(ours):.1f}"
+            print(f"{name:24}{label:26}{returns}, {gap:+.1f} standard errors")
             speeds.append((speed, batched_speed(world)))
         theirs, ours = torch.tensor(speeds).T
-        print(
-            f"{name:24}steps/s: original {theirs.mean():,.0f}, ours {ours.mean():,.0f}, ratio {estimate(ours / theirs):.0f}"
-        )
+        rates = f"original {theirs.mean():,.0f}, ours {ours.mean():,.0f}"
+        print(f"{name:24}steps/s: {rates}, ratio {estimate(ours / theirs):.0f}")

@@ -1,10 +1,13 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
 
+import rlrecsys
 from rlrecsys.cli import main
 
 
@@ -66,3 +69,11 @@ def test_light_modules_stay_light(modules, banned):
     imports = ", ".join(f"rlrecsys.{name}" for name in modules.split())
     script = f"import sys, {imports}; print(*(name for name in {banned.split()} if name in sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def test_a_package_imports_only_from_those_above_it():
+    order = ["core", "data", "models", "envs", "agents", "bundle", "evaluation", "training", "serving", "workflows", "cli"]
+    for place, package in enumerate(order):
+        allowed = set(order[: place + 1]) - ({"training"} if package == "serving" else set())
+        for file in (Path(rlrecsys.__file__).parent / package).rglob("*.py"):
+            assert set(re.findall(r"(?:from|import) rlrecsys\.(\w+)", file.read_text("utf-8"))) <= allowed, file

@@ -11,8 +11,9 @@ from rlrecsys.agents.registry import agent_class
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import RandomPolicy, top_slates, without
 from rlrecsys.core.settings import Settings
+from rlrecsys.models.config import LogShape, UserModelConfig
 from rlrecsys.models.shortlist import Retriever
-from rlrecsys.models.user_model import LogShape, UserModel, UserModelConfig
+from rlrecsys.models.user_model import UserModel
 
 
 class PolicySpec(Settings):

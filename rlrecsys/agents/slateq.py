@@ -41,18 +41,20 @@ def top_k(values: ItemValues, mask: Tensor, k: int) -> Slates:
 
 def greedy(values: ItemValues, mask: Tensor, k: int) -> Slates:
     """Add the item that raises the slate's value most, k times."""
-    weighted, totals = values.appeal * values.gains, [0.0, 1.0]
+    weighted = values.appeal * values.gains
+    gained, mass = torch.zeros_like(weighted[:, :1]), torch.ones_like(weighted[:, :1])
 
     def with_each(slot: int, last: Tensor) -> Tensor:
         if slot:
-            totals[:] = totals[0] + at(weighted, last), totals[1] + at(values.appeal, last)
-        return (totals[0] + weighted) / (totals[1] + values.appeal)
+            gained.add_(at(weighted, last))
+            mass.add_(at(values.appeal, last))
+        return (gained + weighted) / (mass + values.appeal)
 
     return fill_slots(with_each, mask, k)
 
 
 def exact(values: ItemValues, mask: Tensor, k: int) -> Slates:
-    """The paper's linear programme, by Dinkelbach's method: the top k of v (q − z), until their value z holds."""
+    """The paper's linear programme, by Dinkelbach: the top k of v (q − z), until their value z holds."""
     slates = top_k(values, mask, k)
     value = values.slate_gains(slates.choices)
     while True:

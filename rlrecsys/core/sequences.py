@@ -38,6 +38,10 @@ class Sequences:
     def row_steps(self) -> Tensor:
         return torch.repeat_interleave(self.row_offsets.diff())
 
+    @cached_property
+    def visit_lengths(self) -> Tensor:
+        return self.ends.nonzero()[:, 0].diff(prepend=torch.tensor([-1]))
+
     def window(self, users: Tensor, stops: Tensor, length: int) -> Tensor:
         """The last `length` step numbers before each point [B, T], padded on the left with -1."""
         firsts = self.step_offsets[users]

@@ -1,6 +1,7 @@
 """Batched equivalents of two RecSim environments (Ie et al. 2019, arXiv 1909.04847)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from pydantic import PositiveInt
@@ -43,6 +44,7 @@ class InterestEvolution(World[Viewer]):
 
     horizon = 1000
     reward_scale = LENGTH
+    agent_settings: ClassVar = {"gamma": 0.995, "steps": 6_000_000}  # quality pays only when the budget ends
     mean_quality: Tensor
 
     def __init__(self, config: InterestEvolutionConfig) -> None:

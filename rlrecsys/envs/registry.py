@@ -1,6 +1,6 @@
 """The worlds that `--env` names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -14,7 +14,7 @@ from rlrecsys.envs.sardine import Sardine
 from rlrecsys.envs.shop import Shop
 from rlrecsys.envs.world import World
 
-WORLDS: dict[str, Callable[..., World]] = {
+WORLDS: dict[str, type[World]] = {
     "bait": Bait,
     "feed": Feed,
     "interest-evolution": InterestEvolution,
@@ -32,20 +32,18 @@ def describe_world(env: str | Path | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def make_world(env: str | Path | Mapping[str, Any]) -> World:
+    settings, kind = describe_world(env), world_class(env)
+    del settings["world"]
+    config_class = get_type_hints(kind.__init__)["config"]
+    return kind(config_class.parse(settings, "env" if isinstance(env, Mapping) else str(env)))
+
+
+def world_class(env: str | Path | Mapping[str, Any]) -> type[World]:
     """`world` is one of WORLDS or `module:Class`, whose constructor takes an annotated `config`."""
-    settings = describe_world(env)
-    source = "env" if isinstance(env, Mapping) else str(env)
-    if "world" not in settings:
-        raise InputError(f"{source}: add a line such as 'world: shop'.")
-    world_class = _world_class(str(settings.pop("world")))
-    config_class = get_type_hints(world_class.__init__)["config"]
-    return world_class(config_class.parse(settings, source))
-
-
-def _world_class(name: str) -> Callable[..., World]:
+    name = str(describe_world(env).get("world", ""))
+    module, _, attribute = name.partition(":")
     if name in WORLDS:
         return WORLDS[name]
-    module, _, attribute = name.partition(":")
     if not attribute:
         raise InputError(unknown("world", name, WORLDS))
     try:

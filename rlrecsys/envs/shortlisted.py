@@ -38,9 +38,8 @@ class ShortlistWorld(World[Watched]):
         self.register_buffer("item_features", self.retriever.item_features[: len(users.item_features)])
         self.judged = model is not users.model
         self.second = model if self.judged else doubter
-        self.first_beliefs = self.second and self.second.follow(
-            users.openings.history, users.openings.context
-        )
+        past, context = users.openings.history, users.openings.context
+        self.first_beliefs = None if self.second is None else self.second.follow(past, context)
 
     def start(self, users: int, generator: torch.Generator) -> Watched:
         visitor = self.users.start(users, generator)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +50,8 @@ class World(nn.Module, ABC, Generic[State]):
     item_features: Tensor  # [N, D]
     reward_scale: float = 1.0
     """The size of a typical reward. Agents learn from rewards divided by it."""
+    agent_settings: ClassVar[dict[str, float]] = {}
+    """Defaults that suit training straight in this world, such as `gamma`."""
 
     @abstractmethod
     def start(self, users: int, generator: torch.Generator) -> State:

@@ -24,7 +24,7 @@ Measure = Callable[[Replayed], tuple[Tensor, Scores]]
 
 @torch.no_grad()
 def fidelity(model: UserModel, dataset: Dataset) -> dict[str, Comparison]:
-    """Choices, clicks and leaving on the test steps, each beside a predictor that knows nothing of the user."""
+    """Choices, clicks and leaving on the test steps, each beside a predictor blind to the user."""
     measures = {
         "choices": _listed_choices(dataset) if dataset.has_impressions else _constructed_choices(dataset),
         "leaving": _leaving(dataset),

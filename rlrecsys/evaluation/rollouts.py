@@ -26,7 +26,7 @@ class Turn:
 
 @torch.no_grad()
 def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[Turn]:
-    """One visit for each of `users` users, who depend on `seed` alone. A policy with a `memory` gets histories."""
+    """One visit for each user, who depends on `seed` alone. A policy with a `memory` gets histories."""
     world_draws, policy_draws = (
         generator_for(seed, side, device=world.device) for side in ("world", "policy")
     )

@@ -12,7 +12,7 @@ from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
 
 @dataclass(frozen=True)
 class RecommenderPolicy:
-    """Sees only what a log would hold. Its item ids must be the world's item numbers, as `simulate` writes."""
+    """Sees only what a log would hold. Item ids must be the world's numbers, as `simulate` writes."""
 
     recommender: Recommender
 

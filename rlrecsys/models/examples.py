@@ -49,7 +49,7 @@ class Examples:
     def draws(self, size: int, generator: torch.Generator | None = None) -> Iterator[list[ExampleBatch]]:
         """Random samples of about `size` steps, each parted by length so that little is padding.
 
-        A sample of windows of one length would be cheaper still, but would teach that visits have that length.
+        Windows of one length alone would be cheaper, but would teach that visits have that length.
         """
         lengths = (self.stops - self.sequences.step_offsets[self.users]).clamp(max=self.memory)
         order = torch.randperm(len(lengths), generator=generator)

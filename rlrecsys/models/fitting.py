@@ -13,10 +13,11 @@ from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.models.config import LogShape, UserModelConfig
 from rlrecsys.models.examples import Examples
 from rlrecsys.models.losses import exposure_losses, l2_game, step_losses
 from rlrecsys.models.replayed import Replayed, replay
-from rlrecsys.models.user_model import LogShape, UserModel, UserModelConfig
+from rlrecsys.models.user_model import UserModel
 
 CHECK_EVERY = (25, 150)
 """Validation follows each epoch, within these bounds on the updates between."""
@@ -39,7 +40,7 @@ def log_shape(dataset: Dataset) -> LogShape:
         has_impressions=dataset.has_impressions,
         several_clicks=dataset.several_clicks,
         reward_scale=scale,
-        constant_reward=bool(rewards.isclose(torch.tensor(scale)).all()),
+        reward_variance=round(float((rewards / scale - 1).square().sum()) / max(1, len(rewards)), 6),
     )
 
 

@@ -9,7 +9,7 @@ from rlrecsys.models.replayed import Replayed
 
 def step_losses(replayed: Replayed) -> Tensor:
     """All that a user did: the choice, its worth, and leaving."""
-    return choice_losses(replayed) + value_losses(replayed) / 2 + leave_losses(replayed)
+    return choice_losses(replayed) + value_losses(replayed) + leave_losses(replayed)
 
 
 def exposure_losses(replayed: Replayed) -> Tensor | float:
@@ -30,10 +30,11 @@ def choice_losses(replayed: Replayed) -> Tensor:
 
 
 def value_losses(replayed: Replayed) -> Tensor:
-    """The squared error of what the clicks were worth."""
+    """The squared error of what the clicks were worth, scaled so that a rare jackpot drowns nothing else."""
     model, steps = replayed.model, replayed.steps
     predicted = model.click_values(replayed.before, replayed.context, steps.items, replayed.vectors)
-    return ((predicted - steps.rewards / model.shape.reward_scale).square() * steps.clicks).sum(1)
+    errors = (predicted - steps.rewards / model.shape.reward_scale) * steps.clicks
+    return errors.square().sum(1) / (2 * max(1, model.shape.reward_variance))
 
 
 def leave_losses(replayed: Replayed) -> Tensor:

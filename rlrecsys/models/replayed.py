@@ -138,17 +138,15 @@ def _explained(
     steps, before, context = _where(history, present), _where(states, present), batch.context[present]
     preference = model.choice(before, context)
     forecast = model.forecast_lists(preference, steps.items, steps.positions, vectors)
-    if_looking, if_away, drift = model.exposure(
-        before, context, preference.query, model.tastes, steps.items, steps.listed, vectors, generator
-    )
+    odds = model.exposure(before, context, preference.query, model.kinds.tastes, steps, vectors, generator)
     looking, away = model.rule.log_likelihoods(forecast, steps.clicks & steps.listed)
-    both = torch.logaddexp(if_looking + looking, if_away + away)
+    both = torch.logaddexp(odds.if_looking + looking, odds.if_away + away)
 
     evidence = both.new_zeros((*present.shape, both.shape[1])).index_put((present,), both)
-    kinds = (model.kind_prior + (evidence.cumsum(1) - evidence)[present]).log_softmax(1)
-    lookers = kinds + if_looking + logsigmoid(forecast.attention)
-    shown = torch.logaddexp(lookers, kinds + if_away + logsigmoid(-forecast.attention)).logsumexp(1)
-    lists = Lists(shown, (kinds + both).logsumexp(1) - shown, (lookers - shown[:, None]).exp(), drift)
+    kinds = (model.kinds.prior + (evidence.cumsum(1) - evidence)[present]).log_softmax(1)
+    lookers = kinds + odds.if_looking + logsigmoid(forecast.attention)
+    shown = torch.logaddexp(lookers, kinds + odds.if_away + logsigmoid(-forecast.attention)).logsumexp(1)
+    lists = Lists(shown, (kinds + both).logsumexp(1) - shown, (lookers - shown[:, None]).exp(), odds.drift)
     return lists[batch.targets[present]]
 
 

@@ -58,7 +58,7 @@ class Retriever(nn.Module):
             *(each.gather(1, groups) for each in lately),
         ]
         certainty = belief.kinds.amax(1, keepdim=True).exp()
-        crowded = sum(lately).topk(3).values / 2
+        crowded = clicks[:, -4:].sum(1).topk(3).values / 2
         summary = [state.summary, state.clicked[:, 0], state.opens_visit[:, None], certainty, crowded]
         return Observation(
             mask=found != NO_ITEM,

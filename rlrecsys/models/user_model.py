@@ -6,52 +6,20 @@ taste. Bayes' rule tracks the kind from clicks and skips, which is sound whoever
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import partial
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import embedding
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST, History
 from rlrecsys.core.policy import MASKED
-from rlrecsys.core.settings import Settings
 from rlrecsys.models.choice import ChoiceRule, Forecast, PositionBias
+from rlrecsys.models.config import LogShape, UserModelConfig
 from rlrecsys.models.exposure import Exposure
-from rlrecsys.models.scoring import Preference, Scorer, scored_part
+from rlrecsys.models.kinds import Kinds
+from rlrecsys.models.scoring import Preference, Scorer
 from rlrecsys.models.state import DECAYS, Carry, StateTracker, UserState, shifted
-
-# A list teaches less about each item than a softmax over the catalogue does, so its model is smaller.
-WITH_IMPRESSIONS = {"width": 32, "dropout": 0.0, "kinds": 64, "item_decay": 25.0}
-WITHOUT_IMPRESSIONS = {"width": 64, "dropout": 0.3, "kinds": 1, "item_decay": 1.0}
-
-
-class UserModelConfig(Settings):
-    """A setting left at None is chosen by the kind of log."""
-
-    state: Literal["lstm", "position-weight"] = "lstm"
-    game: Literal["entropy", "l2"] = "entropy"
-    width: int | None = Field(None, ge=4)
-    dropout: float | None = Field(None, ge=0, lt=1)
-    kinds: PositiveInt | None = Field(None, description="hidden kinds of user; they need impressions")
-    item_decay: float | None = Field(None, ge=0, description="strength of the Gaussian prior on item vectors")
-    memory: PositiveInt = Field(100, description="how many past steps the model reads")
-    lr: PositiveFloat = 5e-3
-    batch_size: PositiveInt = Field(2048, description="steps in an update")
-    updates: PositiveInt = Field(2000, description="at most; fitting stops when validation stalls")
-
-
-class LogShape(Settings):
-    """What the model must know of the log before it is fitted."""
-
-    items: int
-    item_feature_size: int = 0
-    context_size: int = 0
-    has_impressions: bool = True
-    several_clicks: bool = False
-    reward_scale: float = Field(1.0, description="the mean size of a click's reward")
-    constant_reward: bool = True
 
 
 @dataclass
@@ -69,29 +37,26 @@ class UserModel(nn.Module):
 
     def __init__(self, config: UserModelConfig, shape: LogShape) -> None:
         super().__init__()
-        sizes: dict[str, Any] = WITH_IMPRESSIONS if shape.has_impressions else WITHOUT_IMPRESSIONS
-        sizes = sizes | config.model_dump(exclude_none=True)
-        self.config, self.shape, self.item_decay = config.model_copy(update=sizes), shape, sizes["item_decay"]
-        width, dropout, kinds = (
-            sizes["width"],
-            sizes["dropout"],
-            sizes["kinds"] if shape.has_impressions else 1,
+        settled = config.settled(shape)
+        self.config, self.shape, self.item_decay = (
+            config.model_copy(update=settled),
+            shape,
+            settled["item_decay"],
         )
+        width, context_size = settled["width"], shape.context_size
+        scorer = partial(Scorer, width, context_size, settled["dropout"])
         self.vectors = nn.Parameter(torch.zeros(shape.items, width))
         self.feature_map = nn.Parameter(torch.zeros(shape.item_feature_size, width))
-        self.tracker = StateTracker(config.state, width, dropout)
-        self.tastes = nn.Parameter(torch.randn(kinds, width) * 0.3 * (kinds > 1))
-        self.eagerness = nn.Parameter(torch.zeros(kinds))
-        self.kind_prior = nn.Parameter(torch.zeros(kinds))
-        self.sharpness = nn.Parameter(torch.zeros(()))
-        self.pull = nn.Parameter(torch.zeros(width))
-        self.choice, self.rule = Scorer(width, shape.context_size, dropout), ChoiceRule(shape.several_clicks)
-        self.exposure = Exposure(width, shape.context_size) if shape.has_impressions else None
-        self.value = None if shape.constant_reward else Scorer(width, shape.context_size, dropout)
-        self.adversary = Scorer(width, shape.context_size, dropout) if config.game == "l2" else None
-        self.adversary_bias = PositionBias() if config.game == "l2" else None
-        leave_inputs = (1 + 2 * len(DECAYS)) * width + shape.context_size
         self.register_buffer("promising", torch.zeros(width))
+        self.tracker = StateTracker(config.state, width, settled["dropout"])
+        self.kinds = Kinds(settled["kinds"] if shape.has_impressions else 1, width)
+        self.choice, self.rule = scorer(), ChoiceRule(shape.several_clicks)
+        self.exposure = Exposure(width, context_size) if shape.has_impressions else None
+        self.value = scorer() if shape.reward_variance else None
+        self.adversary, self.adversary_bias = (
+            (scorer(), PositionBias()) if config.game == "l2" else (None, None)
+        )
+        leave_inputs = (1 + 2 * len(DECAYS)) * width + context_size
         self.leave = nn.Sequential(
             nn.Dropout(0.3), nn.Linear(leave_inputs, width), nn.ELU(), nn.Linear(width, 1)
         )
@@ -111,11 +76,8 @@ class UserModel(nn.Module):
         """One simulated slate later, given what `forecast` said of it."""
         if self.shape.has_impressions:
             after, carry = self.tracker(step, self.vectors, belief.state, belief.carry)
-            return Belief(
-                after[:, 0],
-                carry,
-                (belief.kinds + self._evidence(forecast, step.clicks[:, 0])).log_softmax(1),
-            )
+            kinds = belief.kinds + self._evidence(forecast, step.clicks[:, 0])
+            return Belief(after[:, 0], carry, kinds.log_softmax(1))
         # The model has never seen a skip, so it is shown the consumed item alone, or nothing.
         consumed = replace(step, items=step.items.where(step.clicks, NO_ITEM))
         after, carry = self.tracker(consumed, self.vectors, belief.state, belief.carry)
@@ -128,9 +90,7 @@ class UserModel(nn.Module):
         A log without impressions never shows a refusal. There, no click is given the weight of all
         allowed items together.
         """
-        preference, kinds = self.choice(belief.state, context), belief.kinds.exp()
-        preference.query = self._click_query(preference.query + kinds @ scored_part(self.tastes))
-        preference.offset = preference.offset + kinds @ self.eagerness[:, None]
+        preference = self.kinds.expected(self.choice(belief.state, context), belief.kinds.exp())
         scores = preference.of_all(self.vectors[: mask.shape[1]])
         return scores if self.shape.has_impressions else scores.masked_fill_(~mask, MASKED).log_softmax(1)
 
@@ -140,19 +100,13 @@ class UserModel(nn.Module):
         if self.shape.has_impressions:
             return self.forecast_lists(self.choice(belief.state, context), slates, positions, self.vectors)
         scores = self.catalogue_scores(belief, context, mask).gather(1, slates.clamp(min=0))[..., None]
-        return Forecast(
-            self.rule.chances(scores, positions, slates != NO_ITEM), torch.full_like(scores[:, 0], 20)
-        )
+        chances = self.rule.chances(scores, positions, slates != NO_ITEM)
+        return Forecast(chances, attention=torch.full_like(scores[:, 0], 20))
 
     def forecast_lists(
         self, preference: Preference, items: Tensor, positions: Tensor, vectors: Tensor
     ) -> Forecast:
-        tastes = self.scale * scored_part(self.tastes)
-        by_kind = nn.functional.linear(embedding(items.clamp(min=0), vectors), tastes, self.eagerness)
-        scores = (
-            by_kind
-            + replace(preference, query=self._click_query(preference.query)).of(items, vectors)[..., None]
-        )
+        scores = self.kinds.scores(preference, items, vectors)
         listed = (items != NO_ITEM) & (positions != OUTSIDE_LIST)
         return Forecast(self.rule.chances(scores, positions, listed), preference.attention)
 
@@ -171,21 +125,15 @@ class UserModel(nn.Module):
     def leave_logits(self, after: UserState, context: Tensor) -> Tensor:
         """The log-odds that the visit ends, from the state after a step [B]."""
         inputs = [after.summary, after.clicked.flatten(1), after.skipped.flatten(1), context]
+        # An item's last trait acts directly, which is learned from far fewer leaves than the network is.
         return self.leave(torch.cat(inputs, 1))[:, 0] + 4 * after.clicked[:, 0, -1]
-
-    @property
-    def scale(self) -> Tensor:
-        return (3 * self.sharpness).exp()
-
-    def _click_query(self, taste: Tensor) -> Tensor:
-        return self.scale * taste + scored_part(self.pull)
 
     def _evidence(self, forecast: Forecast, clicks: Tensor) -> Tensor:
         return torch.logaddexp(*self.rule.log_likelihoods(forecast, clicks))
 
     def _follow(self, history: History, context: Tensor) -> Belief:
         start, carry = self.tracker.blank(len(context), context.device)
-        kinds = self.kind_prior.expand(len(context), -1)
+        kinds = self.kinds.prior.expand(len(context), -1)
         if not history.items.shape[1]:
             return Belief(start, carry, kinds.log_softmax(1))
         after, carry = self.tracker(history, self.vectors, start, carry)

@@ -22,8 +22,7 @@ def logged_transitions(dataset: Dataset, steps: Tensor, view: ShortlistWorld, ga
     A logged item that the short list lacks becomes an unfilled slot, as the agent could never show it.
     """
     sequences = dataset.sequences
-    last_steps = sequences.ends.nonzero()[:, 0]
-    visit_ends = last_steps.repeat_interleave(last_steps.diff(prepend=torch.tensor([-1])))
+    visit_ends = sequences.ends.nonzero()[:, 0].repeat_interleave(sequences.visit_lengths)
     usable = (steps & dataset.leave_known(Part.TRAIN)[visit_ends]).nonzero()[:, 0]
     usable = usable if len(usable) else steps.nonzero()[:, 0]
     sample = usable[torch.randperm(len(usable), generator=generator_for(0, "logged"))[:MOST_STEPS]]

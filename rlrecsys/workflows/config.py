@@ -8,7 +8,8 @@ from rlrecsys.agents.agent import AgentConfig
 from rlrecsys.agents.registry import BASELINES, DEFAULT_AGENT, agent_class
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.options import DataOptions
-from rlrecsys.models.user_model import UserModelConfig
+from rlrecsys.envs.registry import world_class
+from rlrecsys.models.config import UserModelConfig
 from rlrecsys.training.task import Resources
 
 
@@ -55,7 +56,8 @@ class TrainConfig(Settings):
 
     def agent_settings(self) -> AgentConfig:
         assert self.agent_name is not None
-        return agent_class(self.agent_name).config_class.parse(self.agent, "agent")
+        defaults = {} if self.env is None else world_class(self.env).agent_settings
+        return agent_class(self.agent_name).config_class.parse(defaults | self.agent, "agent")
 
     def resolved(self) -> dict[str, Any]:
         """With every default written out."""

@@ -20,7 +20,7 @@ from rlrecsys.workflows.simulate import simulate
 from rlrecsys.workflows.train import train
 
 VISITS, TEST_USERS = 20_000, 1000
-SETTINGS = {"agent.steps": 200_000, "agent.validations": 5}
+SETTINGS = {"agent.steps": 200_000, "agent.validations": 4}
 REQUEST = {"history": [3, 11], "k": 4}
 
 

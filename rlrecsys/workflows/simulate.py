@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 import torch
 
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.writing import write_table
 from rlrecsys.envs.registry import make_world
@@ -31,9 +32,13 @@ def simulate(
 
     The logging policy knows the truth, and samples its slates at the temperature `noise`.
     """
+    if visits < 1 or noise < 0 or seed < 0:
+        raise InputError("visits must be at least 1, and noise and seed at least 0.")
     world = make_world(env)
     turns = play(world, ScoreRule(world.click_scores, noise), visits, seed)
     rows = pl.concat(_rows(turn).with_columns(step=step) for step, turn in enumerate(turns))
+    # Each seed has users of its own, who come after those of the seed before.
+    rows = rows.with_columns(pl.col("user") + seed % 1000 * visits)
     seconds = pl.col("user") * SECONDS_BETWEEN_VISITS + pl.col("step").cast(pl.Int64) * SECONDS_BETWEEN_SLATES
     log = (
         rows.filter(pl.col("item") != NO_ITEM)

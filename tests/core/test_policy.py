@@ -9,7 +9,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.policy import sampled_slates, slot_log_probabilities, top_slates
 from rlrecsys.core.settings import nested
-from rlrecsys.models.user_model import UserModelConfig
+from rlrecsys.models.config import UserModelConfig
 
 
 @given(st.lists(st.tuples(st.floats(-50, 50), st.booleans()), min_size=1, max_size=8), st.integers(1, 10))

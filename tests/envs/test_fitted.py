@@ -18,17 +18,19 @@ from rlrecsys.workflows.from_log import LogProblem
 from tests.quick import SMALL_MODEL
 
 
-def problem_for(log, folder, **settings):
-    return LogProblem(TrainConfig.parse(nested(SMALL_MODEL | settings, {"log": str(log)})), folder, silent)
+def simulators_for(log, folder, **settings):
+    return LogProblem(
+        TrainConfig.parse(nested(SMALL_MODEL | settings, {"log": str(log)})), folder, silent
+    ).simulators
 
 
 @pytest.fixture(scope="module")
-def problem(shop_file, tmp_path_factory):
-    return problem_for(shop_file, tmp_path_factory.mktemp("fitted"), **{"simulator.candidates": 8})
+def simulators(shop_file, tmp_path_factory):
+    return simulators_for(shop_file, tmp_path_factory.mktemp("fitted"), **{"simulator.candidates": 8})
 
 
-def test_the_slate_environment_passes_the_checker(problem):
-    check_env(GymView({"world": problem.simulator}), skip_render_check=True)
+def test_the_slate_environment_passes_the_checker(simulators):
+    check_env(GymView({"world": simulators.training}), skip_render_check=True)
 
 
 @pytest.mark.usefixtures("ray_cluster")
@@ -36,11 +38,11 @@ def test_stock_ppo_learns_in_the_slate_environment(tmp_path):
     """Item 0 is always taken and the others never, so a good policy shows it."""
     rows = pl.DataFrame({"user": range(3000)}).with_columns(item=pl.col("user") % 3, impression="user")
     rows.with_columns(click=pl.col("item") == 0).write_csv(tmp_path / "log.csv")
-    world = problem_for(
+    world = simulators_for(
         tmp_path / "log.csv",
         tmp_path,
         **{"simulator.candidates": 3, "user_model.updates": 200, "data.repeats": True},
-    ).simulator
+    ).training
     config = (
         PPOConfig()
         .environment(GymView, env_config={"world": world})
@@ -56,30 +58,30 @@ def test_stock_ppo_learns_in_the_slate_environment(tmp_path):
     assert returns[-1] > 0.65
 
 
-def test_the_shipped_policy_sees_what_the_agent_saw_in_training(problem):
-    view = ShortlistWorld(problem.judge, problem.model, 8)
-    policy = RerankingPolicy.around(problem.model, algo="cascade-dqn", agent={}, layout=Layout.of(view))
+def test_the_shipped_policy_sees_what_the_agent_saw_in_training(simulators):
+    view = ShortlistWorld(simulators.judge, simulators.model, 8)
+    policy = RerankingPolicy.around(simulators.model, algo="cascade-dqn", agent={}, layout=Layout.of(view))
     torch.nn.init.normal_(policy.agent.heads.output.weight, generator=torch.Generator().manual_seed(0))
     for stepped, shipped in zip(
-        play(view, policy.agent, 40, 0), play(problem.judge, policy, 40, 0), strict=True
+        play(view, policy.agent, 40, 0), play(simulators.judge, policy, 40, 0), strict=True
     ):
         assert stepped.response.items.equal(shipped.response.items)
 
 
-def test_simulated_visits_are_about_as_long_as_logged_ones(problem):
-    logged = len(problem.dataset.parts) / problem.dataset.sequences.ends.sum().item()
-    assert visit_totals(problem.judge, RandomPolicy(), 2000, 0)[
+def test_simulated_visits_are_about_as_long_as_logged_ones(simulators):
+    logged = len(simulators.dataset.parts) / simulators.dataset.sequences.ends.sum().item()
+    assert visit_totals(simulators.judge, RandomPolicy(), 2000, 0)[
         "slates a visit"
     ].mean().item() == pytest.approx(logged, rel=0.3)
 
 
-def test_the_judge_is_fitted_to_other_users(problem):
-    assert problem.judge.model is not problem.model
-    assert problem.judge_users.float().mean() == pytest.approx(0.25, abs=0.05)
+def test_the_judge_is_fitted_to_other_users(simulators):
+    assert simulators.judge.model is not simulators.model
+    assert simulators.judge_users.float().mean() == pytest.approx(0.25, abs=0.05)
 
 
 def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_path):
-    world = problem_for(shop_file, tmp_path, **{"data.repeats": False}).simulator
+    world = simulators_for(shop_file, tmp_path, **{"data.repeats": False}).training
     consumed = torch.zeros((200, 40), dtype=torch.bool)
     for turn in play(world, RandomPolicy(), 200, 0):
         assert not consumed[turn.users[:, None], turn.response.items].any()
@@ -87,9 +89,9 @@ def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_pat
     assert consumed.sum() > 100
 
 
-def test_a_second_opinion_only_ever_lowers_reward_and_staying(problem):
-    world = problem.simulator
-    cautious = ShortlistWorld(world.users, world.model, 8, doubter=problem.judge.model)
+def test_a_second_opinion_only_ever_lowers_reward_and_staying(simulators):
+    world = simulators.training
+    cautious = ShortlistWorld(world.users, world.model, 8, doubter=simulators.judge.model)
     plain, doubted = (next(play(each, RandomPolicy(), 200, 0)).response for each in (world, cautious))
     assert doubted.clicks.equal(plain.clicks)
     for name in ("reward", "stay"):

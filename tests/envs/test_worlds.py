@@ -68,3 +68,21 @@ def test_the_time_limit_truncates_and_does_not_terminate():
 def test_a_bad_world_is_a_clear_error(env, message):
     with pytest.raises(InputError, match=message):
         make_world(env)
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "original"),
+    [
+        ("interest-evolution", "myopic", 166.0),
+        ("interest-evolution", "true quality", 264.2),
+        ("long-term-satisfaction", "most clickbait", 1131),
+        ("sardine-singleitem-boredinf", "greedy", 50.6),
+        ("sardine-singleitem-boredinf", "quota", 76.6),
+        ("sardine-slatetopk-bored", "greedy", 139.1),
+        ("sardine-slatetopk-boredinf", "quota", 263.5),
+    ],
+)
+def test_ported_worlds_return_what_the_originals_do(name, rule, original):
+    """The figures are means in RecSim 0.2.4 and SARDINE 1.0.8, the latter with its own catalogue."""
+    world = make_world(FILES[0].with_name(f"{name}.yaml"))
+    assert mean_reward(world, world.rules()[rule], users=200, seed=0) == pytest.approx(original, rel=0.06)

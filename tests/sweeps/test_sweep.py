@@ -15,7 +15,7 @@ from rlrecsys.core.location import Location
 from rlrecsys.training.cluster import Share, require
 from rlrecsys.training.sweeps.trial import Study, Trial
 from rlrecsys.training.task import Resources
-from rlrecsys.workflows import from_log
+from rlrecsys.workflows import simulators
 from tests.quick import SMALL_MODEL, task_in
 from tests.sweeps.small import ROOT, TINY_AGENT, tiny
 
@@ -34,8 +34,8 @@ def run_file(name, out, **settings):
 
 
 def test_quick_fits_its_models_once_and_ships_the_best_trial(tmp_path, monkeypatch):
-    fits, fit = [], from_log.fit_user_model
-    monkeypatch.setattr(from_log, "fit_user_model", lambda *given: fits.append(given) or fit(*given))
+    fits, fit = [], simulators.fit_user_model
+    monkeypatch.setattr(simulators, "fit_user_model", lambda *given: fits.append(given) or fit(*given))
     results = run_file("quick.yaml", tmp_path / "run", **SMALL_MODEL, simulate={"visits": 500})
     assert len(fits) == 2  # the simulator's and the judge's
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import rlrecsys
-from rlrecsys.workflows import from_log
+from rlrecsys.workflows import simulators
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -79,7 +79,7 @@ def test_an_interrupted_run_leaves_no_folder_and_resumes(shop_file, tmp_path, mo
     with pytest.raises(rlrecsys.InputError, match="other settings"):
         rlrecsys.train(**arguments, seed=1, resume=True)
 
-    monkeypatch.delattr(from_log, "fit_user_model")
+    monkeypatch.delattr(simulators, "fit_user_model")
     stages = []
     results = rlrecsys.train(**arguments, resume=True, progress=lambda stage, *_: stages.append(stage))
     assert stages.count("agent") == 1

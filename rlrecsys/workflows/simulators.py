@@ -1,0 +1,93 @@
+"""The user models and worlds that a log gives: one to train in, and one from other users to judge by."""
+
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_model, save_model
+from torch import Tensor
+
+from rlrecsys.core.files import written_whole
+from rlrecsys.core.progress import Progress
+from rlrecsys.core.seeding import generator_for
+from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.envs.fitted import FittedWorld, Openings
+from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.models.fitting import fit_user_model, log_shape
+from rlrecsys.models.user_model import UserModel
+from rlrecsys.workflows.config import TrainConfig
+
+OPENINGS = 4096
+LONGEST_VISIT = 200
+FEWEST_USERS_FOR_A_JUDGE = 20
+
+
+class Simulators:
+    """Each is fitted when first asked for, and its weights are kept in `scratch` for a resumed run."""
+
+    def __init__(self, dataset: Dataset, config: TrainConfig, scratch: Path, progress: Progress) -> None:
+        self.dataset, self.config, self.scratch, self.progress = dataset, config, scratch, progress
+        self.slate_size = config.k or min(dataset.slate_size or 10, 100)
+        self.judge_users = self._draw_judge_users()
+
+    @cached_property
+    def model(self) -> UserModel:
+        return self._fitted("user model", ~self.judge_users)
+
+    @cached_property
+    def training(self) -> ShortlistWorld:
+        settings, users, doubter = self.config.simulator, ~self.judge_users, None
+        world = self._world(self.model, users)
+        if settings.cautious and self.judge_users.any():
+            # On half of the users, so that it errs in other ways.
+            doubter = self._fitted("second opinion", users & (users.cumsum(0) % 2 == 1))
+        return ShortlistWorld(world, self.model, max(self.slate_size, settings.candidates), doubter)
+
+    @cached_property
+    def judge(self) -> FittedWorld | None:
+        if not self.judge_users.any():
+            return None
+        return self._world(self._fitted("judge", self.judge_users), self.judge_users)
+
+    @property
+    def visits_a_validation(self) -> int:
+        """A good policy makes visits about twice as long as the logged ones."""
+        length = 2 * float(self.dataset.sequences.visit_lengths.float().mean())
+        return max(100, int(self.config.simulator.judge_slates / length))
+
+    def training_steps(self, users: Tensor) -> Tensor:
+        return (self.dataset.parts == Part.TRAIN) & users[self.dataset.sequences.step_users]
+
+    def _draw_judge_users(self) -> Tensor:
+        """Only impressions show what users refuse, so only they can support a judge."""
+        sequences, config = self.dataset.sequences, self.config
+        active = sequences.step_users[self.dataset.parts == Part.TRAIN].unique()
+        if not (
+            self.dataset.has_impressions and config.agent_name and len(active) >= FEWEST_USERS_FOR_A_JUDGE
+        ):
+            return torch.zeros(sequences.user_count, dtype=torch.bool)
+        draws = torch.rand(sequences.user_count, generator=generator_for(config.seed, "judge users"))
+        return draws <= draws[active].sort().values[round((len(active) - 2) * config.simulator.judge_share)]
+
+    def _fitted(self, stage: str, users: Tensor) -> UserModel:
+        saved, config = self.scratch / f"{stage}.safetensors", self.config
+        if saved.exists():
+            model = UserModel(config.user_model, log_shape(self.dataset))
+            load_model(model, saved)
+            return model.eval()
+        model = fit_user_model(self.dataset, config.user_model, config.seed, users, stage, self.progress)
+        with written_whole(saved) as scratch:
+            save_model(model, str(scratch))
+        return model
+
+    def _world(self, model: UserModel, users: Tensor) -> FittedWorld:
+        dataset, settings, sequences = self.dataset, self.config.simulator, self.dataset.sequences
+        steps, items = self.training_steps(users), min(dataset.trained_items, settings.items)
+        generator = generator_for(self.config.seed, "openings")
+        openings = Openings.sample(
+            sequences, steps, OPENINGS, model.config.memory, items, dataset.repeats, generator
+        )
+        horizon = min(int(sequences.visit_lengths.max()), LONGEST_VISIT)
+        return FittedWorld(
+            model, openings, self.slate_size, horizon, dataset.repeats, settings.reward == "recovered"
+        )
