@@ -51,11 +51,15 @@ class Dataset:
     def repeats(self) -> bool:
         return self.encoder.repeats
 
+    @property
+    def cut_in_time(self) -> bool:
+        return self.encoder.conventions.options.split == "time"
+
     def leave_known(self, upto: Part) -> Tensor:
         """The steps [S] whose `sequences.ends` a model that sees the parts up to `upto` may learn from."""
         options = self.encoder.conventions.options
         seen = self.parts <= upto
-        return splits.leave_known(self.sequences, seen, options.gap_seconds, options.split == "time")
+        return splits.leave_known(self.sequences, seen, options.gap_seconds, self.cut_in_time)
 
     def summary(self) -> dict[str, Any]:
         return summarise(self)

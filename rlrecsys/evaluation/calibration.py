@@ -37,7 +37,9 @@ def calibration(model: UserModel, dataset: Dataset) -> Calibration:
         steps.append([each[replayed.leave_known] for each in (leaving, replayed.steps.ends, depths)])
     return Calibration(
         clicks=click_bins(*map(torch.cat, zip(*slots, strict=True))) if slots else [],
-        visit_length=survival(*map(torch.cat, zip(*steps, strict=True))) if steps else [],
+        visit_length=survival(*map(torch.cat, zip(*steps, strict=True)))
+        if steps and dataset.cut_in_time
+        else [],
     )
 
 

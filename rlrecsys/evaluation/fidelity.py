@@ -27,8 +27,9 @@ def fidelity(model: UserModel, dataset: Dataset) -> dict[str, Comparison]:
     """Choices, clicks and leaving on the test steps, each beside a predictor blind to the user."""
     measures = {
         "choices": _listed_choices(dataset) if dataset.has_impressions else _constructed_choices(dataset),
-        "leaving": _leaving(dataset),
     }
+    if dataset.cut_in_time:  # or every test step is some user's last
+        measures["leaving"] = _leaving(dataset)
     if dataset.has_impressions:
         measures["clicks"] = ("User model: clicks a list", "Observed against predicted.", _clicks)
     generator = generator_for(0, "fidelity")
