@@ -76,7 +76,7 @@ def test_pbt_replaces_a_trial_that_cannot_learn(tmp_path):
         "pbt.yaml", tmp_path / "run", env="bait", search=search, agent=TINY_AGENT | {"lr": 0}
     ).trials
     assert {trial["status"] for trial in trials} == {"finished"}
-    assert all(0 < trial["lr"] <= 0.02 for trial in trials)  # the first began at 0
+    assert all(0 < trial["lr"] <= 0.02 for trial in trials), trials  # the first began at 0
 
 
 def test_a_trial_takes_over_anothers_weights_and_keeps_its_own_rate(tmp_path):
