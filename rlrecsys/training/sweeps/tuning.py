@@ -33,6 +33,9 @@ def run_trials(search: Search, study: Study, progress: Progress) -> Ledger:
         seconds = deadline and deadline - time.monotonic()
         if ledger.unsettled(search.trials) and (seconds is None or seconds > 0):
             _run_round(search, study, Bookkeeper(ledger, search.trials, progress), seconds)
+    for entry in ledger.entries.values():
+        if entry.status == "running":  # time ran out, and Tune does not tell its callbacks
+            entry.status = "stopped"
     return ledger
 
 
@@ -53,11 +56,6 @@ class Bookkeeper(tune.Callback):
         entry.status = result.get("ending", "stopped") if result["done"] else "running"
         entry.error = result.get("error")
         self._save()
-
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        if str(trial) in self.ledger.entries and not self._entry(trial).settled:  # time is up
-            self._entry(trial).status = "stopped"
-            self._save()
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         entry = self._entry(trial)
