@@ -64,9 +64,9 @@ def populations():
             time=pl.col("user") % VISITS * 60 + pl.col("impression").rank("dense").over("user")
         )
     )
-    is_new, generator = dataset.users.to_torch() >= VISITS, generator_for(0, "openings")
-    openings = Openings.sample(
-        dataset.sequences, dataset.parts == 0, 64, 100, dataset.trained_items, True, generator
+    is_new, newcomer = dataset.users.to_torch() >= VISITS, torch.tensor([0])
+    openings = Openings.at(
+        dataset.sequences, newcomer, 100, dataset.allowed_at(newcomer, dataset.trained_items)
     )
     old, new = (fit_user_model(dataset, UserModelConfig(), 0, users) for users in (~is_new, is_new))
     return (ShortlistWorld(FittedWorld(users, openings, 4, 60, True), old, 40) for users in (old, new))

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM, History
 
+WIDEST = 50
+"""A history keeps this many items of a list, since every step is padded to the widest."""
+
 
 @dataclass(frozen=True)
 class Sequences:
@@ -56,9 +59,11 @@ class Sequences:
         present = steps >= 0
         firsts = self.row_offsets[steps]
         sizes = (self.row_offsets[steps + 1] - firsts) * present
-        slots = torch.arange(max(1, int(sizes.max())))
+        slots = torch.arange(min(max(1, int(sizes.max())), WIDEST))
         shown = slots < sizes[..., None]
         rows = (firsts[..., None] + slots) * shown
+        if sizes.max() > WIDEST:
+            rows = self._clicks_first[rows]
         return History(
             items=self.items[rows].where(shown, NO_ITEM),
             clicks=self.clicks[rows] & shown,
@@ -66,6 +71,12 @@ class Sequences:
             positions=self.positions[rows] * shown,
             ends=self.ends[steps] & present,
         )
+
+    @cached_property
+    def _clicks_first(self) -> Tensor:
+        """The rows in order, except that a step too wide for a history has its clicks in front."""
+        wide = (self.row_offsets.diff() > WIDEST)[self.row_steps]
+        return (2 * self.row_steps + (wide & ~self.clicks)).argsort(stable=True)
 
     def consumed(self, users: Tensor, stops: Tensor, item_count: int) -> Tensor:
         """Which of the first `item_count` items were clicked at any time before each point [B, C]."""

@@ -55,6 +55,13 @@ class Dataset:
     def cut_in_time(self) -> bool:
         return self.encoder.conventions.options.split == "time"
 
+    def allowed_at(self, steps: Tensor, items: int) -> Tensor:
+        """Which of the first `items` could have been shown at each of `steps`."""
+        sequences = self.sequences
+        return self.encoder.allowed(
+            sequences, sequences.step_users[steps], steps, sequences.times[steps], items
+        )
+
     def leave_known(self, upto: Part) -> Tensor:
         """The steps [S] whose `sequences.ends` a model that sees the parts up to `upto` may learn from."""
         options = self.encoder.conventions.options
@@ -96,6 +103,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         objective=objective,
         first_position=first_position,
         repeats=_has_repeats(slots) if options.repeats is None else options.repeats,
+        timed="time" in table,
         visits_continue=float(steps.ends.float().mean()) < 0.5,
         context=context,
         skips=not slots.clicks.all(),

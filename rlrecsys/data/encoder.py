@@ -33,7 +33,8 @@ class Conventions(BaseModel, frozen=True):
     repeats: bool
     visits_continue: bool
     context: dict[str, Number | Category]
-    skips: bool | None = None  # some items were shown and passed over; older bundles do not say
+    skips: bool | None = None  # some items were shown and passed over
+    timed: bool = True  # otherwise a log's times are row numbers
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,20 @@ class LogEncoder:
         """NO_ITEM where an id is unknown."""
         return torch.from_numpy(self._items.numbers(ids))
 
-    def available(self, times: Tensor) -> Tensor | None:
-        """Which items could be shown at each time [B, N], or None if the catalogue does not say."""
+    def available(self, times: Tensor, items: int | None = None) -> Tensor | None:
+        """Which of the first `items` could be shown at each time, or None if the catalogue does not say."""
         if self._availability is None:
             return None
-        start, stop = self._availability
+        start, stop = (limits[:items] for limits in self._availability)
         return ~((times[:, None] < start) | (times[:, None] > stop))  # NaN, a blank, sets no limit
+
+    def allowed(
+        self, sequences: Sequences, users: Tensor, stops: Tensor, times: Tensor, items: int
+    ) -> Tensor:
+        """Which of the first `items` could have been shown at points of a log [B, items]."""
+        mask = self.available(times, items) if self.conventions.timed else None
+        mask = torch.ones((len(users), items), dtype=torch.bool) if mask is None else mask
+        return mask if self.repeats else mask & ~sequences.consumed(users, stops, items)
 
     def read(self, log: Source) -> pl.DataFrame:
         """`log` as a validated table under our column names."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.batch import Batch
-from rlrecsys.core.observation import History, Observation
+from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.core.policy import uniform_like
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.envs.world import Response, World
@@ -23,18 +23,9 @@ class Openings(Batch):
     mask: Tensor  # [B, C] bool
 
     @classmethod
-    def sample(
-        cls, sequences: Sequences, steps: Tensor, count: int, memory: int, items: int, repeats: bool,
-        generator: torch.Generator,
-    ) -> "Openings":  # fmt: skip
-        """Up to `count` of the visits that begin at one of `steps` [S] bool, over the first `items` items."""
-        opening = (steps & sequences.ends.roll(1)).nonzero()[:, 0]
-        stops = opening[torch.randperm(len(opening), generator=generator)[:count]]
-        users = sequences.step_users[stops]
-        mask = torch.ones((len(stops), items), dtype=torch.bool)
-        if not repeats:
-            mask &= ~sequences.consumed(users, stops, items)
-        return cls(sequences.history(sequences.window(users, stops, memory)), sequences.context[stops], mask)
+    def at(cls, sequences: Sequences, steps: Tensor, memory: int, mask: Tensor) -> "Openings":
+        window = sequences.window(sequences.step_users[steps], steps, memory)
+        return cls(sequences.history(window), sequences.context[steps], mask)
 
 
 @dataclass
@@ -47,7 +38,7 @@ class Visitor(Batch):
 class FittedWorld(World[Visitor]):
     """Visits begin as logged ones did, and go on as the user model predicts.
 
-    Candidates: the catalogue, less what was consumed unless `repeats`.
+    Candidates: those of the opening, less what is consumed since unless `repeats`.
     Reward: the model's value of the clicks, or with `recovered_reward` the reward that explains them.
     End: by the model's chance of leaving.
     Observation: the logged context. What else a policy knows, it takes from the history.
@@ -100,8 +91,13 @@ class FittedWorld(World[Visitor]):
         """What any `model` makes of `clicks`, were the visit to go on."""
         worth = model.recovered_rewards if self.recovered_reward else model.click_values
         values = worth(belief.state, context, items) * self.reward_scale
-        response = Response.observed(items, clicks, values * clicks, left=torch.zeros_like(clicks[:, 0]))
+        if_skipped = torch.zeros_like(values)
+        if model.skip_value is not None and not self.recovered_reward:
+            if_skipped = model.skip_value(belief.state, context).of(items, model.vectors)
+            if_skipped *= self.reward_scale * (items != NO_ITEM)
+        paid = values.where(clicks, if_skipped)
+        response = Response.observed(items, clicks, paid, left=torch.zeros_like(clicks[:, 0]))
         after = model.advance(belief, response.as_history(), forecast)
-        response.reward = (forecast.marginal(belief.kinds.exp()) * values).sum(1)
+        response.reward = if_skipped.lerp(values, forecast.marginal(belief.kinds.exp())).sum(1)
         response.stay = (-model.leave_logits(after.state, context)).sigmoid()
         return after, response

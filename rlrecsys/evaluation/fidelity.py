@@ -23,8 +23,10 @@ Measure = Callable[[Replayed], tuple[Tensor, Scores]]
 
 
 @torch.no_grad()
-def fidelity(model: UserModel, dataset: Dataset) -> dict[str, Comparison]:
-    """Choices, clicks and leaving on the test steps, each beside a predictor blind to the user."""
+def fidelity(
+    model: UserModel, dataset: Dataset, part: Part = Part.TEST, users: Tensor | None = None
+) -> dict[str, Comparison]:
+    """Choices, clicks and leaving on held-out steps, each beside a predictor blind to the user."""
     measures = {
         "choices": _listed_choices(dataset) if dataset.has_impressions else _constructed_choices(dataset),
     }
@@ -35,7 +37,7 @@ def fidelity(model: UserModel, dataset: Dataset) -> dict[str, Comparison]:
     generator = generator_for(0, "fidelity")
     measured: dict[str, list[tuple[Tensor, Tensor, Scores]]] = {key: [] for key in measures}
     for batch in islice(
-        examples(dataset, model.config.memory, [Part.TEST]).batches(BATCH_SIZE, generator), BATCHES
+        examples(dataset, model.config.memory, [part], users).batches(BATCH_SIZE, generator), BATCHES
     ):
         replayed = replay(model, batch, generator=generator)
         for key, (_, _, measure) in measures.items():
@@ -63,8 +65,8 @@ def _comparison(title: str, method: str, parts: list[tuple[Tensor, Tensor, Score
 def _choice_metrics(logits: Tensor, taken: Tensor) -> dict[str, Tensor]:
     shares = taken / taken.sum(1, keepdim=True).clamp(min=1)
     return {
-        "precision@1": taken.gather(1, logits.argmax(1, keepdim=True))[:, 0].float(),
         "log-loss": cross_entropy(logits, shares, reduction="none"),
+        "precision@1": taken.gather(1, logits.argmax(1, keepdim=True))[:, 0].float(),
     }
 
 

@@ -61,10 +61,8 @@ class Moments:
         return filter(len, order.split(max(1, min(512, CELLS // len(self.encoder.items)))))
 
     def _mask(self) -> Tensor:
-        items, mask = len(self.encoder.items), self.encoder.available(self.times)
-        mask = torch.ones((len(self.users), items), dtype=torch.bool) if mask is None else mask
-        return (
-            mask if self.encoder.repeats else mask & ~self.sequences.consumed(self.users, self.stops, items)
+        return self.encoder.allowed(
+            self.sequences, self.users, self.stops, self.times, len(self.encoder.items)
         )
 
     def _observation(self, memory: int) -> Observation:

@@ -21,6 +21,7 @@ class LogShape(Settings):
     several_clicks: bool = False
     reward_scale: float = Field(1.0, description="the mean size of a click's reward")
     reward_variance: float = Field(0.0, description="around that mean, and in units of it")
+    skips_pay: bool = Field(False, description="some items that were not clicked have a reward")
 
 
 class UserModelConfig(Settings):

@@ -40,6 +40,7 @@ def log_shape(dataset: Dataset) -> LogShape:
         has_impressions=dataset.has_impressions,
         several_clicks=dataset.several_clicks,
         reward_scale=scale,
+        skips_pay=bool(sequences.rewards[~sequences.clicks].any()),
         reward_variance=round(float((rewards / scale - 1).square().sum()) / max(1, len(rewards)), 6),
     )
 

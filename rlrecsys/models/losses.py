@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
 
 from rlrecsys.models.replayed import Replayed
 
@@ -23,17 +23,29 @@ def exposure_losses(replayed: Replayed) -> Tensor | float:
 
 def choice_losses(replayed: Replayed) -> Tensor:
     """The entropy game. Its inner maximum is a softmax, so its value is the log-loss."""
-    if replayed.lists is not None:
-        return -replayed.lists.clicks
-    scores = replayed.constructed_scores(replayed.model.choice).add_(replayed.log_weights)
-    return cross_entropy(scores, replayed.steps.items[:, 0], reduction="none")
+    model, steps, lists = replayed.model, replayed.steps, replayed.lists
+    if lists is None:
+        scores = replayed.constructed_scores(model.choice).add_(replayed.log_weights)
+        return cross_entropy(scores, steps.items[:, 0], reduction="none")
+    outside = (~steps.listed.any(1)).nonzero()[:, 0]
+    if not len(outside):
+        return -lists.clicks
+    # What was consumed outside a list stands against a constructed display set.
+    preference = model.choice(replayed.before[outside], replayed.context[outside])
+    scores = model.kinds.expected(preference, normalize(lists.lookers[outside], p=1)).of_all(replayed.vectors)
+    losses = cross_entropy(scores + replayed.log_weights, steps.items[outside, 0], reduction="none")
+    return (-lists.clicks).index_copy(0, outside, losses)
 
 
 def value_losses(replayed: Replayed) -> Tensor:
-    """The squared error of what the clicks were worth, scaled so that a rare jackpot drowns nothing else."""
+    """The squared error of what the step was worth, scaled so that a rare jackpot drowns nothing else."""
     model, steps = replayed.model, replayed.steps
     predicted = model.click_values(replayed.before, replayed.context, steps.items, replayed.vectors)
-    errors = (predicted - steps.rewards / model.shape.reward_scale) * steps.clicks
+    if model.skip_value is not None:
+        skipped = model.skip_value(replayed.before, replayed.context).of(steps.items, replayed.vectors)
+        predicted = predicted.where(steps.clicks, skipped)
+    paid = steps.clicks if model.skip_value is None else steps.shown
+    errors = (predicted - steps.rewards / model.shape.reward_scale) * paid
     return errors.square().sum(1) / (2 * max(1, model.shape.reward_variance))
 
 

@@ -81,7 +81,10 @@ def replay(
     generator: torch.Generator | None = None,
 ) -> Replayed:
     """While the model is being fitted, `features` add to the items' own vectors."""
-    history, items, log_weights = _renumbered(batch, not model.shape.has_impressions, generator)
+    outside_lists = not model.shape.has_impressions or bool(
+        (batch.history.shown & ~batch.history.listed).any()
+    )
+    history, items, log_weights = _renumbered(batch, outside_lists, generator)
     own_vectors = embedding(items, model.vectors, sparse=True)
     vectors = own_vectors if features is None else own_vectors + features[items] @ model.feature_map
     start, carry = model.tracker.blank(len(history), vectors.device)
@@ -90,12 +93,8 @@ def replay(
     lists = (
         _explained(model, history, before, batch, vectors, generator) if model.shape.has_impressions else None
     )
-    steps, before, after = (
-        _where(history, batch.targets),
-        _where(before, batch.targets),
-        _where(after, batch.targets),
-    )
-    context = batch.context[batch.targets]
+    steps, context = _where(history, batch.targets), batch.context[batch.targets]
+    before, after = _where(before, batch.targets), _where(after, batch.targets)
     return Replayed(
         model,
         steps,
@@ -146,7 +145,12 @@ def _explained(
     kinds = (model.kinds.prior + (evidence.cumsum(1) - evidence)[present]).log_softmax(1)
     lookers = kinds + odds.if_looking + logsigmoid(forecast.attention)
     shown = torch.logaddexp(lookers, kinds + odds.if_away + logsigmoid(-forecast.attention)).logsumexp(1)
-    lists = Lists(shown, (kinds + both).logsumexp(1) - shown, (lookers - shown[:, None]).exp(), odds.drift)
+    lists = Lists(
+        shown,
+        (kinds + both).logsumexp(1) - shown,
+        (lookers - shown[:, None]).exp(),
+        odds.drift * steps.listed.any(1),
+    )
     return lists[batch.targets[present]]
 
 

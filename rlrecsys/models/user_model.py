@@ -53,6 +53,7 @@ class UserModel(nn.Module):
         self.choice, self.rule = scorer(), ChoiceRule(shape.several_clicks)
         self.exposure = Exposure(width, context_size) if shape.has_impressions else None
         self.value = scorer() if shape.reward_variance else None
+        self.skip_value = scorer() if shape.skips_pay else None
         self.adversary, self.adversary_bias = (
             (scorer(), PositionBias()) if config.game == "l2" else (None, None)
         )

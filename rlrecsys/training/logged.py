@@ -49,11 +49,7 @@ def _transitions(
 ) -> Transitions:
     sequences, model, items = dataset.sequences, view.model, len(view.item_features)
     users, context = sequences.step_users[steps], sequences.context[steps]
-    mask = (
-        torch.ones((len(steps), items), dtype=torch.bool)
-        if dataset.repeats
-        else ~sequences.consumed(users, steps, items)
-    )
+    mask = dataset.allowed_at(steps, items)
     belief = model.follow(sequences.history(sequences.window(users, steps, model.config.memory)), context)
     seen = view.retriever(
         model, belief, Observation(mask, context), model.catalogue_scores(belief, context, mask)

@@ -39,10 +39,12 @@ class SharedTask(Task):
 
         return ray.get(self.reference)
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in Task.__dataclass_fields__:
-            raise AttributeError(name)
-        return getattr(self._fetched, name)
+    def __getattribute__(self, name: str) -> Any:
+        return (
+            getattr(self._fetched, name)
+            if name in Task.__dataclass_fields__
+            else super().__getattribute__(name)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedTask, (self.reference,)

@@ -27,7 +27,7 @@ from rlrecsys.evaluation.diagnosis import diagnose
 from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
-from rlrecsys.evaluation.rollouts import compare_visits, mean_reward
+from rlrecsys.evaluation.rollouts import REWARD, compare_visits, mean_reward
 from rlrecsys.evaluation.seen import save_seen
 from rlrecsys.models.fitting import update_user_model
 from rlrecsys.models.user_model import UserModel
@@ -38,6 +38,7 @@ from rlrecsys.workflows.problem import TrainedAgent
 from rlrecsys.workflows.simulators import Simulators
 
 GREEDY = "click-greedy"
+SMALLEST_GAIN = 0.05
 SCORED_CELLS = 2**30
 """Held-out steps × items, which bounds the time that ranking a large catalogue takes."""
 
@@ -114,18 +115,25 @@ class LogProblem:
         if asked in BASELINES:
             evidence = tables["ranking"].judge("popular" if asked == GREEDY else asked)
             return asked, f"{evidence} The bundle holds {asked}, as asked."
-        deciding = tables.get("visits") or self.validation.compare(
-            {n: policies[n] for n in (first, GREEDY)}, GREEDY
-        )
-        wins = deciding.gains[first].above_zero
+        judged = "visits" in tables
+        deciding = tables["visits"] if judged else self.validation.compare(policies, GREEDY)
+        wins, evidence = deciding.gains[first].above_zero, deciding.judge(first)
+        if wins and judged and (doubt := self._doubt(deciding, first)):
+            wins, evidence = False, f"{evidence} But {doubt}."
         algo = first if wins or asked else GREEDY
-        outcome = ("RL wins" if wins else "RL does not win") + (
-            "" if "visits" in tables else " on validation"
-        )
-        return (
-            algo,
-            f"{outcome}. {deciding.judge(first)} The bundle holds {algo}{', as asked' if asked else ''}.",
-        )
+        popular = deciding.gains["popular"]
+        if not (asked or judged) and popular.above_zero and popular.mean > deciding.gains[first].mean:
+            wins, algo, evidence = False, "popular", deciding.judge("popular")
+        outcome = ("RL wins" if wins else "RL does not win") + ("" if judged else " on validation")
+        return algo, f"{outcome}. {evidence} The bundle holds {algo}{', as asked' if asked else ''}."
+
+    def _doubt(self, visits: Comparison, agent: str) -> str | None:
+        """The judge's interval holds the luck of its draws, and not its own error."""
+        if (visits.gains[agent].low or 0) < SMALLEST_GAIN * abs(visits.rows[GREEDY][REWARD].mean):
+            return f"a gain of under {SMALLEST_GAIN:.0%} could be the judge's own error"
+        if not self.simulators.judge_has_skill():
+            return "the judge predicts held-out users no better than a rule that ignores them"
+        return None
 
     def _brought_up_to_date(self, policy: ShippedPolicy) -> ShippedPolicy:
         if isinstance(policy, PopularPolicy):

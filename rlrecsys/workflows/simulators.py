@@ -13,6 +13,7 @@ from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.envs.fitted import FittedWorld, Openings
 from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.models.fitting import fit_user_model, log_shape
 from rlrecsys.models.user_model import UserModel
 from rlrecsys.workflows.config import TrainConfig
@@ -41,13 +42,20 @@ class Simulators:
         if settings.cautious and self.judge_users.any():
             # On half of the users, so that it errs in other ways.
             doubter = self._fitted("second opinion", users & (users.cumsum(0) % 2 == 1))
-        return ShortlistWorld(world, self.model, max(self.slate_size, settings.candidates), doubter)
+        return ShortlistWorld(world, self.model, max(2 * self.slate_size, settings.candidates), doubter)
 
     @cached_property
     def judge(self) -> FittedWorld | None:
         if not self.judge_users.any():
             return None
         return self._world(self._fitted("judge", self.judge_users), self.judge_users)
+
+    def judge_has_skill(self) -> bool:
+        """Whether it predicts other users' choices or leaving better than a rule that ignores the user."""
+        assert self.judge is not None
+        tables = fidelity(self.judge.model, self.dataset, Part.VALIDATION, ~self.judge_users)
+        gains = [tables[key].gains["user model"] for key in ("choices", "leaving") if key in tables]
+        return any(gain.high is not None and gain.high < 0 for gain in gains)
 
     @property
     def visits_a_validation(self) -> int:
@@ -59,12 +67,11 @@ class Simulators:
         return (self.dataset.parts == Part.TRAIN) & users[self.dataset.sequences.step_users]
 
     def _draw_judge_users(self) -> Tensor:
-        """Only impressions show what users refuse, so only they can support a judge."""
-        sequences, config = self.dataset.sequences, self.config
-        active = sequences.step_users[self.dataset.parts == Part.TRAIN].unique()
-        if not (
-            self.dataset.has_impressions and config.agent_name and len(active) >= FEWEST_USERS_FOR_A_JUDGE
-        ):
+        """A judge needs impressions, to see what users refuse, and a split that hides no leaves from it."""
+        dataset, sequences, config = self.dataset, self.dataset.sequences, self.config
+        active = sequences.step_users[dataset.parts == Part.TRAIN].unique()
+        possible = dataset.has_impressions and dataset.cut_in_time and len(active) >= FEWEST_USERS_FOR_A_JUDGE
+        if not (possible and config.agent_name):
             return torch.zeros(sequences.user_count, dtype=torch.bool)
         draws = torch.rand(sequences.user_count, generator=generator_for(config.seed, "judge users"))
         return draws <= draws[active].sort().values[round((len(active) - 2) * config.simulator.judge_share)]
@@ -82,11 +89,12 @@ class Simulators:
 
     def _world(self, model: UserModel, users: Tensor) -> FittedWorld:
         dataset, settings, sequences = self.dataset, self.config.simulator, self.dataset.sequences
-        steps, items = self.training_steps(users), min(dataset.trained_items, settings.items)
-        generator = generator_for(self.config.seed, "openings")
-        openings = Openings.sample(
-            sequences, steps, OPENINGS, model.config.memory, items, dataset.repeats, generator
-        )
+        firsts = (self.training_steps(users) & sequences.ends.roll(1)).nonzero()[:, 0]
+        firsts = firsts[
+            torch.randperm(len(firsts), generator=generator_for(self.config.seed, "openings"))[:OPENINGS]
+        ]
+        allowed = dataset.allowed_at(firsts, min(dataset.trained_items, settings.items))
+        openings = Openings.at(sequences, firsts, model.config.memory, allowed)
         horizon = min(int(sequences.visit_lengths.max()), LONGEST_VISIT)
         return FittedWorld(
             model, openings, self.slate_size, horizon, dataset.repeats, settings.reward == "recovered"

@@ -145,7 +145,7 @@ def test_fitting_recovers_position_bias_prices_refusals_and_leaving(state, game)
     model = fit_user_model(dataset, UserModelConfig(state=state, game=game, width=16, updates=300), seed=0)
 
     tables = fidelity(model, dataset)
-    assert tables["choices"].gains["user model"].above_zero
+    assert tables["choices"].gains["user model"].high < 0
     assert tables["leaving"].gains["user model"].high < 0
     assert abs(tables["clicks"].gains["user model"].mean) < 0.04
     assert model.rule.position_bias(torch.arange(4)).diff().mean().item() == pytest.approx(-0.6, abs=0.15)

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import ray
 import torch
 
 from rlrecsys.core.errors import TrainingError
-from rlrecsys.training.task import Resources
-from tests.quick import algorithm_for
+from rlrecsys.training.task import Resources, SharedTask
+from tests.quick import algorithm_for, task_in
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -81,3 +83,8 @@ def test_every_option_of_q_learning_together_still_learns(algo):
     algorithm = algorithm_for(algo, steps=30_000, validations=1, **options)
     assert algorithm.train()["validation"] > 2.95
     assert algorithm.record.replay.priorities[:30_000].std() > 0
+
+
+def test_a_shared_task_keeps_every_field():
+    task = replace(task_in("bait"), weights={"bias": torch.ones(1)})
+    assert SharedTask(ray.put(task)).weights.keys() == {"bias"}

@@ -4,7 +4,10 @@ import polars as pl
 import pytest
 
 import rlrecsys
+from rlrecsys.core.progress import silent
 from rlrecsys.workflows import simulators
+from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.from_log import LogProblem
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -103,3 +106,57 @@ def test_reinforce_learns_straight_from_a_log(dropped, tmp_path, monkeypatch):
     settings = SMALL_MODEL | {"user_model.updates": 150, "agent": agent}
     rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", algo="reinforce", settings=settings)
     assert set(rlrecsys.load(tmp_path / "run").recommend(users=["new"], k=2)["item"]) == {2, 3}
+
+
+@pytest.fixture
+def mixed(films, tmp_path):
+    """The films, and a few lists whose clicks mean nothing."""
+    lists = pl.DataFrame({"row": range(2400)}).select(
+        user=pl.col("row") // 12,
+        impression=pl.col("row") // 4,
+        item=pl.col("row") % 4 * 7 + pl.int_range(2400).shuffle(0) % 7,
+        click=(pl.col("row") % 4 == (pl.int_range(600).shuffle(1) % 6).repeat_by(4).explode()).cast(int),
+    )
+    lists = lists.with_columns(time=1_700_000_100 + 10_000 * pl.col("user") + pl.col("impression") % 3)
+    pl.concat([pl.read_csv(films).with_columns(click=1), lists], how="diagonal_relaxed").write_csv(
+        tmp_path / "mixed.csv"
+    )
+    return tmp_path / "mixed.csv"
+
+
+def test_a_mixed_log_learns_from_what_was_consumed_outside_lists(mixed, tmp_path):
+    rlrecsys.train(mixed, tmp_path / "run", algo="click-greedy", settings={"user_model.updates": 300})
+    starts = pl.DataFrame({"user": range(1000, 1020), "item": range(20)})
+    slates = rlrecsys.load(tmp_path / "run").recommend(starts, k=3)
+    assert slates.filter(pl.col("item").cast(int) == pl.col("user") - 999).height >= 16
+
+
+def test_a_judge_fitted_to_noise_has_no_say(tmp_path, shop_file):
+    def judge_has_skill(log):
+        config = TrainConfig.parse({"log": str(log), "user_model": {"updates": 75}})
+        (scratch := tmp_path / log.stem).mkdir()
+        return LogProblem(config, scratch, silent).simulators.judge_has_skill()
+
+    noise = (
+        pl.read_csv(shop_file).with_columns(pl.col("item").shuffle(0) * 4 + pl.col("position")).drop("reward")
+    )
+    noise.with_columns(pl.col("click").shuffle(1).over("impression")).write_csv(tmp_path / "noise.csv")
+    rlrecsys.simulate("bait", tmp_path / "bait.csv", visits=1500)
+    assert not judge_has_skill(tmp_path / "noise.csv")
+    assert judge_has_skill(tmp_path / "bait.csv")
+
+
+def test_rewards_on_skipped_rows_count_in_the_simulator(shop_file, tmp_path):
+    log = pl.read_csv(shop_file).with_columns(reward=pl.when(click=1).then(1.0).otherwise(-1.0))
+    log.write_csv(tmp_path / "log.csv")
+    results = rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", settings=quick_settings(None))
+    reward, clicks, slates = (each.mean for each in results.comparisons["visits"].rows["random"].values())
+    assert reward == pytest.approx(clicks - (4 * slates - clicks), rel=0.2)
+
+
+def test_availability_is_ignored_in_a_log_without_times(films, tmp_path):
+    pl.read_csv(films).drop("time").write_csv(tmp_path / "log.csv")
+    pl.DataFrame({"item": range(30), "available_from": "2020-01-01"}).write_csv(tmp_path / "items.csv")
+    settings = {"data.items": str(tmp_path / "items.csv"), "user_model.updates": 25}
+    results = rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", algo="random", settings=settings)
+    assert results.comparisons["ranking"].rows["random"]["HR@10"].mean > 0.2
