@@ -53,4 +53,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for seed in arguments.seeds:
         with TemporaryDirectory() as folder:
-            run(arguments.env, arguments.visits, arguments.users, seed, overrides(arguments.set), Path(folder))
+            run(
+                arguments.env, arguments.visits, arguments.users, seed, overrides(arguments.set), Path(folder)
+            )

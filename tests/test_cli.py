@@ -72,8 +72,22 @@ def test_light_modules_stay_light(modules, banned):
 
 
 def test_a_package_imports_only_from_those_above_it():
-    order = ["core", "data", "models", "envs", "agents", "bundle", "evaluation", "training", "serving", "workflows", "cli"]
+    order = [
+        "core",
+        "data",
+        "models",
+        "envs",
+        "agents",
+        "bundle",
+        "evaluation",
+        "training",
+        "serving",
+        "workflows",
+        "cli",
+    ]
     for place, package in enumerate(order):
         allowed = set(order[: place + 1]) - ({"training"} if package == "serving" else set())
         for file in (Path(rlrecsys.__file__).parent / package).rglob("*.py"):
-            assert set(re.findall(r"(?:from|import) rlrecsys\.(\w+)", file.read_text("utf-8"))) <= allowed, file
+            assert set(re.findall(r"(?:from|import) rlrecsys\.(\w+)", file.read_text("utf-8"))) <= allowed, (
+                file
+            )

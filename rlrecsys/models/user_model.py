@@ -54,9 +54,8 @@ class UserModel(nn.Module):
         self.exposure = Exposure(width, context_size) if shape.has_impressions else None
         self.value = scorer() if shape.reward_variance else None
         self.skip_value = scorer() if shape.skips_pay else None
-        self.adversary, self.adversary_bias = (
-            (scorer(), PositionBias()) if config.game == "l2" else (None, None)
-        )
+        self.adversary = scorer() if config.game == "l2" else None
+        self.adversary_bias = PositionBias() if config.game == "l2" else None
         leave_inputs = (1 + 2 * len(DECAYS)) * width + context_size
         self.leave = nn.Sequential(
             nn.Dropout(0.3), nn.Linear(leave_inputs, width), nn.ELU(), nn.Linear(width, 1)
