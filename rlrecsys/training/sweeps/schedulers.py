@@ -68,7 +68,7 @@ def scheduler_for(search: Search, study: Study, ledger: Ledger) -> TrialSchedule
     }
     if not mutations:
         raise InputError("search: pbt needs a setting that can change during training, such as lr.")
-    return PopulationBasedTraining(
+    return Population(
         "validations",
         "validation",
         "max",
@@ -77,6 +77,14 @@ def scheduler_for(search: Search, study: Study, ledger: Ledger) -> TrialSchedule
         custom_explore_fn=lambda point: within(axes, point),  # Tune would scale gamma past 1
         log_config=False,
     )
+
+
+class Population(PopulationBasedTraining):
+    """PBT in which trials take turns. Tune's picks the least trained, and a copy can stay that for ever."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        waiting = [trial for trial in tune_controller.get_trials() if trial.status in ("PENDING", "PAUSED")]
+        return min(waiting, key=lambda trial: trial.run_metadata.last_result_time, default=None)
 
 
 class Halving(ASHAScheduler):
