@@ -5,7 +5,7 @@ agent: {steps: 294912, validations: 8}
 
 search:
   lr: {low: 0.0003, high: 0.02, log: true}
-  gamma: [0.8, 0.9, 0.95, 0.99]
+  gamma: [0.9, 0.95, 0.99, 0.995]
   width: [32, 64]
 scheduler: asha
 trials: 12

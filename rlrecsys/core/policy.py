@@ -20,7 +20,9 @@ class Policy(Protocol):
 class RandomPolicy:
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         mask = observation.mask
-        return sampled_slates(torch.zeros_like(mask, dtype=torch.float), mask, k, generator)
+        slates = top_slates(uniform_like(mask, generator), mask, k)
+        still_free = mask.count_nonzero(1)[:, None] - torch.arange(k, device=mask.device)
+        return Slates(slates.choices, 0 * slates.scores, slates.propensities / still_free.clamp(min=1))
 
 
 def top_slates(scores: Tensor, mask: Tensor, k: int) -> Slates:

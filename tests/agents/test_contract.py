@@ -69,11 +69,12 @@ def test_takes_the_bait_without_foresight(algo, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("algo", "low", "high"), [("click-greedy", 0.9, 1), ("popular", 0.2, 0.6), ("random", 0.05, 0.4)]
+    ("algo", "low", "high"), [("click-greedy", 0.95, 1), ("popular", 0.2, 0.6), ("random", 0.05, 0.4)]
 )
 def test_a_baseline_learns_what_it_should(algo, low, high, tmp_path):
     """Everyone walks through the catalogue in order, from one of the first items."""
-    walks = pl.DataFrame({"user": range(300)}).join(pl.DataFrame({"step": range(8)}), how="cross")
+    walks = pl.DataFrame({"user": range(300)}).join(pl.DataFrame({"step": range(12)}), how="cross")
+    walks = walks.filter(pl.col("step") < 4 + pl.col("user") % 9)
     start = (pl.col("user") % 7) * (pl.col("user") % 8)
     walks.select("user", item=(start + pl.col("step")) % 50, time="step").write_csv(tmp_path / "log.csv")
     settings = {"data.split": "last", "user_model.updates": 200}

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.core.policy import sampled_slates, slot_log_probabilities, top_slates
+from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.policy import RandomPolicy, sampled_slates, slot_log_probabilities, top_slates
 from rlrecsys.core.settings import nested
 from rlrecsys.models.config import UserModelConfig
 
@@ -24,7 +24,8 @@ def test_slates_hold_distinct_allowed_candidates_and_then_padding(candidates, k)
 
 
 def test_uniform_propensities_are_conditional_on_earlier_slots():
-    slates = sampled_slates(torch.zeros(1, 4), torch.ones(1, 4, dtype=torch.bool), 2, torch.Generator())
+    seen = Observation(torch.tensor([[True, True, False, True, True]]), torch.zeros(1, 0))
+    slates = RandomPolicy().act(seen, 2, torch.Generator())
     assert slates.propensities[0].tolist() == pytest.approx([1 / 4, 1 / 3])
 
 
