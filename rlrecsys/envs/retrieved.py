@@ -10,7 +10,8 @@ from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import top_slates, varied_top
 from rlrecsys.envs.world import Response, World
 
-SMALL_CATALOGUE = 200
+SMALL_CATALOGUE = 800
+"""Up to this size a catalogue is offered whole, since its likeliest clicks may be nothing but bait."""
 
 
 @dataclass
