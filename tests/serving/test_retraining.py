@@ -6,6 +6,7 @@ import torch
 
 import rlrecsys
 from rlrecsys.bundle.growth import with_items
+from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.seen import read_seen
 from tests.bundle.runs import film_log, lists
@@ -33,6 +34,15 @@ def _trained(tmp_path_factory):
     settings = SMALL | {"data.items": folder / "items.csv"}
     rlrecsys.train(folder / "log.parquet", folder / "run", algo="click-greedy", settings=settings)
     return folder / "run"
+
+
+@pytest.fixture(autouse=True)
+def _seeded_exploration(monkeypatch):
+    """A server draws its own seed, and what is learned here depends on what it happened to show."""
+    build = Recommender.__init__
+    monkeypatch.setattr(
+        Recommender, "__init__", lambda self, *given, **named: build(self, *given[:4], **named | {"seed": 0})
+    )
 
 
 @pytest.fixture
