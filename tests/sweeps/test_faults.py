@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -125,7 +126,13 @@ def test_a_trial_that_loses_its_node_goes_on_elsewhere(tmp_path):
     )
     node = Node(parameters, head=False, shutdown_at_exit=False, spawn_reaper=False)
 
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+
     def remove():
+        # Workers outlive their raylet by a second, in which a trial this small would finish.
+        for worker in raylet.children(recursive=True) if raylet.is_running() else []:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
         node.kill_all_processes(check_alive=False, allow_graceful=False)
         ray.util.remove_placement_group(head_is_busy)
 
