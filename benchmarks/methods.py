@@ -17,7 +17,9 @@ from rlrecsys.evaluation.rollouts import REWARD
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="+")
-    parser.add_argument("--algos", nargs="+", default=list(AGENTS))
+    parser.add_argument(
+        "--algos", nargs="+", default=[name for name, agent in AGENTS.items() if agent.task == "slate"]
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--keep", type=Path, help="a folder for the runs")

@@ -15,7 +15,7 @@ import ray
 import torch
 
 import rlrecsys
-from rlrecsys.agents.registry import agent_class
+from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.progress import silent
 from rlrecsys.evaluation.intervals import estimate
@@ -44,7 +44,7 @@ def size(arrays: Mapping[str, Any]) -> int:
 
 def measure(task: Task, algo: str, seed: int, resources: Resources, seconds: float) -> dict[str, float]:
     """Means over iterations, each of which samples once and learns from it. Validation is left out."""
-    method = agent_class(algo)
+    method = AGENTS[algo]
     algorithm = (
         SlateAlgorithmConfig().for_task(task, method, method.config_class(), seed, resources).build_algo()
     )

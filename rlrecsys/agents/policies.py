@@ -1,46 +1,21 @@
-"""Policies as they are shipped: a JSON spec that says how to build one, and its weights."""
+"""The baselines, and the two ways in which a slate agent is shipped."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
-from torch import nn
 
-from rlrecsys.agents.agent import Agent, Layout
-from rlrecsys.agents.registry import agent_class
+from rlrecsys.agents.agent import AGENTS, Agent
+from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import RandomPolicy, top_slates, without
-from rlrecsys.core.settings import Settings
-from rlrecsys.models.config import LogShape, UserModelConfig
+from rlrecsys.core.policy import top_slates, without
 from rlrecsys.models.shortlist import Retriever
 from rlrecsys.models.user_model import UserModel
-
-
-class PolicySpec(Settings):
-    algo: str
-    items: int
-    user_model: UserModelConfig | None = None
-    log_shape: LogShape | None = None
-    agent: dict[str, Any] | None = None
-    layout: Layout | None = None
-
-
-class ShippedPolicy(nn.Module, RandomPolicy):
-    """Built empty from its spec, and filled by `load_state_dict`. With nothing to go on, it is random."""
-
-    def __init__(self, spec: PolicySpec) -> None:
-        super().__init__()
-        self.spec = spec
-
-    @property
-    def memory(self) -> int:
-        """How many past steps the policy reads."""
-        return self.spec.user_model.memory if self.spec.user_model else 1
 
 
 class PopularPolicy(ShippedPolicy):
     """The most clicked items, the same for everyone."""
 
+    name = "popular"
     clicks: torch.Tensor
 
     def __init__(self, spec: PolicySpec) -> None:
@@ -54,6 +29,8 @@ class PopularPolicy(ShippedPolicy):
 
 class ClickGreedyPolicy(ShippedPolicy):
     """The items that the sequence model thinks likeliest to be clicked next."""
+
+    name = "click-greedy"
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
@@ -82,9 +59,11 @@ class ClickGreedyPolicy(ShippedPolicy):
 class RerankingPolicy(ClickGreedyPolicy):
     """An agent orders the sequence model's short list. Past its slate size, the model's ranking goes on."""
 
+    name = "reranking"
+
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
-        self.agent = _agent(spec, torch.empty(0))
+        self.agent = agent_of(spec, torch.empty(0))
         self.refresh()
         self.model.register_load_state_dict_post_hook(self.refresh)
 
@@ -111,13 +90,14 @@ class RerankingPolicy(ClickGreedyPolicy):
 class WorldPolicy(ShippedPolicy):
     """An agent that reads a simulator's own observations."""
 
+    name = "in a world"
     item_features: torch.Tensor
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
         assert spec.layout is not None
         self.register_buffer("item_features", torch.zeros(spec.items, spec.layout.item_feature_size))
-        self.agent = _agent(spec, self.item_features)
+        self.agent = agent_of(spec, self.item_features)
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         return self.agent.act(observation, k, generator)
@@ -136,16 +116,7 @@ def baselines_beside(model: UserModel | None, clicks: torch.Tensor) -> dict[str,
     return {policy.spec.algo: policy for policy in policies}
 
 
-def _agent(spec: PolicySpec, item_features: torch.Tensor) -> Agent:
+def agent_of(spec: PolicySpec, item_features: torch.Tensor) -> Agent:
     assert spec.layout is not None
-    method = agent_class(spec.algo)
+    method = AGENTS[spec.algo]
     return method(method.config_class.parse(spec.agent), spec.layout, item_features)
-
-
-def build_policy(spec: PolicySpec | Mapping[str, Any]) -> ShippedPolicy:
-    spec = PolicySpec.parse(spec, "policy")
-    if spec.agent is not None:
-        return (RerankingPolicy if spec.user_model else WorldPolicy)(spec)
-    return {"random": ShippedPolicy, "popular": PopularPolicy, "click-greedy": ClickGreedyPolicy}[spec.algo](
-        spec
-    )

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rlrecsys.agents.policies import ShippedPolicy, build_policy
+from rlrecsys.agents.registry import build_policy
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.seeding import seeded

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.agents.policies import ShippedPolicy
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.filters import Filter, own_lists, shared_list
 from rlrecsys.bundle.storage import load_bundle, load_histories
 from rlrecsys.bundle.visitors import NO_ROWS, KnownUsers, Visitors
@@ -18,6 +18,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import Policy
 from rlrecsys.data.encoder import Encoded, LogEncoder
+from rlrecsys.data.features import Category
 from rlrecsys.data.tables import Source
 from rlrecsys.data.vocabulary import Vocabulary, as_ids
 
@@ -68,11 +69,16 @@ class Recommender:
         `users` are by default all in `history`, or without one all that the run knows. Whoever has no
         row in `history` starts from the run's record of them, and failing that as a new visitor.
         `candidates` and `exclude` are item ids for everyone, or a frame of `user, item`.
-        A slate policy gives the same list on every `page`.
+        `page` picks a chain's agent, by default that of the entrance.
         """
         if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
             raise InputError(f"k: expected a whole number of at least 1, not {k!r}.")
         users, visitors = self._visitors(history, users)
+        if (page := self.page(page)) is not None and "page" in self.encoder.conventions.context:
+            columns = self.encoder.context_columns("page")
+            visitors.context[:, columns] = self.encoder.context([""], pl.DataFrame({"page": [page]}))[
+                :, columns
+            ]
         lists = [("candidates", candidates, True), ("exclude", exclude, False)]
         filters = [self._filter(name, ids, users, allows) for name, ids, allows in lists if ids is not None]
         slates = self.slates(visitors, int(k), filters)
@@ -111,6 +117,15 @@ class Recommender:
             chunk = (policy or self.policy).act(observation, shape[1], self._generator)
             slates.map(lambda whole, part, rows=places: whole.index_copy_(0, rows, part), chunk)
         return slates
+
+    def page(self, asked: str | int | None) -> str | None:
+        """The page to answer for. Only a policy with an agent for each page refuses an unknown one."""
+        pages = self.policy.spec.pages
+        if asked is None or not pages:
+            return next(iter(pages), None) if asked is None else str(asked)
+        if (label := Category.label(asked)) not in pages:
+            raise InputError(f"unknown page '{asked}'; the known pages are {', '.join(pages)}.")
+        return label
 
     def recall(self, users: pl.Series) -> Encoded:
         """What the run has kept of `users`."""

@@ -11,7 +11,8 @@ import torch
 from pydantic import BaseModel
 from safetensors.torch import load_file, save
 
-from rlrecsys.agents.policies import ShippedPolicy, build_policy
+from rlrecsys.agents.registry import build_policy
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.seeding import seeded

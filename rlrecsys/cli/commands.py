@@ -60,7 +60,7 @@ def train(
     out: Annotated[str, Option(metavar="RUN", help="The folder to write.")],
     log: Annotated[str | None, Argument(help="A file, folder or glob.")] = None,
     env: Env = None,
-    task: str = "slate",
+    task: Annotated[str | None, Option(help="slate, basket or chain. By default, slate.")] = None,
     algo: Annotated[str | None, Option(help="By default, RL if it proves better than click-greedy.")] = None,
     k: Annotated[
         int | None, Option("-k", help="Slate size. By default the log's usual one, else 10.")

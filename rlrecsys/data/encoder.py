@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path
 from typing import Self
 
@@ -70,6 +71,12 @@ class LogEncoder:
     def context_size(self) -> int:
         of_users = 0 if self.user_features is None else self.user_features.width - 1
         return of_users + sum(column.width for column in self.conventions.context.values())
+
+    def context_columns(self, name: str) -> slice:
+        """Where a column that `--context` named lies among the features."""
+        columns = self.conventions.context
+        start = self.context_size - sum(columns[later].width for later in dropwhile(name.__ne__, columns))
+        return slice(start, start + columns[name].width)
 
     def item_numbers(self, ids: Ids) -> Tensor:
         """NO_ITEM where an id is unknown."""

@@ -57,6 +57,11 @@ class Category(BaseModel, frozen=True):
     def width(self) -> int:
         return len(self.shares)
 
+    @staticmethod
+    def label(cell: object) -> str:
+        """The key of `shares` that a cell stands for."""
+        return _labels(pl.Series([str(cell)])).item()
+
     def encode(self, cells: pl.Series, options: DataOptions) -> np.ndarray:
         codes, distinct = factorize(values.text(cells))
         labels = _labels(distinct)

@@ -35,6 +35,7 @@ class Bait(World[Visit]):
     Observation: the step, one-hot.
     """
 
+    name = "bait"
     slate_size = 2
     pays: Tensor
 

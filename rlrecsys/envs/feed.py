@@ -45,6 +45,7 @@ class Feed(World[Scroller]):
     Observation: the inner state.
     """
 
+    name = "feed"
     directions: Tensor
     hooks: Tensor
 

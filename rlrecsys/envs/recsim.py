@@ -42,6 +42,7 @@ class InterestEvolution(World[Viewer]):
     Observation: the interests, the candidates' topics, and running totals of RecSim's own responses.
     """
 
+    name = "interest-evolution"
     horizon = 1000
     reward_scale = LENGTH
     agent_settings: ClassVar = {"gamma": 0.995, "steps": 6_000_000}  # quality pays only when the budget ends
@@ -129,6 +130,7 @@ class LongTermSatisfaction(World[Reader]):
     Observation: each candidate's b, and nothing of the user.
     """
 
+    name = "long-term-satisfaction"
     slate_size = 1
     reward_scale = 16.0
 

@@ -5,23 +5,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from rlrecsys.core.discovery import import_all
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import read_yaml, unknown
-from rlrecsys.envs.bait import Bait
-from rlrecsys.envs.feed import Feed
-from rlrecsys.envs.recsim import InterestEvolution, LongTermSatisfaction
-from rlrecsys.envs.sardine import Sardine
-from rlrecsys.envs.shop import Shop
-from rlrecsys.envs.world import World
+from rlrecsys.envs.world import WORLDS, World
 
-WORLDS: dict[str, type[World]] = {
-    "bait": Bait,
-    "feed": Feed,
-    "interest-evolution": InterestEvolution,
-    "long-term-satisfaction": LongTermSatisfaction,
-    "sardine": Sardine,
-    "shop": Shop,
-}
+import_all("rlrecsys.envs")
 
 
 def describe_world(env: str | Path | Mapping[str, Any]) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class Sardine(World[Listener]):
     Observation: SARDINE's full state, which is v, each topic's recent clicks, and its timer.
     """
 
+    name = "sardine"
     vectors: Tensor
     main_topic: Tensor
 

@@ -53,6 +53,7 @@ class Shop(World[Shopper]):
     Observation: the inner state.
     """
 
+    name = "shop"
     topic: Tensor
     pull: Tensor
     quality: Tensor

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,8 @@ from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.core.policy import MASKED, Policy, gumbel_like
 
 State = TypeVar("State", bound=Batch)
+WORLDS: dict[str, type["World"]] = {}
+"""Each class that sets its own `name`."""
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Response(Batch):
 class World(nn.Module, ABC, Generic[State]):
     """Users as pure functions of a state with one row each. Tensors are buffers, so `.to(device)` works."""
 
+    name: ClassVar[str]
+    task: ClassVar[str] = "slate"
     slate_size: int
     horizon: int
     """A visit still going after this many slates is cut off, which is not a leave."""
@@ -52,6 +56,11 @@ class World(nn.Module, ABC, Generic[State]):
     """The size of a typical reward. Agents learn from rewards divided by it."""
     agent_settings: ClassVar[dict[str, float]] = {}
     """Defaults that suit training straight in this world, such as `gamma`."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" in vars(cls):
+            WORLDS[cls.name] = cls
 
     @abstractmethod
     def start(self, users: int, generator: torch.Generator) -> State:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rlrecsys.agents.policies import ShippedPolicy
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.evaluation.calibration import calibration

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlrecsys.agents.policies import ShippedPolicy
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from rlrecsys.agents.policies import ShippedPolicy
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.columns import plain
 from rlrecsys.data.dataset import Dataset, Part

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -44,11 +44,12 @@ class RecommendRequest(Body):
     user: Name | None = Field(
         None, description="starts from the run's record of them and their feedback since"
     )
-    history: Annotated[list[Id | Row], Field(max_length=MAX_HISTORY)] | None = Field(
-        None, description="oldest first: item ids, or rows of the log; it replaces record and feedback"
+    history: Annotated[list[Id | Row | list[Id]], Field(max_length=MAX_HISTORY)] | None = Field(
+        None,
+        description="oldest first: item ids, baskets or log rows; it replaces record and feedback",
     )
-    k: int = Field(10, ge=1, le=MAX_K)
-    page: Name | None = Field(None, description="the kind of page, which is logged with the list")
+    k: int = Field(10, ge=1, le=MAX_K, description="for a chain, by default the page's own size")
+    page: Name | None = Field(None, description="the kind of page; it is logged, and picks a chain's agent")
     session: Name | None = Field(None, description="a visit opens if the history's last row names another")
     context: Row | None = Field(None, description="values of the columns that --context named")
     candidates: list[Id] | None = Field(None, description="only these items may be shown")
@@ -56,7 +57,9 @@ class RecommendRequest(Body):
 
     @field_validator("history")
     @classmethod
-    def _few_columns(cls, history: list[Id | Row] | None) -> list[Id | Row] | None:
+    def _within_limits(cls, history: list[Any] | None) -> list[Any] | None:
+        if sum(len(basket) for basket in history or () if isinstance(basket, list)) > MAX_HISTORY:
+            raise ValueError(f"the baskets may hold at most {MAX_HISTORY} items")
         check_columns([row for row in history or () if isinstance(row, dict)])
         return history
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.encoder import Encoded
-from rlrecsys.serving.messages import FieldError, RecommendRequest, Row, as_text, frame_of
+from rlrecsys.serving.messages import FieldError, Id, RecommendRequest, Row, as_text, frame_of
 from rlrecsys.serving.models import Model, Models
 from rlrecsys.serving.store import digest
 
@@ -38,9 +38,12 @@ class Query:
         user = as_text(request.user) or f"anonymous {as_text(request.session) or secrets.token_hex(16)}"
         unrecorded = request.user is None or (erased and digest(user) in erased)
         query = cls(request, models.for_user(user), user, NOBODY if unrecorded else user)
-        if request.history and dict in map(type, request.history):
+        if request.history and not {dict, list}.isdisjoint(map(type, request.history)):
             with blamed("history"):
-                query._read_rows([row if isinstance(row, dict) else {"item": row} for row in request.history])
+                query._read_rows(_as_rows(request.history))
+        if query.model.recommender.policy.spec.pages:
+            with blamed("page"):
+                query._settle_page()
         if query.model.recommender.encoder.conventions.context:
             with blamed("context"):
                 query._read_context()
@@ -53,6 +56,13 @@ class Query:
         if "session" in rows and len(rows):
             self.last_session = rows["session"].tail(1).cast(pl.String).item()
 
+    def _settle_page(self) -> None:
+        request, recommender = self.request, self.model.recommender
+        page = recommender.page(request.page)
+        assert page is not None
+        k = request.k if "k" in request.model_fields_set else recommender.policy.spec.pages[page]
+        self.request = request.model_copy(update={"page": page, "k": k})
+
     def _read_context(self) -> None:
         encoder, request = self.model.recommender.encoder, self.request
         names, given = encoder.conventions.context, request.context or {}
@@ -61,6 +71,15 @@ class Query:
         if given:
             self.moment = {name: given.get(name) for name in names}
             self.context = encoder.context([self.on_record], frame_of([self.moment]))[0]
+
+
+def _as_rows(history: list[Id | Row | list[Id]]) -> list[Row]:
+    if list not in map(type, history):
+        return [row if isinstance(row, dict) else {"item": row} for row in history]  # type: ignore[dict-item]
+    baskets = [basket for basket in history if isinstance(basket, list)]
+    if len(baskets) < len(history):
+        raise InputError("where one entry is a basket, every entry must be a list of item ids.")
+    return [{"item": item, "basket": number} for number, basket in enumerate(baskets) for item in basket]
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from rlrecsys.agents.agent import AgentConfig
-from rlrecsys.agents.registry import BASELINES, DEFAULT_AGENT, agent_class
+from rlrecsys.agents.agent import Agent
+from rlrecsys.agents.registry import BASELINES, DEFAULTS, Method, method_class, methods
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.options import DataOptions
 from rlrecsys.envs.registry import world_class
@@ -25,7 +25,7 @@ class SimulatorConfig(Settings):
 class TrainConfig(Settings):
     log: str | None = None
     env: dict[str, Any] | None = None
-    task: Literal["slate"] = "slate"
+    task: Literal["slate", "basket", "chain"] | None = None
     algo: str | None = Field(None, description="by default, RL if it proves better than click-greedy")
     k: int | None = Field(None, ge=1, le=100)
     seed: NonNegativeInt = 0
@@ -43,23 +43,40 @@ class TrainConfig(Settings):
             raise ValueError(f"'{self.algo}' is fitted to a log. Write one with `rlrecsys simulate`.")
         if self.env is not None and self.k is not None:
             raise ValueError("a world has its own slate size: set it in the world's YAML file, not with -k.")
-        if self.agent_name is not None:
-            self.agent_settings()
-        elif self.agent:
-            raise ValueError(f"'{self.algo}' has no agent, so agent settings would do nothing.")
+        if self.method is None:
+            if self.agent:
+                raise ValueError(f"'{self.algo}' has no agent, so agent settings would do nothing.")
+            return self
+        if self.method.task != self.settled_task:
+            suitable = ", ".join(methods(self.settled_task))
+            raise ValueError(f"'{self.algo}' is not for --task {self.settled_task}; choose from {suitable}.")
+        self.method_settings()
         return self
+
+    @property
+    def settled_task(self) -> str:
+        """As asked, or else that of the world or of the method."""
+        if self.task is not None:
+            return self.task
+        if self.env is not None:
+            return world_class(self.env).task
+        return "slate" if self.algo is None or self.algo in BASELINES else method_class(self.algo).task
+
+    @property
+    def method(self) -> Method | None:
+        return None if self.algo in BASELINES else method_class(self.algo or DEFAULTS[self.settled_task])
 
     @property
     def agent_name(self) -> str | None:
         """The method that RLlib trains, if any."""
-        return None if self.algo in BASELINES else self.algo or DEFAULT_AGENT
+        return self.method.name if self.method and issubclass(self.method, Agent) else None
 
-    def agent_settings(self) -> AgentConfig:
-        assert self.agent_name is not None
+    def method_settings(self) -> Any:
+        assert self.method is not None
         defaults = {} if self.env is None else world_class(self.env).agent_settings
-        return agent_class(self.agent_name).config_class.parse(defaults | self.agent, "agent")
+        return self.method.config_class.parse(defaults | self.agent, "agent")
 
     def resolved(self) -> dict[str, Any]:
         """With every default written out."""
-        agent = self.agent_settings().model_dump(mode="json") if self.agent_name else {}
-        return self.model_dump(mode="json") | {"agent": agent}
+        agent = self.method_settings().model_dump(mode="json") if self.method else {}
+        return self.model_dump(mode="json") | {"task": self.settled_task, "agent": agent}

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.agents.policies import ShippedPolicy, baselines_beside
+from rlrecsys.agents.policies import baselines_beside
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM

@@ -12,11 +12,11 @@ from rlrecsys.agents.policies import (
     ClickGreedyPolicy,
     PopularPolicy,
     RerankingPolicy,
-    ShippedPolicy,
     baselines_beside,
     popular_policy,
 )
 from rlrecsys.agents.registry import BASELINES
+from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
 from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress
@@ -52,7 +52,7 @@ class LogProblem:
         self.simulators = Simulators(self.dataset, config, scratch, progress)
 
     def task(self) -> Task:
-        simulators, settings = self.simulators, self.config.agent_settings()
+        simulators, settings = self.simulators, self.config.method_settings()
         world, logged = simulators.training, None
         validate: Callable[[Any], float] = partial(_ranking_score, world.model, self.validation)
         if simulators.judge is not None:
@@ -65,12 +65,15 @@ class LogProblem:
         return Task(world, validate, logged)
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
-        dataset, model = self.dataset, self.simulators.model
+        config, dataset, model = self.config, self.dataset, self.simulators.model
         self.progress("scoring", 0, "")
         policies = baselines_beside(model, self._clicks(Part.TRAIN))
         if trained is not None:
             layout = Layout.of(self.simulators.training)
             policies = {trained.algo: _reranker(model, trained, layout), **policies}
+        elif (method := config.method) and issubclass(method, FittedPolicy):
+            fitted = method.fit(dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress)
+            policies = {method.name: fitted.eval(), **policies}
         tables = (
             self._visits(policies)
             | {"ranking": self.test.compare(policies, GREEDY)}
@@ -124,7 +127,8 @@ class LogProblem:
         popular = deciding.gains["popular"]
         if not (asked or judged) and popular.above_zero and popular.mean > deciding.gains[first].mean:
             wins, algo, evidence = False, "popular", deciding.judge("popular")
-        outcome = ("RL wins" if wins else "RL does not win") + ("" if judged else " on validation")
+        subject = "RL" if self.config.agent_name else first
+        outcome = f"{subject} {'wins' if wins else 'does not win'}{'' if judged else ' on validation'}"
         return algo, f"{outcome}. {evidence} The bundle holds {algo}{', as asked' if asked else ''}."
 
     def _doubt(self, visits: Comparison, agent: str) -> str | None:
@@ -136,6 +140,8 @@ class LogProblem:
         return None
 
     def _brought_up_to_date(self, policy: ShippedPolicy) -> ShippedPolicy:
+        if isinstance(policy, FittedPolicy):
+            return policy.refit(self.dataset, Part.TEST, self.config.seed, self.progress).eval()
         if isinstance(policy, PopularPolicy):
             return popular_policy(self._clicks(Part.TEST))
         if isinstance(policy, ClickGreedyPolicy):

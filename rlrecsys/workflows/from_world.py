@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from rlrecsys.agents.agent import Layout
-from rlrecsys.agents.policies import PolicySpec, WorldPolicy
+from rlrecsys.agents.policies import WorldPolicy
+from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.policy import Policy, RandomPolicy
 from rlrecsys.core.seeding import derive_seed

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from rlrecsys.data.dataset import Dataset
 from rlrecsys.evaluation.results import Results
 from rlrecsys.training.task import Task
 
@@ -24,3 +25,7 @@ class Problem(Protocol):
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         """Score on test, and write the bundle into `folder`."""
+
+
+class LoggedProblem(Problem, Protocol):
+    dataset: Dataset

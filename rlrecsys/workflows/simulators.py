@@ -71,7 +71,7 @@ class Simulators:
         dataset, sequences, config = self.dataset, self.dataset.sequences, self.config
         active = sequences.step_users[dataset.parts == Part.TRAIN].unique()
         possible = dataset.has_impressions and dataset.cut_in_time and len(active) >= FEWEST_USERS_FOR_A_JUDGE
-        if not (possible and config.agent_name):
+        if not (possible and config.method):
             return torch.zeros(sequences.user_count, dtype=torch.bool)
         draws = torch.rand(sequences.user_count, generator=generator_for(config.seed, "judge users"))
         return draws <= draws[active].sort().values[round((len(active) - 2) * config.simulator.judge_share)]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from rlrecsys.agents.registry import agent_class
+from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
@@ -58,7 +58,7 @@ class SweepConfig(Search, TrainConfig, InWorld):
     def _check_space(self) -> Self:
         if self.agent_name is None:
             raise ValueError(f"'{self.algo}' has no agent to tune.")
-        self.axes(self.agent_settings())
+        self.axes(self.method_settings())
         return self
 
 
@@ -118,8 +118,8 @@ def _best_trial(
 
     assert plan.agent_name is not None
     draft.keep_models()
-    method, shared = agent_class(plan.agent_name), SharedTask(ray.put(task))
-    study = Study(shared, method, plan.agent_settings(), plan.seed, plan.resources, draft.scratch)
+    method, shared = AGENTS[plan.agent_name], SharedTask(ray.put(task))
+    study = Study(shared, method, plan.method_settings(), plan.seed, plan.resources, draft.scratch)
     ledger = run_trials(plan, study, progress)
     if (best := ledger.best()) is None:
         errors = [f"{name}: {entry.error}" for name, entry in ledger.entries.items() if entry.error]

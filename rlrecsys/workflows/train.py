@@ -1,11 +1,11 @@
 """From a log or a world to a run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from rlrecsys.agents.registry import agent_class
+from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
@@ -17,8 +17,11 @@ from rlrecsys.training.task import Resources
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.from_log import LogProblem
 from rlrecsys.workflows.from_world import WorldProblem
-from rlrecsys.workflows.problem import Problem, TrainedAgent
+from rlrecsys.workflows.problem import LoggedProblem, Problem, TrainedAgent
 from rlrecsys.workflows.runs import Draft, drafting, is_finished, read_results
+
+FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedProblem]] = {"slate": LogProblem}
+IN_WORLDS: dict[str, Callable[[TrainConfig], Problem]] = {"slate": WorldProblem}
 
 
 def train(
@@ -26,7 +29,7 @@ def train(
     out: str | Path = "run",
     *,
     env: str | Path | Mapping[str, Any] | None = None,
-    task: str = "slate",
+    task: str | None = None,
     algo: str | None = None,
     k: int | None = None,
     seed: int = 0,
@@ -58,8 +61,9 @@ def train(
 def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
     """`scratch` keeps the fitted user models, which only suit the rows that they were fitted to."""
     if config.log is None:
-        return WorldProblem(config)
-    problem, begun_on = LogProblem(config, scratch, progress), Location.of(scratch) / "rows.hash"
+        return IN_WORLDS[config.settled_task](config)
+    problem = FROM_LOGS[config.settled_task](config, scratch, progress)
+    begun_on = Location.of(scratch) / "rows.hash"
     rows = str(problem.dataset.table.hash_rows().sum()).encode()
     if begun_on.is_file() and begun_on.read() != rows:
         raise InputError(f"{config.log} has changed since the run began. Put it back, or start a new run.")
@@ -71,7 +75,7 @@ def _train_agent(config: TrainConfig, problem: Problem, draft: Draft, progress: 
     from rlrecsys.training.trainer import train_agent  # RLlib takes seconds to import
 
     assert config.agent_name is not None
-    method, settings = agent_class(config.agent_name), config.agent_settings()
+    method, settings = AGENTS[config.agent_name], config.method_settings()
     task, checkpoint = problem.task(), draft.scratch / "agent.pt"
     draft.keep_models()
     record = train_agent(task, method, settings, config.seed, config.resources, checkpoint, progress)

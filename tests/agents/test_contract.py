@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 import rlrecsys
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.registry import AGENTS, BASELINES
+from rlrecsys.agents.registry import AGENTS, BASELINES, methods
 from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.bundle.storage import load_bundle, save_bundle
 from rlrecsys.core.observation import NO_ITEM
@@ -23,8 +23,8 @@ from tests.quick import quick_settings
 from tests.serving.sites import Site
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
-every_method = pytest.mark.parametrize("algo", [*AGENTS, *BASELINES])
-every_agent = pytest.mark.parametrize("algo", AGENTS)
+every_method = pytest.mark.parametrize("algo", [*methods("slate"), *BASELINES])
+every_agent = pytest.mark.parametrize("algo", [name for name in methods("slate") if name in AGENTS])
 LEARNING = {"steps": 40_000, "users": 128, "batch_size": 128, "validations": 4, "lr": 3e-3}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.agents.policies import build_policy
+from rlrecsys.agents.registry import build_policy
 from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset

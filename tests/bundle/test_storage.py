@@ -5,7 +5,7 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 
-from rlrecsys.agents.policies import build_policy
+from rlrecsys.agents.registry import build_policy
 from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.bundle.storage import load_bundle, save_bundle
 from rlrecsys.core.errors import InputError

@@ -15,7 +15,7 @@ import yaml
 from playwright.sync_api import expect, sync_playwright
 
 import rlrecsys
-from rlrecsys.agents.policies import build_policy
+from rlrecsys.agents.registry import build_policy
 from rlrecsys.bundle.recommender import load
 from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.errors import InputError

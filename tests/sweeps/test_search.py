@@ -50,7 +50,7 @@ def test_a_bad_file_is_one_clear_error_and_writes_nothing(tmp_path, changes, mes
 def test_values_take_their_settings_type_and_are_held_inside_the_space():
     search = yaml.safe_load("{lr: [1e-4, 1e-2], width: {low: 8, high: 16}, gamma: {low: 0, high: 1}}")
     plan = SweepConfig.parse(tiny(search=search))
-    point = within(plan.axes(plan.agent_settings()), {"lr": 0.009, "width": 64, "gamma": 1.14})
+    point = within(plan.axes(plan.method_settings()), {"lr": 0.009, "width": 64, "gamma": 1.14})
     assert repr(point) == "{'lr': 0.01, 'width': 16, 'gamma': 1.0}"
 
 
@@ -60,7 +60,7 @@ def planned(folder, entries=(), **changes):
     ledger = Ledger(folder)
     ledger.entries.update(entries)
     ledger.save()
-    study = Study(task_in("bait"), AGENTS[plan.algo], plan.agent_settings(), 0, plan.resources, folder)
+    study = Study(task_in("bait"), AGENTS[plan.algo], plan.method_settings(), 0, plan.resources, folder)
     return plan, study, Ledger(folder)
 
 

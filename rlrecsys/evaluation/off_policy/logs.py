@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.agents.policies import ShippedPolicy
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.objective import numbers_in

@@ -1,0 +1,101 @@
+"""Policies as they are shipped: a JSON spec that says how to build one, and its weights."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from rlrecsys.agents.agent import Layout
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.observation import Observation
+from rlrecsys.core.policy import RandomPolicy
+from rlrecsys.core.progress import Progress
+from rlrecsys.core.settings import Settings, unknown
+from rlrecsys.models.config import LogShape, UserModelConfig
+
+if TYPE_CHECKING:  # policies load without Polars
+    from rlrecsys.data.dataset import Dataset, Part
+
+POLICIES: dict[str, type["ShippedPolicy"]] = {}
+"""Each class that sets its own `name`."""
+
+
+class PolicySpec(Settings):
+    algo: str
+    items: int
+    kind: str | None = Field(None, description="the name of the policy's class, where it is not `algo`")
+    user_model: UserModelConfig | None = None
+    log_shape: LogShape | None = None
+    agent: dict[str, Any] | None = Field(None, description="the method's settings")
+    layout: Layout | None = None
+    pages: dict[str, int] = Field({}, description="each page with an agent of its own, and its slate size")
+    facts: dict[str, Any] = Field({}, description="whatever else the policy must know before its weights")
+
+
+class ShippedPolicy(nn.Module, RandomPolicy):
+    """Built empty from its spec, and filled by `load_state_dict`. With nothing to go on, it is random."""
+
+    name: ClassVar[str] = "random"
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" in vars(cls):
+            POLICIES[cls.name] = cls
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__()
+        self.spec = spec.model_copy(update={"kind": self.name})
+
+    @property
+    def memory(self) -> int:
+        """How many past steps the policy reads."""
+        return self.spec.user_model.memory if self.spec.user_model else 1
+
+    def set_aside(self, observation: Observation, items: Tensor) -> Tensor | None:
+        """Which entries of the history [B, K, T, S] it took for noise in scoring each of `items` [B, K]."""
+        return None
+
+
+POLICIES[ShippedPolicy.name] = ShippedPolicy
+Config = TypeVar("Config", bound=Settings)
+
+
+class FittedPolicy(ShippedPolicy, ABC, Generic[Config]):
+    """A method that is fitted to a log without RLlib. Its buffers take whatever size was saved."""
+
+    task: ClassVar[str] = "slate"
+    config_class: ClassVar[type[Settings]]
+    config: Config
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.config = self.config_class.parse(spec.agent or {}, "agent")  # type: ignore[assignment]
+        self.register_load_state_dict_pre_hook(_resize_buffers)
+
+    @classmethod
+    def blank(cls, items: int, config: Config, **facts: Any) -> Self:
+        return cls(PolicySpec(algo=cls.name, items=items, agent=config.model_dump(mode="json"), facts=facts))
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, dataset: "Dataset", upto: "Part", config: Config, seed: int, progress: Progress) -> Self:
+        """Learn from the steps with `dataset.parts <= upto`. Only validation steps may tune."""
+
+    def refit(self, dataset: "Dataset", everything: "Part", seed: int, progress: Progress) -> Self:
+        """The policy to ship, from all rows. Override this to keep what validation chose."""
+        return self.fit(dataset, everything, self.config, seed, progress)
+
+
+def _resize_buffers(policy: nn.Module, weights: Mapping[str, Tensor], prefix: str, *ignored: Any) -> None:
+    for name, buffer in policy.named_buffers(prefix.rstrip(".")):
+        if name in weights:
+            buffer.resize_(weights[name].shape)
+
+
+def build_policy(spec: PolicySpec | Mapping[str, Any]) -> ShippedPolicy:
+    spec = PolicySpec.parse(spec, "policy")
+    if (kind := spec.kind or spec.algo) not in POLICIES:
+        raise InputError(f"{unknown('policy', kind, POLICIES)} A plug-in's package must be installed.")
+    return POLICIES[kind](spec)
