@@ -74,7 +74,8 @@ def grown_policy(policy: ShippedPolicy, items: int, features: Tensor) -> Shipped
     with seeded(0):
         grown = build_policy(spec)
     for name, wanted in grown.state_dict().items():
-        if weights[name].shape != wanted.shape:  # anything else that is kept by item starts at zero
+        # Anything else that is kept by item starts at zero. An empty buffer takes whatever size was saved.
+        if wanted.numel() and weights[name].shape != wanted.shape:
             weights[name] = pad(weights[name], (0, 0) * (wanted.dim() - 1) + (0, added))
     grown.load_state_dict(weights)
     return grown.eval()
