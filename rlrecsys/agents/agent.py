@@ -110,3 +110,11 @@ class Agent(nn.Module, ABC, Generic[Config]):
     def prepare(self, fragment: Transitions) -> Transitions:
         """Add what the loss needs from whole trajectories [T, B], on the runner that sampled them."""
         return fragment
+
+    def state_values(self, observation: Observation) -> Tensor | None:
+        """V(s) [B], if the method learns it."""
+        return None
+
+    def later_values(self, observation: Observation, choices: Tensor) -> Tensor | None:
+        """What a click on each slot is worth beyond its own reward [B, K], if the method ranks by that."""
+        return None

@@ -39,5 +39,9 @@ class CascadeDQN(QAgent[QConfig]):
     def slate_values(self, observation: Observation, choices: Tensor) -> Tensor:
         return self.prefix_values(observation, choices)[:, -1]
 
+    def later_values(self, observation: Observation, choices: Tensor) -> Tensor:
+        user, slate = self.encoder(only(observation, choices), self.item_features)
+        return self.heads(user, slate, slate)[1].diagonal(dim1=1, dim2=2)
+
     def predictions(self, batch: Transitions) -> Tensor:
         return self.prefix_values(batch.observation, batch.slates.choices)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rlrecsys.agents.agent import Agent, AgentConfig, Layout, Transitions
 from rlrecsys.agents.layers import StateValue
+from rlrecsys.core.observation import Observation
 
 
 class OnPolicyConfig(AgentConfig):
@@ -34,6 +35,9 @@ class OnPolicyAgent(Agent[Config]):
         # The next observation has done its work, and is half of what a runner would send.
         targets = torch.stack([standardised, advantages + values], 2)
         return replace(fragment, following=fragment.following.emptied(), targets=targets)
+
+    def state_values(self, observation: Observation) -> Tensor:
+        return self.critic(observation)
 
     def critic_loss(self, batch: Transitions) -> Tensor:
         assert batch.targets is not None

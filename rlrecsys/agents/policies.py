@@ -5,9 +5,10 @@ from typing import Any, Self
 import torch
 
 from rlrecsys.agents.agent import AGENTS, Agent
+from rlrecsys.agents.foresight import now_and_later
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import top_slates, without
+from rlrecsys.core.policy import at_choices, top_slates, without
 from rlrecsys.models.shortlist import Retriever
 from rlrecsys.models.user_model import UserModel
 
@@ -85,6 +86,18 @@ class RerankingPolicy(ClickGreedyPolicy):
         # An agent's values are not comparable between slots, so the score only states the order.
         slates.scores = (slates.choices != NO_ITEM) / torch.arange(1, k + 1)
         return slates
+
+    def standings(self, observation: Observation, items: torch.Tensor) -> torch.Tensor:
+        """The agent's order moves in jumps, so the model's scores say how near the next one is."""
+        assert observation.history is not None
+        belief = self.model.follow(observation.history, observation.context)
+        scores = self.model.catalogue_scores(belief, observation.context, observation.mask)
+        slates = self.act(observation, items.shape[1])
+        reciprocal_ranks = at_choices(slates.scores, slates.choices, items, 1 / (1 + items.shape[1]))
+        return scores.gather(1, items.clamp(min=0)) + reciprocal_ranks.log()
+
+    def now_and_later(self, observation: Observation, items: torch.Tensor) -> torch.Tensor | None:
+        return now_and_later(self.agent, self.model, self.retriever, observation, items)
 
 
 class WorldPolicy(ShippedPolicy):

@@ -47,6 +47,10 @@ class QAgent(Agent[Config]):
         reference = top_slates(order.expand_as(observation.mask), observation.mask, self.layout.slate_size)
         return self.state_value(observation) - self.slate_values(observation, reference.choices)
 
+    def state_values(self, observation: Observation) -> Tensor:
+        best = self.act(observation, self.layout.slate_size).choices
+        return self.slate_values(observation, best) + self.offsets(observation)
+
     def next_choices(self, batch: Transitions, target: Self) -> Tensor:
         return (self if self.config.double else target).act(batch.following, self.layout.slate_size).choices
 

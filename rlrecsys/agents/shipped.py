@@ -1,16 +1,18 @@
 """Policies as they are shipped: a JSON spec that says how to build one, and its weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from rlrecsys.agents.agent import Layout
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation
-from rlrecsys.core.policy import RandomPolicy
+from rlrecsys.core.policy import RandomPolicy, at_choices, without
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings, unknown
 from rlrecsys.models.config import LogShape, UserModelConfig
@@ -55,6 +57,20 @@ class ShippedPolicy(nn.Module, RandomPolicy):
 
     def set_aside(self, observation: Observation, items: Tensor) -> Tensor | None:
         """Which entries of the history [B, K, T, S] it took for noise in scoring each of `items` [B, K]."""
+        return None
+
+    def standings(self, observation: Observation, items: Tensor) -> Tensor:
+        """How much it favours each of `items` [B, K], on a scale that two histories share."""
+        alone = replace(observation, mask=~without(torch.ones_like(observation.mask), items))
+        slates = self.act(alone, min(items.shape[1], alone.mask.shape[1]), torch.Generator())
+        return at_choices(slates.scores, slates.choices, items, 0)
+
+    def now_and_later(self, observation: Observation, items: Tensor) -> Tensor | None:
+        """The reward that it expects of each of `items` at once and afterwards [B, K, 2], or NaN."""
+        return None
+
+    def paths(self, observation: Observation, items: Tensor) -> tuple[Tensor, Sequence[str]] | None:
+        """The nodes and relations [B, K, L] that lead to each of `items`, or NO_ITEM, and their names."""
         return None
 
 

@@ -92,6 +92,10 @@ class SlateQ(QAgent[SlateQConfig]):
         slots = torch.arange(choices.shape[1], device=choices.device).where(choices != NO_ITEM, NO_ITEM)
         return values.no_click + values.slate_gains(slots)[:, 0]
 
+    def later_values(self, observation: Observation, choices: Tensor) -> Tensor:
+        slate = only(observation, choices)
+        return self.item_values(slate).gains - (0 if slate.click_values is None else slate.click_values)
+
     def prepare(self, fragment: Transitions) -> Transitions:
         """q needs the reward of what was taken, not the slate's expected one. SARSA needs the next slate."""
         fragment = replace(fragment, response=fragment.response.realised())

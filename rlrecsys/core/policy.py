@@ -75,6 +75,12 @@ def varied_top(scores: Tensor, mask: Tensor, groups: Tensor, size: int, first: T
     return torch.cat([first, others.gather(1, demoted.argsort(dim=1, stable=True))], 1)[:, :size]
 
 
+def at_choices(values: Tensor, choices: Tensor, wanted: Tensor, otherwise: float) -> Tensor:
+    """The `values` [B, K] that go with `choices` [B, K], for each of `wanted` [B, M]."""
+    found, slots = (wanted[..., None] == choices[:, None]).max(2)
+    return values.gather(1, slots).where(found & (wanted != NO_ITEM), otherwise)
+
+
 def without(mask: Tensor, choices: Tensor) -> Tensor:
     """`mask` [B, C] less the candidates `choices` [B, K]."""
     return pad(mask, (0, 1)).scatter_(1, choices.where(choices != NO_ITEM, mask.shape[1]), False)[:, :-1]

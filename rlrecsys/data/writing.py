@@ -9,9 +9,22 @@ import polars as pl
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 
+
+def _write_delimited(table: pl.DataFrame, path: Path, separator: str = ",") -> None:
+    """A list becomes a JSON array, since its entries may hold any separator."""
+    as_json = [
+        pl.when(pl.col(name).is_not_null())
+        .then(pl.struct(x=name).struct.json_encode().str.strip_prefix('{"x":').str.strip_suffix("}"))
+        .alias(name)
+        for name, dtype in table.schema.items()
+        if dtype == pl.List
+    ]
+    table.with_columns(as_json).write_csv(path, separator=separator)
+
+
 WRITERS = {
-    ".csv": pl.DataFrame.write_csv,
-    ".tsv": partial(pl.DataFrame.write_csv, separator="\t"),
+    ".csv": _write_delimited,
+    ".tsv": partial(_write_delimited, separator="\t"),
     ".jsonl": pl.DataFrame.write_ndjson,
     ".parquet": pl.DataFrame.write_parquet,
 }
