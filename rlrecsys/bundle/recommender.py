@@ -1,7 +1,7 @@
 """Recommendations in the user's own ids."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
+from torch import Tensor
 
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.explanations import check_size, explanations, no_explanations
 from rlrecsys.bundle.filters import Filter, own_lists, shared_list
 from rlrecsys.bundle.storage import load_bundle, load_histories
 from rlrecsys.bundle.visitors import NO_ROWS, KnownUsers, Visitors
@@ -63,6 +65,8 @@ class Recommender:
         candidates: Iterable[str | int] | Source | None = None,
         exclude: Iterable[str | int] | Source | None = None,
         page: str | None = None,
+        *,
+        explain: bool = False,
     ) -> pl.DataFrame:
         """The `k` best allowed items for each user, as `user, rank, item, score`.
 
@@ -70,9 +74,12 @@ class Recommender:
         row in `history` starts from the run's record of them, and failing that as a new visitor.
         `candidates` and `exclude` are item ids for everyone, or a frame of `user, item`.
         `page` picks a chain's agent, by default that of the entrance.
+        `explain` adds the columns `because, shares, now, later, masked, path`.
         """
         if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
             raise InputError(f"k: expected a whole number of at least 1, not {k!r}.")
+        if explain:
+            check_size(k)
         users, visitors = self._visitors(history, users)
         if (page := self.page(page)) is not None and "page" in self.encoder.conventions.context:
             columns = self.encoder.context_columns("page")
@@ -90,33 +97,34 @@ class Recommender:
             "item": self.encoder.items.gather(slates.choices.numpy()[filled]),
             "score": slates.scores.numpy()[filled],
         }
-        return pl.DataFrame(columns)
+        table = pl.DataFrame(columns)
+        return table.hstack(self._explanations(visitors, slates, filters)) if explain else table
 
     @torch.inference_mode()
     def slates(
         self, visitors: Visitors, k: int, filters: Sequence[Filter] = (), policy: Policy | None = None
     ) -> Slates:
         """Item numbers for each visitor, by default from the run's policy. Every way of asking ends here."""
-        items = len(self.encoder.items)
-        shape = len(visitors.numbers), min(k, items)
+        shape = len(visitors.numbers), min(k, len(self.encoder.items))
         slates = Slates(torch.full(shape, NO_ITEM), torch.zeros(shape), torch.zeros(shape))
-        available = self.encoder.available(torch.tensor([time.time()], dtype=torch.double))
-        size = max(1, min(MAX_USERS, MAX_SCORES // max(items, SCORES_PER_SLOT * shape[1])))
-        # Histories of like length go together, since a chunk is padded to its longest.
-        for places in filter(len, visitors.step_counts.argsort(stable=True).split(size)):
-            if self.encoder.repeats:
-                mask = torch.ones((len(places), items), dtype=torch.bool)
-            else:
-                mask = visitors.consumed(places, items).logical_not_()
-            if available is not None:
-                mask &= available
-            for allowed in filters:
-                mask &= allowed(places)
-            history = visitors.history(places, self.policy.memory)
-            observation = Observation(mask, visitors.context[places], history)
+        for places in self._chunks(visitors, shape[1]):
+            observation = self.observe(visitors, places, filters)
             chunk = (policy or self.policy).act(observation, shape[1], self._generator)
             slates.map(lambda whole, part, rows=places: whole.index_copy_(0, rows, part), chunk)
         return slates
+
+    def observe(self, visitors: Visitors, places: Tensor, filters: Sequence[Filter] = ()) -> Observation:
+        """What the policy is told of the visitors at `places`."""
+        items = len(self.encoder.items)
+        if self.encoder.repeats:
+            mask = torch.ones((len(places), items), dtype=torch.bool)
+        else:
+            mask = visitors.consumed(places, items).logical_not_()
+        if (available := self.encoder.available(torch.tensor([time.time()], dtype=torch.double))) is not None:
+            mask &= available
+        for allowed in filters:
+            mask &= allowed(places)
+        return Observation(mask, visitors.context[places], visitors.history(places, self.policy.memory))
 
     def page(self, asked: str | int | None) -> str | None:
         """The page to answer for. Only a policy with an agent for each page refuses an unknown one."""
@@ -130,6 +138,21 @@ class Recommender:
     def recall(self, users: pl.Series) -> Encoded:
         """What the run has kept of `users`."""
         return self.known.recall(users)
+
+    def _chunks(self, visitors: Visitors, k: int) -> Iterator[Tensor]:
+        """Histories of like length go together, since a chunk is padded to its longest."""
+        size = max(1, min(MAX_USERS, MAX_SCORES // max(len(self.encoder.items), SCORES_PER_SLOT * k)))
+        return filter(len, visitors.step_counts.argsort(stable=True).split(size))
+
+    def _explanations(self, visitors: Visitors, slates: Slates, filters: Sequence[Filter]) -> pl.DataFrame:
+        """A row for each filled slot, in order."""
+        ids = self.encoder.items
+        parts, owners = [no_explanations(ids)], [torch.arange(0)]
+        for places in self._chunks(visitors, slates.choices.shape[1]):
+            items = slates.choices[places]
+            parts.append(explanations(self.policy, self.observe(visitors, places, filters), items, ids))
+            owners.append(places.repeat_interleave((items != NO_ITEM).sum(1)))
+        return pl.concat(parts)[torch.cat(owners).argsort(stable=True).numpy()]
 
     def _visitors(self, history: Source | None, named: Any) -> tuple[pl.Series, Visitors]:
         rows = NO_ROWS if history is None else self.encoder.read(history)

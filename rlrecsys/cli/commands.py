@@ -123,6 +123,7 @@ def recommend(
     log: options.Log,
     out: Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write.")],
     k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
+    explain: Annotated[bool, Option("--explain", help="Add the reasons for each item.")] = False,
 ) -> None:
     """Write a list for every user in a log."""
-    print(f"Wrote {len(rlrecsys.recommend(run, log, k, out)):,} rows to {out}.")
+    print(f"Wrote {len(rlrecsys.recommend(run, log, k, out, explain)):,} rows to {out}.")

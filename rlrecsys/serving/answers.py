@@ -4,7 +4,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from rlrecsys.bundle.explanations import explanations
 from rlrecsys.bundle.filters import Filter, own_lists, shared_list
 from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.bundle.visitors import Visitors
@@ -24,6 +25,8 @@ from rlrecsys.serving.rows import in_seconds, log_rows
 from rlrecsys.serving.store import Activity, now
 
 Reply = dict[str, Any]
+PENDING = "explanations"
+"""In a reply that is yet to be explained: a function that does the work, once the batch is answered."""
 
 
 def answer(queries: Sequence[Query], activity: Activity | None, blocked: frozenset[str]) -> list[Reply]:
@@ -60,13 +63,17 @@ def _replies(
     stops = filled.sum(1).cumsum().tolist()
     moment = f"{now():014x}"  # ids that rise keep the store's index compact
     for place, steps in enumerate(visitors.step_counts.tolist()):
-        yield {
+        reply = {
             "impression": moment + secrets.token_hex(9),
             "items": items[stops[place - 1] if place else 0 : stops[place]],
             "model": recommender.model,
             "fallback": not steps,
             "unknown_items": pasts.unknown.get(place, []),
         }
+        if queries[place].request.explain:
+            seen, shown = recommender.observe(visitors, torch.tensor([place]), filters), slates.choices[place]
+            reply[PENDING] = partial(explanations, recommender.policy, seen, shown[None], encoder.items)
+        yield reply
 
 
 @dataclass

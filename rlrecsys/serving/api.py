@@ -45,7 +45,8 @@ def build_api(
     @api.post("/recommend", **takes(RecommendRequest, RecommendReply))
     async def recommend(request: Request) -> Response:
         """A list for one visitor."""
-        return json_response(_raised(await answer(service.query(await parsed(request, RecommendRequest)))))
+        reply = _raised(await answer(service.query(await parsed(request, RecommendRequest))))
+        return json_response(await service.explained(reply))
 
     @api.post("/feedback", **takes(Feedback, Receipt))
     async def feedback(request: Request) -> Response:
@@ -61,7 +62,9 @@ def build_api(
                 queries.append(service.query(each))
             except FieldError as error:
                 raise FieldError(str(error), "requests", place, *error.path) from None
-        return json_response({"replies": service.recommend(queries)})
+        return json_response(
+            {"replies": [await service.explained(each) for each in service.recommend(queries)]}
+        )
 
     @api.post("/feedback/bulk", **takes(BulkFeedback, BulkReceipt))
     async def feedback_in_bulk(request: Request) -> Response:

@@ -5,8 +5,9 @@ from itertools import chain
 from typing import Annotated, Any, Self
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from rlrecsys.bundle.explanations import check_size
 from rlrecsys.core.errors import InputError
 
 MAX_BODY_BYTES = 2**20
@@ -54,6 +55,14 @@ class RecommendRequest(Body):
     context: Row | None = Field(None, description="values of the columns that --context named")
     candidates: list[Id] | None = Field(None, description="only these items may be shown")
     exclude: list[Id] | None = Field(None, description="these items may not be shown")
+    explain: bool = Field(False, description="add the reasons for each item")
+
+    @field_validator("explain")
+    @classmethod
+    def _short_enough(cls, explain: bool, info: ValidationInfo) -> bool:
+        if explain:
+            check_size(info.data.get("k", 1))
+        return explain
 
     @field_validator("history")
     @classmethod
@@ -71,9 +80,19 @@ class RecommendRequest(Body):
 
 
 class Recommended(BaseModel):
+    """The fields after `propensity` come with `explain`, and are null where the method has no such thing."""
+
     item: Id
     score: float
     propensity: float = Field(description="the chance of this item in this slot, given the earlier slots")
+    because: list[Id] | None = Field(None, description="the past items that raised it most, strongest first")
+    shares: list[float] | None = Field(None, description="of all that past items raised it by")
+    now: float | None = Field(None, description="the reward expected of a click on it, times its chance")
+    later: float | None = Field(
+        None, description="the same for what that click adds to the rest of the visit"
+    )
+    masked: list[Id] | None = Field(None, description="the past items that were taken for noise")
+    path: list[str] | None = Field(None, description="from a past item to this one: node, relation, node...")
 
 
 class RecommendReply(BaseModel):

@@ -1,14 +1,15 @@
 """One replica's work on a batch. It knows nothing of HTTP or Ray."""
 
+import asyncio
 from collections.abc import Hashable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import polars as pl
 from cachetools import TTLCache
 from pydantic_core import to_json
 
-from rlrecsys.serving.answers import Reply, answer
+from rlrecsys.serving.answers import PENDING, Reply, answer
 from rlrecsys.serving.feedback import receive
 from rlrecsys.serving.messages import Feedback, FieldError, RecommendRequest, as_text
 from rlrecsys.serving.metrics import Metrics
@@ -28,6 +29,7 @@ class Service:
         self._cache: TTLCache[Hashable, Reply] = TTLCache(
             CACHED_SLOTS, options.cache_seconds, getsizeof=lambda reply: 1 + len(reply["items"])
         )
+        self._explainer = ThreadPoolExecutor(1, "rlrecsys-explainer")
         self._read_site()
 
     @property
@@ -64,6 +66,15 @@ class Service:
         self.metrics.batch(sources + [(reply["model"], "cache") for reply in found.values()])
         return [found.get(key) or made[key] for key in keys]
 
+    async def explained(self, reply: Reply) -> Reply:
+        """With its reasons, if it asked. They are slow, so they wait for each other and hold up no batch."""
+        if work := reply.pop(PENDING, None):
+            reasons = await asyncio.wrap_future(self._explainer.submit(work))
+            reply["items"] = [
+                slot | why for slot, why in zip(reply["items"], reasons.to_dicts(), strict=True)
+            ]
+        return reply
+
     def feedback(self, reports: Sequence[Feedback]) -> list[bool | FieldError]:
         outcomes = receive(self.store, self.models.current.trained.encoder.conventions.objective, reports)
         names: dict[object, str] = {False: "stored", True: "duplicate"}
@@ -85,7 +96,7 @@ class Service:
             states = dict(activity.feedback.group_by("user").agg(pl.col("digest").hash().sum()).iter_rows())
         return [
             place
-            if query.request.user is None
+            if query.request.user is None or query.request.explain
             else digest(
                 query.model.recommender.model, len(query.model.added), states.get(query.user), query.request
             )
