@@ -1,9 +1,9 @@
 """What a policy sees and what it answers, for logs, simulators, evaluation and HTTP alike.
 
-Shapes: B users, T past steps, K slots, C candidates. Items are numbered from 0.
+Shapes: B users, T past steps, K slots, C candidates, P pages. Items are numbered from 0.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -28,6 +28,7 @@ class History(Batch):
     rewards: Tensor  # [B, T, K] float, in the objective's units
     positions: Tensor  # [B, T, K] long, from 0
     ends: Tensor  # [B, T] bool: the visit ended after this step
+    context: Tensor | None = None  # [B, T, F] float: as it was at each step, where a log records one
 
     @classmethod
     def empty(cls, users: int, device: torch.device | None = None) -> Self:
@@ -47,13 +48,15 @@ class History(Batch):
 
     def followed_by(self, later: Self) -> Self:
         slots = max(self.items.shape[2], later.items.shape[2])
-        return self._widened(slots).map(lambda old, new: torch.cat([old, new], 1), later._widened(slots))
+        first, second = self._widened(slots), later._widened(slots)
+        if first.context is None or second.context is None:
+            first.context = None
+        return first.map(lambda old, new: torch.cat([old, new], 1), second)
 
     def _widened(self, slots: int) -> Self:
         extra = (0, slots - self.items.shape[2])
-        items = pad(self.items, extra, value=NO_ITEM)
-        others = (pad(tensor, extra) for tensor in (self.clicks, self.rewards, self.positions))
-        return type(self)(items, *others, ends=self.ends)  # type: ignore[misc]
+        others = {name: pad(getattr(self, name), extra) for name in ("clicks", "rewards", "positions")}
+        return replace(self, items=pad(self.items, extra, value=NO_ITEM), **others)
 
 
 @dataclass
@@ -69,6 +72,11 @@ class Observation(Batch):
     # What a supervised model expects of each candidate. Agents learn long-term value on top of these.
     click_chances: Tensor | None = None  # [B, C] float: of a click, were it shown alone
     click_values: Tensor | None = None  # [B, C] float: the reward of that click
+    # In a chain of pages:
+    pages: Tensor | None = None  # [B] long: the page that is asking
+    recent: Tensor | None = None  # [B, M] long: what was clicked at each of the last steps, or NO_ITEM
+    moves: Tensor | None = None  # [B, 1 + C, P + 1] logits of each next page and of leaving; row 0 is a skip
+    burdens: Tensor | None = None  # [B, C] float: what showing it adds to the log-odds of leaving
 
     @property
     def candidate_items(self) -> Tensor:

@@ -1,6 +1,6 @@
 """A whole log as flat tensors, from which any history can be cut without a loop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -55,7 +55,7 @@ class Sequences:
     def history(self, steps: Tensor) -> History:
         """The steps [B, T] that `window` names."""
         if not steps.numel():
-            return History.empty(len(steps))
+            return replace(History.empty(len(steps)), context=self._context_at(steps[:, :0]))
         present = steps >= 0
         firsts = self.row_offsets[steps]
         sizes = (self.row_offsets[steps + 1] - firsts) * present
@@ -70,7 +70,11 @@ class Sequences:
             rewards=self.rewards[rows] * shown,
             positions=self.positions[rows] * shown,
             ends=self.ends[steps] & present,
+            context=self._context_at(steps),
         )
+
+    def _context_at(self, steps: Tensor) -> Tensor | None:
+        return self.context[steps] * (steps >= 0)[..., None] if self.context.shape[1] else None
 
     @cached_property
     def _clicks_first(self) -> Tensor:

@@ -1,6 +1,6 @@
 """A known world behind a retrieval stage, so that an agent ranks a short list and not the catalogue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ class RetrievedWorld(World[Retrieval]):
         super().__init__()
         self.world, self.candidates = world, candidates
         self.slate_size, self.horizon, self.reward_scale = world.slate_size, world.horizon, world.reward_scale
+        self.pages = world.pages
         self.register_buffer("item_features", world.item_features)
 
     def start(self, users: int, generator: torch.Generator) -> Retrieval:
@@ -48,7 +49,14 @@ class RetrievedWorld(World[Retrieval]):
         found = varied_top(scores, seen.mask, groups, self.candidates, likeliest)
         items = found.clamp(min=0)
         own = torch.stack([scores.gather(1, items), *self.world.candidate_features(seen, items)], 2)
-        return Retrieval(inner, Observation(found != NO_ITEM, seen.context, None, items, own, groups[items]))
+        view = replace(
+            seen,
+            mask=found != NO_ITEM,
+            candidates=items,
+            candidate_features=own,
+            candidate_groups=groups[items],
+        )
+        return Retrieval(inner, view)
 
 
 def retrieving(world: World, candidates: int) -> World:

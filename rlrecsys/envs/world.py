@@ -1,7 +1,7 @@
 """The interface of all dynamics, written once and batched over users."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -38,9 +38,9 @@ class Response(Batch):
         """With the reward that was paid in place of the expected one."""
         return replace(self, reward=self.rewards.sum(-1))
 
-    def as_history(self) -> History:
+    def as_history(self, context: Tensor | None = None) -> History:
         positions = torch.arange(self.items.shape[1], device=self.items.device).expand_as(self.items)
-        return History(self.items, self.clicks, self.rewards, positions, self.left)[:, None]
+        return History(self.items, self.clicks, self.rewards, positions, self.left, context)[:, None]
 
 
 class World(nn.Module, ABC, Generic[State]):
@@ -49,6 +49,8 @@ class World(nn.Module, ABC, Generic[State]):
     name: ClassVar[str]
     task: ClassVar[str] = "slate"
     slate_size: int
+    pages: Mapping[str, int] = {}
+    """In a chain, each kind of page and how many of the first choices it shows."""
     horizon: int
     """A visit still going after this many slates is cut off, which is not a leave."""
     item_features: Tensor  # [N, D]
@@ -75,7 +77,10 @@ class World(nn.Module, ABC, Generic[State]):
         """Show each user the candidates numbered `choices` [B, K]."""
 
     def past(self, state: State) -> History:
-        """What the users of a fresh `start` did before this visit."""
+        """What the users of a fresh `start` did before this visit.
+
+        Later steps record as many leading numbers of the context as this does. The rest is inner state.
+        """
         return History.empty(len(state), self.device)
 
     def rules(self) -> dict[str, Policy]:

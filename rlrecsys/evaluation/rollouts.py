@@ -20,6 +20,7 @@ class Turn:
     """One slate for each user who is still there."""
 
     users: Tensor  # [B] long
+    pages: Tensor | None  # [B] long
     slates: Slates
     response: Response
 
@@ -35,11 +36,13 @@ def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[Turn]:
     history = world.past(state) if memory else None
     present = torch.arange(users, device=world.device)
     for _ in range(world.horizon):
-        slates = policy.act(replace(world.observe(state), history=history), world.slate_size, policy_draws)
+        seen = replace(world.observe(state), history=history)
+        slates = policy.act(seen, world.slate_size, policy_draws)
         state, response = world.step(state, slates.choices, world_draws)
-        yield Turn(present, slates, response)
+        yield Turn(present, seen.pages, slates, response)
         if history is not None:
-            history = history.followed_by(response.as_history()).last(memory)
+            logged = None if history.context is None else seen.context[:, : history.context.shape[2]]
+            history = history.followed_by(response.as_history(logged)).last(memory)
         if response.left.all():
             return
         if response.left.any():

@@ -36,7 +36,9 @@ def simulate(
         raise InputError("visits must be at least 1, and noise and seed at least 0.")
     world = make_world(env)
     turns = play(world, ScoreRule(world.click_scores, noise), visits, seed)
-    rows = pl.concat(_rows(turn).with_columns(step=step) for step, turn in enumerate(turns))
+    rows = pl.concat(
+        _rows(turn, list(world.pages)).with_columns(step=step) for step, turn in enumerate(turns)
+    )
     # Each seed has users of its own, who come after those of the seed before.
     rows = rows.with_columns(pl.col("user") + seed % 1000 * visits)
     seconds = pl.col("user") * SECONDS_BETWEEN_VISITS + pl.col("step").cast(pl.Int64) * SECONDS_BETWEEN_SLATES
@@ -56,7 +58,7 @@ def simulate(
     return log
 
 
-def _rows(turn: Turn) -> pl.DataFrame:
+def _rows(turn: Turn, pages: list[str]) -> pl.DataFrame:
     users, slots = turn.response.items.shape
     columns = {
         "user": turn.users.repeat_interleave(slots),
@@ -66,4 +68,7 @@ def _rows(turn: Turn) -> pl.DataFrame:
         "reward": turn.response.rewards,
         "conditional_propensity": turn.slates.propensities,
     }
-    return pl.DataFrame({name: values.flatten().numpy() for name, values in columns.items()})
+    rows = pl.DataFrame({name: values.flatten().numpy() for name, values in columns.items()})
+    if turn.pages is None:
+        return rows
+    return rows.with_columns(page=pl.Series(pages).gather(turn.pages.repeat_interleave(slots).numpy()))
