@@ -21,7 +21,7 @@ OUTSIDE_LIST = -1
 
 @dataclass
 class History(Batch):
-    """Past steps, oldest first and padded on the left. A step is an impression, or one consumed item."""
+    """Past steps, oldest first and padded on the left. A step is an impression, a basket, or one item."""
 
     items: Tensor  # [B, T, K] long
     clicks: Tensor  # [B, T, K] bool
@@ -29,6 +29,7 @@ class History(Batch):
     positions: Tensor  # [B, T, K] long, from 0
     ends: Tensor  # [B, T] bool: the visit ended after this step
     context: Tensor | None = None  # [B, T, F] float: as it was at each step, where a log records one
+    times: Tensor | None = None  # [B, T] double: as in `Sequences`, where the steps come from a log
 
     @classmethod
     def empty(cls, users: int, device: torch.device | None = None) -> Self:
@@ -49,8 +50,7 @@ class History(Batch):
     def followed_by(self, later: Self) -> Self:
         slots = max(self.items.shape[2], later.items.shape[2])
         first, second = self._widened(slots), later._widened(slots)
-        if first.context is None or second.context is None:
-            first.context = None
+        first = replace(first, **{name: None for name, value in vars(second).items() if value is None})
         return first.map(lambda old, new: torch.cat([old, new], 1), second)
 
     def _widened(self, slots: int) -> Self:

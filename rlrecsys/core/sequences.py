@@ -6,10 +6,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from rlrecsys.core.observation import NO_ITEM, History
+from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST, History
 
 WIDEST = 50
 """A history keeps this many items of a list, since every step is padded to the widest."""
+
+WIDEST_BASKET = 200
+"""And this many of a basket."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Sequences:
     positions: Tensor  # [R] long: from 0, or OUTSIDE_LIST
     row_offsets: Tensor  # [S + 1] long: step s holds rows row_offsets[s] to row_offsets[s + 1]
     ends: Tensor  # [S] bool: the last step of its visit
-    times: Tensor  # [S] double: epoch seconds, or the row number where the log has no time
+    times: Tensor  # [S] double: epoch seconds, or without them the row number (for a basket, NaN)
     context: Tensor  # [S, F] float: features of the user and of the moment
     step_offsets: Tensor  # [U + 1] long
 
@@ -59,10 +62,10 @@ class Sequences:
         present = steps >= 0
         firsts = self.row_offsets[steps]
         sizes = (self.row_offsets[steps + 1] - firsts) * present
-        slots = torch.arange(min(max(1, int(sizes.max())), WIDEST))
+        slots = torch.arange(min(max(1, int(sizes.max())), self._widest))
         shown = slots < sizes[..., None]
         rows = (firsts[..., None] + slots) * shown
-        if sizes.max() > WIDEST:
+        if sizes.max() > self._widest:
             rows = self._clicks_first[rows]
         return History(
             items=self.items[rows].where(shown, NO_ITEM),
@@ -71,10 +74,15 @@ class Sequences:
             positions=self.positions[rows] * shown,
             ends=self.ends[steps] & present,
             context=self._context_at(steps),
+            times=self.times[steps] * present,
         )
 
     def _context_at(self, steps: Tensor) -> Tensor | None:
         return self.context[steps] * (steps >= 0)[..., None] if self.context.shape[1] else None
+
+    @cached_property
+    def _widest(self) -> int:
+        return WIDEST_BASKET if (self.positions == OUTSIDE_LIST).all() else WIDEST
 
     @cached_property
     def _clicks_first(self) -> Tensor:

@@ -22,6 +22,7 @@ COMPACT = {"%Y%m%d": 1, "%Y%m%d%H%M%S": 10**6}  # dates that look like epoch num
 SPREADSHEET_DAYS, SPREADSHEET_1970 = (30_000, 60_000), 25_569  # from 1982 to 2064
 DAY = 86_400
 YEAR_1000 = -3.1e10
+EARLIEST_DATE = 1e8  # 1973; a smaller time is a counter
 NOT_A_TIME = "is not a time. Correct it, or give the pattern, as in --date-format '%d/%m/%Y %H:%M'."
 
 
