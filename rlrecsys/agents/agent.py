@@ -22,6 +22,7 @@ class Layout(Settings):
     candidate_feature_size: int
     item_feature_size: int
     slate_size: int
+    page_sizes: tuple[int, ...] = Field((), description="in a chain, each page's own slate size")
 
     @classmethod
     @torch.no_grad()
@@ -34,6 +35,7 @@ class Layout(Settings):
             candidate_feature_size=0 if features is None else features.shape[2],
             item_feature_size=world.item_features.shape[1],
             slate_size=world.slate_size,
+            page_sizes=tuple(world.pages.values()),
         )
 
 
