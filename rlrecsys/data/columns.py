@@ -29,8 +29,13 @@ SPELLINGS = {
     "available_from": "available_from",
     "available_until": "available_until",
     EARNED: EARNED,
+    "head": "head head_id subject source",
+    "relation": "relation relation_id predicate",
+    "tail": "tail tail_id object target",
+    "entity": "entity entity_id",
 }
 AVAILABILITY = ("available_from", "available_until")
+OUTSIDE_LOG = (*AVAILABILITY, "head", "relation", "tail", "entity")
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,11 @@ class Layout:
         return {name: column for name in ours if (column := found.get(name))}
 
 
-LOG = Layout(("user", "item"), tuple(n for n in SPELLINGS if n not in ("user", "item", *AVAILABILITY)))
+LOG = Layout(("user", "item"), tuple(n for n in SPELLINGS if n not in ("user", "item", *OUTSIDE_LOG)))
 CATALOGUE = Layout(("item",), AVAILABILITY)
 USERS = Layout(("user",))
+TRIPLES = Layout(("head", "relation", "tail"))
+LINKS = Layout(("item", "entity"))
 
 
 @lru_cache(maxsize=1024)

@@ -11,7 +11,16 @@ import pyarrow as pa
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data import values
-from rlrecsys.data.columns import AVAILABILITY, EARNED, LOG, Layout, find, missing_column, unnamed
+from rlrecsys.data.columns import (
+    AVAILABILITY,
+    EARNED,
+    LOG,
+    OUTSIDE_LOG,
+    Layout,
+    find,
+    missing_column,
+    unnamed,
+)
 from rlrecsys.data.files import Sheet, read_sheets
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.times import times
@@ -106,7 +115,7 @@ def _sheet_of(table: Any) -> Sheet:
 def _match(sheet: Sheet, layout: Layout, options: DataOptions, training: bool) -> dict[str, str]:
     header = sheet.frame.columns
     match = layout.match(header, options.columns)
-    named = {ours: theirs for ours, theirs in options.columns.items() if theirs and ours not in AVAILABILITY}
+    named = {ours: theirs for ours, theirs in options.columns.items() if theirs and ours not in OUTSIDE_LOG}
     for ours, theirs in named.items() if training and layout == LOG else ():
         if not find(theirs, header):
             raise missing_column(sheet.name, theirs, header, f"Correct --column {ours}={theirs}.")
