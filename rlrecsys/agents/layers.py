@@ -30,6 +30,12 @@ def only(observation: Observation, choices: Tensor) -> Observation:
     return replace(cut, mask=choices != NO_ITEM, context=observation.context, candidates=items)
 
 
+def points(observation: Observation, item_features: Tensor) -> Tensor:
+    """Where the candidates lie [B, C, D], for an actor that answers with vectors."""
+    items, own = item_features[observation.candidate_items], observation.candidate_features
+    return items if own is None else torch.cat([items, own], 2)
+
+
 @dataclass
 class Candidates(Batch):
     vectors: Tensor  # [B, C, H] each candidate as it stands to this user

@@ -103,6 +103,13 @@ class FittedPolicy(ShippedPolicy, ABC, Generic[Config]):
         """The policy to ship, from all rows. Override this to keep what validation chose."""
         return self.fit(dataset, everything, self.config, seed, progress)
 
+    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+        """The policy after `retrain`, whose log is gone.
+
+        The training part of `dataset` is each user's last `memory` steps, and the rest is new.
+        """
+        raise InputError(f"{self.name} cannot go on from new rows alone. Train it again on the whole log.")
+
 
 def _resize_buffers(policy: nn.Module, weights: Mapping[str, Tensor], prefix: str, *ignored: Any) -> None:
     for name, buffer in policy.named_buffers(prefix.rstrip(".")):

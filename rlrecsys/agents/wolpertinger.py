@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import elu, pad
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.layers import at, only
+from rlrecsys.agents.layers import at, only, points
 from rlrecsys.agents.q_learning import QAgent, QConfig
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import MASKED, top_slates
@@ -36,9 +36,7 @@ class Wolpertinger(QAgent[WolpertingerConfig]):
         self.action = nn.Linear(size, width, bias=False)
 
     def points(self, observation: Observation) -> Tensor:
-        """Where the candidates lie [B, C, D]."""
-        items, own = self.item_features[observation.candidate_items], observation.candidate_features
-        return items if own is None else torch.cat([items, own], 2)
+        return points(observation, self.item_features)
 
     def propose(self, observation: Observation, points: Tensor) -> Tensor:
         """A point in the box that the candidates span [B, 1, D]."""

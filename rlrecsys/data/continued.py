@@ -5,7 +5,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from rlrecsys.data.dataset import Dataset
+from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.prepared import UNNAMED, prepared_table
 from rlrecsys.data.steps import Slots
@@ -28,7 +28,7 @@ def continued_dataset(
     item_features: Tensor,
     trained_items: int,
 ) -> Dataset:
-    """`encoder` knows every item of both prepared tables. Nothing is held out."""
+    """`encoder` knows every item of both prepared tables. The later steps make the part TEST."""
     later = later.with_columns(typed_like(later[name], histories[name].dtype) for name in ("user", "item"))
     rows = pl.concat([histories, later], how="diagonal_relaxed")
     slots, users = _slots(encoder, rows)
@@ -39,7 +39,7 @@ def continued_dataset(
         sequences=slots.sequences(len(users), context),
         users=users,
         table=table,
-        parts=torch.zeros(len(slots.firsts), dtype=torch.long),
+        parts=Part.TEST * torch.from_numpy(slots.rows[slots.firsts] >= len(histories)),
         item_features=item_features,
         trained_items=trained_items,
         has_impressions=not slots.clicks.all(),

@@ -65,15 +65,17 @@ class LogProblem:
         return Task(world, validate, logged)
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
-        config, dataset, model = self.config, self.dataset, self.simulators.model
+        config, dataset = self.config, self.dataset
+        policies: dict[str, ShippedPolicy] = {}
+        if (method := config.method) and issubclass(method, FittedPolicy):  # first: it may refuse the log
+            fitted = method.fit(dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress)
+            policies[method.name] = fitted.eval()
+        model = self.simulators.model
         self.progress("scoring", 0, "")
-        policies = baselines_beside(model, self._clicks(Part.TRAIN))
         if trained is not None:
             layout = Layout.of(self.simulators.training)
-            policies = {trained.algo: _reranker(model, trained, layout), **policies}
-        elif (method := config.method) and issubclass(method, FittedPolicy):
-            fitted = method.fit(dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress)
-            policies = {method.name: fitted.eval(), **policies}
+            policies[trained.algo] = _reranker(model, trained, layout)
+        policies |= baselines_beside(model, self._clicks(Part.TRAIN))
         tables = (
             self._visits(policies)
             | {"ranking": self.test.compare(policies, GREEDY)}

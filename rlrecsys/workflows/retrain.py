@@ -10,13 +10,14 @@ import polars as pl
 import torch
 
 from rlrecsys.agents.policies import ClickGreedyPolicy, PopularPolicy
+from rlrecsys.agents.shipped import FittedPolicy
 from rlrecsys.bundle.growth import grown_encoder, grown_policy, item_features
 from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.continued import continued_dataset, prepared_later
-from rlrecsys.data.dataset import Dataset
+from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.tables import Source
 from rlrecsys.evaluation.results import Results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
@@ -83,6 +84,8 @@ def continue_run(run: Path, out: str | Path, log: Source, catalogues: Sequence[S
             policy.clicks += torch.bincount(
                 encoder.item_numbers(later.filter("click")["item"]), minlength=len(features)
             )
+        elif isinstance(policy, FittedPolicy):
+            policy = policy.updated(dataset, Part.TEST, seed)
         algo = read_results(run).algo
         save_bundle(draft.folder, policy, encoder, algo=algo)
         save_histories(draft.folder, dataset, policy.memory)
