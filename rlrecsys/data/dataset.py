@@ -13,18 +13,19 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
+from rlrecsys.data.baskets import PURCHASES, arrange_baskets
 from rlrecsys.data.catalogue import SideTable
 from rlrecsys.data.columns import CATALOGUE, LOG, USERS
 from rlrecsys.data.encoder import Conventions, LogEncoder
 from rlrecsys.data.features import fit_context, with_blank_row
-from rlrecsys.data.objective import Objective
+from rlrecsys.data.objective import Events, Objective
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.prepared import prepared_table
 from rlrecsys.data.runs import changes, pair
 from rlrecsys.data.splits import Part
 from rlrecsys.data.steps import Slots, arrange
 from rlrecsys.data.summary import provenance, summarise
-from rlrecsys.data.tables import Source, read_table
+from rlrecsys.data.tables import Source, Table, read_table
 from rlrecsys.data.vocabulary import Vocabulary, id_order, inverse, numbered
 
 __all__ = ["Dataset", "Part", "load_dataset"]
@@ -80,7 +81,11 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         (user_numbers, users), (item_codes, items) = pool.map(numbered, source.rows.select("user", "item"))
     catalogue = SideTable.read(options.items, CATALOGUE, options, items) if options.items else None
     profiles = SideTable.read(options.users, USERS, options, users) if options.users else None
-    slots = arrange(source.rows, user_numbers, item_codes, objective, options.gap_seconds, first_position)
+    if options.baskets:
+        options = _for_baskets(source, options)
+        slots = arrange_baskets(source.rows, user_numbers, item_codes, objective)
+    else:
+        slots = arrange(source.rows, user_numbers, item_codes, objective, options.gap_seconds, first_position)
     del user_numbers, item_codes
     if not slots.clicks.any():
         raise InputError(f"{source.name}: no row was clicked or consumed. Check --column click=NAME.")
@@ -131,6 +136,19 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         encoder=encoder,
         provenance=provenance(source, table, objective, catalogue, profiles),
     )
+
+
+def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
+    """Items may be bought again, and without times only each user's own baskets have an order."""
+    if not {"basket", "time", "session"}.intersection(source.rows.columns):
+        remedy = "Name a column with --column basket=NAME or --column time=NAME."
+        raise InputError(f"{source.name}: nothing says which rows were bought together. {remedy}")
+    events = Events(source.rows)
+    if events.given.all() and not events.among(*PURCHASES).any():
+        remedy = "Call those that are 'purchase', or count every row with --column event=."
+        raise InputError(f"{source.name}: column 'event' names no purchase. {remedy}")
+    split = options.split if "time" in source.rows else "last"
+    return options.model_copy(update={"repeats": options.repeats is not False, "split": split})
 
 
 def _has_repeats(slots: Slots) -> bool:

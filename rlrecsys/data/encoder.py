@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.baskets import arrange_baskets
 from rlrecsys.data.columns import AVAILABILITY, LOG
 from rlrecsys.data.features import Category, Number, with_blank_row
 from rlrecsys.data.objective import Objective, numbers_in
@@ -56,6 +57,10 @@ class LogEncoder:
     @property
     def repeats(self) -> bool:
         return self.conventions.repeats
+
+    @property
+    def baskets(self) -> bool:
+        return self.conventions.options.baskets
 
     @property
     def visits_continue(self) -> bool:
@@ -111,6 +116,8 @@ class LogEncoder:
     def arrange(self, table: pl.DataFrame, users: np.ndarray, items: np.ndarray) -> Slots:
         """The steps of `table` by the training log's rules. `users` and `items` hold a code for each row."""
         fitted = self.conventions
+        if self.baskets:
+            return arrange_baskets(table, users, items, fitted.objective)
         gap = fitted.options.gap_seconds
         return arrange(table, users, items, fitted.objective, gap, fitted.first_position, fitted.skips)
 

@@ -21,6 +21,8 @@ class DataOptions(Settings):
     """A table of `user`, then text, category and number columns."""
     context: tuple[str, ...] = ()
     """Columns of the log that describe the moment."""
+    baskets: bool = False
+    """Read purchases, a basket to a step. `--task basket` sets it."""
     gap_minutes: float = Field(30, gt=0)
     """Without `session`, a longer pause ends the visit."""
     split: Literal["time", "last"] = "time"

@@ -115,21 +115,25 @@ def _times(table: pl.DataFrame, users: np.ndarray) -> np.ndarray:
     return pl.DataFrame({"time": table["time"], "user": users}).select(nearest).to_series().to_numpy()
 
 
-def _visits(table: pl.DataFrame, users: np.ndarray, gap: float) -> tuple[np.ndarray, ...]:
-    """The order of the rows, by user, visit and time, and in that order their users, times and visits."""
+def in_time_order(table: pl.DataFrame, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the rows, by user and time, and the time of each row of `table`."""
     times = _times(table, users)
     if is_sorted(times) or (is_sorted(users) and (changes(users)[1:] | (np.diff(times) >= 0)).all()):
-        order = stable_order(users)
-    else:
-        by_time = pl.Series(times).arg_sort().to_numpy().astype(np.int64)
-        order = by_time[stable_order(users[by_time])]
+        return stable_order(users), times
+    by_time = pl.Series(times).arg_sort().to_numpy().astype(np.int64)
+    return by_time[stable_order(users[by_time])], times
+
+
+def _visits(table: pl.DataFrame, users: np.ndarray, gap: float) -> tuple[np.ndarray, ...]:
+    """The order of the rows, by user, visit and time, and in that order their users, times and visits."""
+    order, times = in_time_order(table, users)
     users, times = users[order], times[order]
     starts = changes(users)
     if "time" in table:
         starts[1:] |= np.diff(times) > gap
     if "session" not in table:
         return order, users, times, latest(starts)
-    visits, named = _groups(table["session"], order, users)
+    visits, named = groups_of(table["session"], order, users)
     if not named.all():  # a row that names no session stays in the visit before it, unless there is a pause
         visits = visits[latest(named | starts)]
     if is_sorted(visits):
@@ -138,7 +142,7 @@ def _visits(table: pl.DataFrame, users: np.ndarray, gap: float) -> tuple[np.ndar
     return order[whole], users, times[whole], latest(changes(visits[whole]))
 
 
-def _groups(ids: pl.Series, order: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def groups_of(ids: pl.Series, order: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The leader of each row among those of one owner and id, and whether the row has an id at all."""
     # Millions of distinct ids hash far faster than they can be numbered, and 64 bits are ample.
     groups = leaders(ids.hash().to_numpy().view(np.int64)[order] + owners)
@@ -167,7 +171,7 @@ def _lists(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The step of each row, and whether that is a list."""
     if "impression" in table:
-        return _groups(table["impression"], order, visits)
+        return groups_of(table["impression"], order, visits)
     steps = np.arange(len(order))
     if "position" not in table:
         moments = latest(changes(visits) | changes(times))

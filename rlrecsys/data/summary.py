@@ -10,11 +10,10 @@ from rlrecsys.data.catalogue import SideTable
 from rlrecsys.data.objective import Objective
 from rlrecsys.data.splits import Part
 from rlrecsys.data.tables import Table
+from rlrecsys.data.times import EARLIEST_DATE
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
-
-EARLIEST_DATE = 1e8  # 1973; a smaller time is a counter
 
 
 def provenance(
@@ -54,6 +53,7 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         "trained_items": dataset.trained_items,
         "visits": int(sequences.ends.sum()),
         "steps": len(sequences.ends),
+        **({"baskets": len(sequences.ends)} if conventions.options.baskets else {}),
         "impressions": int((sequences.positions[sequences.row_offsets[:-1]] != OUTSIDE_LIST).sum()),
         "clicks": int(sequences.clicks.sum()),
         "objective": str(conventions.objective),
