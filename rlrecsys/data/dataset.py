@@ -63,6 +63,12 @@ class Dataset:
             sequences, sequences.step_users[steps], steps, sequences.times[steps], items
         )
 
+    def clicks(self, upto: Part) -> Tensor:
+        """How often each item was clicked or bought [N] in the parts up to `upto`."""
+        sequences = self.sequences
+        clicked = sequences.items[sequences.clicks & (self.parts <= upto)[sequences.row_steps]]
+        return clicked.bincount(minlength=len(self.item_features))
+
     def leave_known(self, upto: Part) -> Tensor:
         """The steps [S] whose `sequences.ends` a model that sees the parts up to `upto` may learn from."""
         options = self.encoder.conventions.options

@@ -115,9 +115,13 @@ class LogEncoder:
 
     def arrange(self, table: pl.DataFrame, users: np.ndarray, items: np.ndarray) -> Slots:
         """The steps of `table` by the training log's rules. `users` and `items` hold a code for each row."""
-        fitted = self.conventions
         if self.baskets:
-            return arrange_baskets(table, users, items, fitted.objective)
+            return arrange_baskets(table, users, items, self.conventions.objective)
+        return self.arrange_lists(table, users, items)
+
+    def arrange_lists(self, table: pl.DataFrame, users: np.ndarray, items: np.ndarray) -> Slots:
+        """The steps as they were shown, even if the training log held baskets."""
+        fitted = self.conventions
         gap = fitted.options.gap_seconds
         return arrange(table, users, items, fitted.objective, gap, fitted.first_position, fitted.skips)
 

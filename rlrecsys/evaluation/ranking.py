@@ -12,7 +12,8 @@ from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.evaluation.moments import Moments
-from rlrecsys.evaluation.results import Comparison
+from rlrecsys.evaluation.results import Comparison, PerUser
+from rlrecsys.models.baskets.purchases import basket_items
 
 CUTOFF = 10
 
@@ -20,7 +21,7 @@ CUTOFF = 10
 def ranking_metrics(ranked: Tensor, truth: Tensor) -> dict[str, Tensor]:
     """For lists [B, k] against the items really taken [B, M], both padded with NO_ITEM."""
     k = ranked.shape[1]
-    hits = ((ranked[..., None] == truth[:, None]).any(2) & (ranked != NO_ITEM)).float()
+    hits = _hits(ranked, truth)
     relevant = (truth != NO_ITEM).sum(1)
     discounts = 1 / torch.arange(2, k + 2).log2()
     return {
@@ -29,6 +30,24 @@ def ranking_metrics(ranked: Tensor, truth: Tensor) -> dict[str, Tensor]:
         f"recall@{k}": hits.sum(1) / relevant,
         f"precision@{k}": hits.mean(1),
     }
+
+
+def basket_metrics(ranked: Tensor, truth: Tensor, repeats: Tensor) -> dict[str, Tensor]:
+    """`repeats` [B, k] marks what the user had bought before. The last two figures add up to the first."""
+    k, sizes, hits = ranked.shape[1], (truth != NO_ITEM).sum(1), _hits(ranked, truth)
+    usual = ranking_metrics(ranked, truth)
+    return {
+        f"recall@{k}": usual[f"recall@{k}"],
+        f"F1@{k}": 2 * hits.sum(1) / (k + sizes),
+        f"NDCG@{k}": usual[f"NDCG@{k}"],
+        f"HR@{k}": usual[f"HR@{k}"],
+        "repeat recall": (hits * repeats).sum(1) / sizes,
+        "new recall": (hits * ~repeats).sum(1) / sizes,
+    }
+
+
+def _hits(ranked: Tensor, truth: Tensor) -> Tensor:
+    return ((ranked[..., None] == truth[:, None]).any(2) & (ranked != NO_ITEM)).float()
 
 
 @dataclass(frozen=True)
@@ -53,15 +72,37 @@ class HeldOut:
     def moments(self) -> Moments:
         return Moments.before(self.steps, self.sequences, self.encoder)
 
-    def score(self, policy: ShippedPolicy) -> dict[str, Tensor]:
+    def score(self, policy: ShippedPolicy, k: int = CUTOFF) -> dict[str, Tensor]:
+        return self.score_lists(self.moments.slates(policy, k))
+
+    def score_lists(self, ranked: Tensor) -> dict[str, Tensor]:
+        """`ranked` [B, k] has a row for each of `steps`."""
+        if self.encoder.baskets:
+            return basket_metrics(ranked, basket_items(self.sequences, self.steps), self._had_before(ranked))
         taken = self.sequences.history(self.steps[:, None])[:, 0]
-        return ranking_metrics(self.moments.slates(policy, CUTOFF), taken.items.where(taken.clicks, NO_ITEM))
+        return ranking_metrics(ranked, taken.items.where(taken.clicks, NO_ITEM))
 
     def compare(self, policies: Mapping[str, ShippedPolicy], baseline: str) -> Comparison:
-        users = self.sequences.step_users[self.steps]
+        return self.comparison({name: self.score(policy) for name, policy in policies.items()}, baseline)
+
+    def comparison(self, scores: Mapping[str, PerUser], baseline: str) -> Comparison:
+        users, baskets = self.sequences.step_users[self.steps], self.encoder.baskets
         method = (
-            f"{len(self.steps):,} held-out steps with a click, of {len(users.unique()):,} users. "
+            f"{len(self.steps):,} held-out {'baskets' if baskets else 'steps with a click'}, "
+            f"of {len(users.unique()):,} users. "
             f"All {'' if self.encoder.repeats else 'unseen '}items are ranked."
         )
-        scores = {name: dict(list(self.score(policy).items())[:2]) for name, policy in policies.items()}
+        if baskets:
+            method += (
+                " Recall is the sum of its parts from items that the user had and had not bought before."
+            )
+            return Comparison.of("The next basket", "held-out", method, scores, baseline, users)
+        scores = {name: dict(list(row.items())[:2]) for name, row in scores.items()}
         return Comparison.of("The next click", "held-out", method, scores, baseline, users)
+
+    def _had_before(self, items: Tensor) -> Tensor:
+        log, count = self.sequences, len(self.encoder.items)
+        met, pairs = (log.step_users[log.row_steps] * count + log.items).sort(stable=True)
+        asked = log.step_users[self.steps, None] * count + items
+        firsts = torch.searchsorted(met, asked).clamp(max=len(met) - 1)
+        return (met[firsts] == asked) & (log.row_steps[pairs[firsts]] < self.steps[:, None])

@@ -1,0 +1,175 @@
+"""HRL4Ba (Du et al., ICASSP 2022): two agents take the noise out of a history, anew for each candidate.
+
+The high level reads the baskets with a GRU, and flags those that hold noise. The low level reads the items
+with another, and masks some of those in flagged baskets. The reward R comes at the end, so it is the return
+of every decision. Each level has an actor and a critic, and minimises
+
+    (Q(s, a) − R)² − log π(a | s) (R − Σ_b π(b | s) Q(s, b)) + caution · KL(π ‖ mostly keep)
+
+No state depends on an earlier action, so all decisions of an episode are drawn in one pass.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.distributions import Bernoulli, kl_divergence
+from torch.nn.functional import normalize
+
+from rlrecsys.agents.agent import Agent, AgentConfig, Layout, Transitions
+from rlrecsys.agents.baskets.r4ba import BASES
+from rlrecsys.agents.layers import zeroed
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.policy import uniform_like
+from rlrecsys.core.settings import Settings
+from rlrecsys.models.baskets.purchases import in_baskets
+
+KEEP = -1.0
+"""The logit of flagging or masking, before any learning."""
+TRAITS, LINKS = 5, 2
+
+
+class HRL4BaConfig(AgentConfig):
+    levels: Literal["both", "high", "low", "none"] = Field("both", description="or else H4Ba, L4Ba and R4Ba")
+    recalled: PositiveInt = Field(30, description="M: the candidates for which the history is cleaned")
+    caution: float = Field(0.02, ge=0, description="how strongly the actors are drawn towards keeping")
+    # A sweep's trials share one world, so it cannot search these three.
+    base: Literal["r4ba", "r4ba-paper"] = Field("r4ba", description="the recommender")
+    recommender: dict[str, Any] = Field({}, description="its settings")
+    inspected: int = Field(64, ge=1, le=512, description="the latest purchases, which alone may be masked")
+
+    gamma: float = Field(1, ge=1, le=1)
+    lr: float = Field(5e-3, ge=0)
+    steps: PositiveInt = Field(200_000, description="episodes, at most")
+    fragment: PositiveInt = 2
+    batch_size: PositiveInt = 256
+    validations: PositiveInt = 5
+    patience: PositiveInt = 3
+
+    @property
+    def base_settings(self) -> Settings:
+        return BASES[self.base].config_class.parse(self.recommender, "recommender")
+
+    @model_validator(mode="after")
+    def _check_recommender(self) -> Self:
+        self.base_settings  # noqa: B018
+        return self
+
+
+class Level(nn.Module):
+    """One agent: its GRU, its state ReLU(W [context; target]), its actor and its critic."""
+
+    def __init__(self, inputs: int, item_size: int, width: int) -> None:
+        super().__init__()
+        self.reader = nn.GRU(inputs, width, batch_first=True)
+        self.context, self.target = nn.Linear(width + inputs, width), nn.Linear(item_size, width, bias=False)
+        self.links = nn.Linear(LINKS, width, bias=False)
+        self.actor = zeroed(nn.Linear(width, 1))
+        # The critic, which is not served, is also told whether the target was bought.
+        self.critic = zeroed(nn.Linear(width, 4))
+
+    def forward(self, inputs: Tensor, targets: Tensor, links: Tensor) -> tuple[Tensor, Tensor]:
+        """The context of each of n entries [B, n, H], and its state for each target [B, M, n, H]."""
+        context = self.context(torch.cat([self.reader(inputs)[0], inputs], 2))
+        return context, (self.links(links) + context[:, None] + self.target(targets)[:, :, None]).relu_()
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.actor(states)[..., 0] + KEEP
+
+    def loss(self, states: Tensor, actions: Tensor, bought: Tensor, reward: Tensor, caution: float) -> Tensor:
+        """For each decision [B, n], from states [B, n, H] and each episode's outcome [B, 1]."""
+        policy = Bernoulli(logits=self.logits(states), validate_args=False)
+        keep, drop = torch.where(bought[..., None], *self.critic(states).chunk(2, 2)).unbind(2)
+        advantage = (reward - keep.lerp(drop, policy.probs)).detach()
+        critic = (drop.where(actions, keep) - reward).square()
+        doubt = kl_divergence(policy, Bernoulli(logits=torch.tensor(KEEP, device=states.device)))
+        return 0.1 * critic - policy.log_prob(actions.float()) * advantage + caution * doubt
+
+
+@dataclass
+class States:
+    baskets: Tensor  # [B, M, T, H]
+    items: Tensor  # [B, M, L, H]
+    members: Tensor  # [B, T, L]: 1 where a purchase is in a basket
+
+
+class HRL4Ba(Agent[HRL4BaConfig]):
+    name = "hrl4ba"
+    task = "basket"
+    config_class = HRL4BaConfig
+
+    def __init__(self, config: HRL4BaConfig, layout: Layout, item_features: Tensor) -> None:
+        super().__init__(config, layout, item_features)
+        size, width = layout.item_feature_size, config.width
+        self.high = Level(size + TRAITS, size, width)
+        self.low = Level(size + TRAITS, size, width)
+        self.handed_down = nn.Linear(width, size + TRAITS)
+
+    def states(self, items: Tensor, ages: Tensor, targets: Tensor) -> States:
+        """For purchases [B, L], each so many baskets ago, and candidates [B, M]."""
+        vectors, aims = self.item_features[items], self.item_features[targets]
+        members = in_baskets(ages, items != NO_ITEM)
+        means = members / members.sum(2, keepdim=True).clamp(min=1)
+        inputs = torch.cat([2 * vectors, _traits(items, ages, vectors, members)], 2)
+        links = 2 * torch.stack([(targets[..., None] == items[:, None]).float(), aims @ vectors.mT], 3)
+        basket_links = (links.mT.flatten(1, 2) @ means.mT).unflatten(1, (-1, LINKS)).mT
+        context, baskets = self.high(means @ inputs, aims, basket_links)
+        if self.config.levels == "both":
+            inputs = inputs + members.mT @ self.handed_down(context)
+        return States(baskets, self.low(inputs, aims, links)[1], members)
+
+    def decide(self, states: States, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+        """Which purchases lie in flagged baskets, and which are masked [B, M, L]. A `generator` samples."""
+
+        def drawn(level: Level, states: Tensor, unless: str) -> Tensor:
+            chances = level.logits(states).sigmoid()
+            if self.config.levels in (unless, "none"):
+                return torch.full_like(chances, self.config.levels == unless, dtype=torch.bool)
+            return chances > (0.5 if generator is None else uniform_like(chances, generator))
+
+        flagged = drawn(self.high, states.baskets, unless="low").float() @ states.members > 0
+        return flagged, flagged & drawn(self.low, states.items, unless="high")
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        return self._slates(observation, None)
+
+    def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
+        return self._slates(observation, generator)
+
+    def prepare(self, fragment: Transitions) -> Transitions:
+        return replace(fragment, following=fragment.following.emptied())
+
+    def loss(self, batch: Transitions, target: None) -> Tensor:
+        states, levels = self._states(batch.observation), self.config.levels
+        flagged, masked = batch.slates.scores > 0, batch.slates.choices != NO_ITEM
+        outcome = batch.response.clicks, batch.response.reward[:, None], self.config.caution
+        high = self.high.loss(states.baskets[:, 0], (states.members * flagged[:, None]).any(2), *outcome)
+        low = self.low.loss(states.items[:, 0], masked, *outcome)
+        high, low = (high * states.members.any(2)).sum(1), (low * flagged).sum(1)
+        return high * (levels in ("both", "high")) + low * (levels in ("both", "low"))
+
+    def _states(self, observation: Observation) -> States:
+        items, ages = observation.candidate_items, observation.candidate_groups
+        assert ages is not None
+        return self.states(items[:, :-1], ages[:, :-1], items[:, -1:])
+
+    def _slates(self, observation: Observation, generator: torch.Generator | None) -> Slates:
+        """A slot for each purchase: its own number if it is masked, and the score 1 if it was flagged."""
+        flagged, masked = (marks[:, 0] for marks in self.decide(self._states(observation), generator))
+        choices = torch.arange(masked.shape[1], device=masked.device).where(masked, NO_ITEM)
+        return Slates(choices, flagged.float(), masked.float())
+
+
+def _traits(items: Tensor, ages: Tensor, vectors: Tensor, members: Tensor) -> Tensor:
+    """How old each purchase is, how often it recurs, and how well it fits its basket and the others."""
+    own = members.mT @ (members @ vectors)
+    others = (members.sum(1, keepdim=True) @ vectors) - own
+    traits = [
+        0.7**ages,
+        (items[..., None] == items[:, None]).sum(2).log(),
+        (members.mT @ members.sum(2, keepdim=True))[..., 0].log1p() / 2,
+        *(2 * (vectors * normalize(company, dim=2, eps=1e-3)).sum(2) for company in (own - vectors, others)),
+    ]
+    return torch.stack(traits, 2)

@@ -1,0 +1,70 @@
+"""R4Ba: the recommenders that HRL4Ba's agents work on, by themselves."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor
+
+from rlrecsys.agents.baskets.policy import LearnedBasketPolicy
+from rlrecsys.agents.shipped import Config, PolicySpec
+from rlrecsys.core.observation import Observation
+from rlrecsys.core.progress import Progress
+from rlrecsys.models.baskets.embedded import Attentive, EmbeddedConfig, fit_embedded
+from rlrecsys.models.baskets.fitting import fit_habits
+from rlrecsys.models.baskets.habits import Habits, HabitsConfig
+from rlrecsys.models.baskets.purchases import Purchases
+from rlrecsys.models.baskets.scorer import Scorer, placed
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset, Part
+
+
+class BaseRecommender(LearnedBasketPolicy[Config]):
+    """A recalled item scores its expected share of the next basket. All others follow, below 0."""
+
+    scorer: Scorer
+
+    def scores(self, purchases: Purchases, mask: Tensor) -> Tensor:
+        shortlist = self.scorer.shortlist(purchases, mask)
+        return placed(self.scorer.shares(shortlist), shortlist.items, shortlist.rest)
+
+    def set_aside(self, observation: Observation, items: Tensor) -> Tensor:
+        """Nothing, as it has no agents."""
+        assert observation.history is not None
+        return torch.zeros((*items.shape, *observation.history.items.shape[1:]), dtype=torch.bool)
+
+
+class R4Ba(BaseRecommender[HabitsConfig]):
+    name = "r4ba"
+    config_class = HabitsConfig
+    fitting = staticmethod(fit_habits)
+    scorer: Habits
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.scorer = Habits(self.config, spec.items, len(spec.facts["categories"]))
+
+    @classmethod
+    def facts(cls, dataset: "Dataset") -> dict[str, Any]:
+        from rlrecsys.data.categories import category_columns  # policies load without Polars
+
+        return {"categories": category_columns(dataset)}
+
+    def learn(self, dataset: "Dataset", upto: "Part", seed: int, progress: Progress, afresh: bool) -> Self:
+        from rlrecsys.data.categories import category_codes
+
+        self.scorer.categories = category_codes(dataset, self.spec.facts["categories"])
+        return super().learn(dataset, upto, seed, progress, afresh)
+
+
+class PaperR4Ba(BaseRecommender[EmbeddedConfig]):
+    name = "r4ba-paper"
+    config_class = EmbeddedConfig
+    fitting = staticmethod(fit_embedded)
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.scorer = Attentive(spec.items, self.config.width)
+
+
+BASES: dict[str, type[BaseRecommender]] = {base.name: base for base in (R4Ba, PaperR4Ba)}

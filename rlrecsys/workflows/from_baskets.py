@@ -1,0 +1,183 @@
+"""Training on purchases: fit a recommender, let the agents clean its input, and keep them if they help."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from pathlib import Path
+
+import torch
+from safetensors.torch import load, save
+
+from rlrecsys.agents.agent import Layout
+from rlrecsys.agents.baskets.denoised import DenoisedPolicy
+from rlrecsys.agents.baskets.frequency import PersonalFrequency
+from rlrecsys.agents.baskets.hrl4ba import HRL4Ba, HRL4BaConfig
+from rlrecsys.agents.baskets.r4ba import BASES, BaseRecommender
+from rlrecsys.agents.policies import baselines_beside
+from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
+from rlrecsys.bundle.storage import save_bundle, save_histories
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.location import Location
+from rlrecsys.core.progress import Progress
+from rlrecsys.core.seeding import generator_for, seeded
+from rlrecsys.data.dataset import Dataset, Part, load_dataset
+from rlrecsys.envs.denoising import DenoisingWorld
+from rlrecsys.evaluation.ranking import HeldOut
+from rlrecsys.evaluation.results import Comparison, Results
+from rlrecsys.evaluation.seen import save_seen
+from rlrecsys.models.baskets.folds import with_a_past
+from rlrecsys.training.task import Task
+from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.problem import TrainedAgent
+
+FREQUENCY = PersonalFrequency.name
+MOST_BASKETS = {"choosing": 2500, "confirming": 5000, "test": 20_000}
+
+
+class BasketProblem:
+    def __init__(
+        self, config: TrainConfig, scratch: Path | None, progress: Progress, dataset: Dataset | None = None
+    ) -> None:
+        if config.algo == "click-greedy":
+            raise InputError("click-greedy is for slates. For baskets, its counterpart is --algo r4ba.")
+        self.config, self.scratch, self.progress = config, scratch, progress
+        self.dataset = dataset or load_dataset(config.log, config.data.model_copy(update={"baskets": True}))
+        self.test = self._held_out("test", self.dataset.parts == Part.TEST)
+        # The baskets that pick the agents' best moment would flatter it, so others decide if they ship.
+        validation = self.dataset.parts == Part.VALIDATION
+        odd = validation.cumsum(0) % 2 == 1
+        self.choosing = self._held_out("choosing", validation & odd)
+        self.confirming = self._held_out("confirming", validation & ~odd)
+
+    @cached_property
+    def base(self) -> BaseRecommender:
+        """It is kept in `scratch`, so that resumed agents meet the same one."""
+        settings, dataset = self.config.method_settings(), self.dataset
+        method, kept = (
+            BASES[settings.base],
+            self.scratch and Location.of(self.scratch / "recommender.safetensors"),
+        )
+        if kept and kept.is_file():
+            with seeded(0):
+                base = method.blank(
+                    len(dataset.encoder.items), settings.base_settings, **method.facts(dataset)
+                )
+            base.load_state_dict(load(kept.read()))
+            return base.eval()
+        base = method.fit(dataset, Part.TRAIN, settings.base_settings, self.config.seed, self.progress)
+        if kept:
+            kept.write(save({name: tensor.contiguous() for name, tensor in base.state_dict().items()}))
+        return base.eval()
+
+    @cached_property
+    def world(self) -> DenoisingWorld:
+        log, seen, base = self.dataset.sequences, self.dataset.parts == Part.TRAIN, self.base
+        inspected, generator = (
+            self.config.method_settings().inspected,
+            generator_for(self.config.seed, "episodes"),
+        )
+        return DenoisingWorld(base.scorer, log, seen, base.memory, inspected, generator)
+
+    def task(self) -> Task:
+        return Task(self.world, partial(_recall, self.base, self.choosing))
+
+    def agent(self, trained: TrainedAgent) -> HRL4Ba:
+        settings = HRL4BaConfig.parse(trained.settings)
+        for name in ("base", "recommender", "inspected"):
+            if getattr(settings, name) != getattr(self.config.method_settings(), name):
+                raise InputError(
+                    f"search: {name}: all trials share one recommender and world. Set it under agent."
+                )
+        with seeded(0):
+            agent = HRL4Ba(settings, Layout.of(self.world), self.world.item_features)
+        agent.load_state_dict(trained.weights)
+        return agent
+
+    def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
+        dataset, asked = self.dataset, self.config.algo
+        policies = self._trained(trained)
+        self.progress("scoring", 0, "")
+        algo, choice = (asked, "") if trained is None else self._choose(policies)
+        assert algo is not None
+        # The test baskets are predicted with all that came before them, as the next ones will be.
+        policies = self._refitted(policies, Part.VALIDATION) | self._baselines(Part.VALIDATION, policies)
+        tables = self.tables(policies)
+        evidence = tables["ranking"].judge("popular" if algo == FREQUENCY else algo)
+        self.progress("scoring", 1, "")
+
+        self.progress("update on all rows", 0, "")
+        policy = self._baselines(Part.TEST).get(algo) if algo in ("popular", "random") else None
+        policy = policy or self._refitted({algo: policies[algo]}, Part.TEST)[algo]
+        save_bundle(folder, policy, dataset.encoder, algo=algo)
+        save_histories(folder, dataset, policy.memory)
+        save_seen(folder, dataset.table)
+        self.progress("update on all rows", 1, "")
+        verdict = f"{evidence} {choice}The bundle holds {algo}{', as asked' if asked else ''}."
+        curve = trained.curve if trained else []
+        return Results(algo=algo, verdict=verdict, comparisons=tables, curve=curve, data=dataset.summary())
+
+    def tables(self, policies: Mapping[str, ShippedPolicy]) -> dict[str, Comparison]:
+        scores = {name: self.test.score(policy) for name, policy in policies.items()}
+        tables = {"ranking": self.test.comparison(scores, FREQUENCY)}
+        if HRL4Ba.name in scores:
+            pair = {name: scores[name] for name in (HRL4Ba.name, self.base.name)}
+            denoising = self.test.comparison(pair, self.base.name)
+            tables["denoising"] = denoising.model_copy(update={"title": "With and without the agents"})
+        return tables
+
+    def _held_out(self, purpose: str, marked: torch.Tensor) -> HeldOut:
+        log = self.dataset.sequences
+        returning = torch.zeros_like(marked).index_fill_(0, with_a_past(log, marked), True)
+        if not returning.any():
+            remedy = "Use a longer log, or another --split."
+            raise InputError(f"{self.config.log}: too few users come back to hold any baskets out. {remedy}")
+        return HeldOut.among(log, self.dataset.encoder, returning, MOST_BASKETS[purpose])
+
+    def _trained(self, trained: TrainedAgent | None) -> dict[str, ShippedPolicy]:
+        config, method = self.config, self.config.method
+        if trained is not None:
+            return {
+                trained.algo: DenoisedPolicy.around(self.base, self.agent(trained)),
+                self.base.name: self.base,
+            }
+        if method is None or not issubclass(method, FittedPolicy):
+            return {}
+        return {
+            method.name: method.fit(
+                self.dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress
+            )
+        }
+
+    def _baselines(self, upto: Part, present: Mapping[str, ShippedPolicy] = {}) -> dict[str, ShippedPolicy]:
+        counts = self.dataset.clicks(upto)
+        every = {FREQUENCY: PersonalFrequency.of(counts), **baselines_beside(None, counts)}
+        return {name: policy for name, policy in every.items() if name not in present}
+
+    def _refitted(self, policies: Mapping[str, ShippedPolicy], upto: Part) -> dict[str, ShippedPolicy]:
+        """The agents stay as they are, on a recommender that is brought up to date."""
+        refitted: dict[str, ShippedPolicy] = {}
+        for policy in policies.values():
+            fitted = policy.base if isinstance(policy, DenoisedPolicy) else policy
+            if fitted.name not in refitted:
+                assert isinstance(fitted, FittedPolicy)
+                refitted[fitted.name] = fitted.refit(
+                    self.dataset, upto, self.config.seed, self.progress
+                ).eval()
+        return {
+            name: DenoisedPolicy.around(refitted[policy.base.name], policy.agent)  # type: ignore[arg-type]
+            if isinstance(policy, DenoisedPolicy)
+            else refitted[name]
+            for name, policy in policies.items()
+        }
+
+    def _choose(self, policies: Mapping[str, ShippedPolicy]) -> tuple[str, str]:
+        """The policy to ship, and why. The test baskets take no part in the choice."""
+        agents, base = policies
+        table = self.confirming.compare(policies, base)
+        gain = table.gains[agents]
+        standing = "helps" if gain.above_zero else "does no harm" if gain.mean > 0 else "adds nothing"
+        reason = f"On validation, denoising {standing}: {gain:+.4f} {table.metrics[0]} beside {base}. "
+        return agents if gain.mean > 0 or self.config.algo else base, reason
+
+
+def _recall(base: BaseRecommender, held_out: HeldOut, agent: HRL4Ba) -> float:
+    return float(next(iter(held_out.score(DenoisedPolicy.around(base, agent)).values())).mean())
