@@ -94,19 +94,18 @@ class BasketProblem:
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         dataset, asked = self.dataset, self.config.algo
-        policies = self._trained(trained)
+        policy = self._fitted() if trained is None else DenoisedPolicy.around(self.base, self.agent(trained))
         self.progress("scoring", 0, "")
-        algo, choice = (asked, "") if trained is None else self._choose(policies)
-        assert algo is not None
+        algo, choice = self._choose(policy) if isinstance(policy, DenoisedPolicy) else (policy.spec.algo, "")
         # The test baskets are predicted with all that came before them, as the next ones will be.
-        policies = self._refitted(policies, Part.VALIDATION) | self._baselines(Part.VALIDATION, policies)
+        own = self._updated(policy, Part.VALIDATION)
+        policies = own | self._baselines(Part.VALIDATION) | own
         tables = self.tables(policies)
         evidence = tables["ranking"].judge("popular" if algo == FREQUENCY else algo)
         self.progress("scoring", 1, "")
 
         self.progress("update on all rows", 0, "")
-        policy = self._baselines(Part.TEST).get(algo) if algo in ("popular", "random") else None
-        policy = policy or self._refitted({algo: policies[algo]}, Part.TEST)[algo]
+        policy = self._updated(policies[algo], Part.TEST)[algo]
         save_bundle(folder, policy, dataset.encoder, algo=algo)
         save_histories(folder, dataset, policy.memory)
         save_seen(folder, dataset.table)
@@ -132,47 +131,29 @@ class BasketProblem:
             raise InputError(f"{self.config.log}: too few users come back to hold any baskets out. {remedy}")
         return HeldOut.among(log, self.dataset.encoder, returning, MOST_BASKETS[purpose])
 
-    def _trained(self, trained: TrainedAgent | None) -> dict[str, ShippedPolicy]:
+    def _fitted(self) -> ShippedPolicy:
         config, method = self.config, self.config.method
-        if trained is not None:
-            return {
-                trained.algo: DenoisedPolicy.around(self.base, self.agent(trained)),
-                self.base.name: self.base,
-            }
         if method is None or not issubclass(method, FittedPolicy):
-            return {}
-        return {
-            method.name: method.fit(
-                self.dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress
-            )
-        }
+            return self._baselines(Part.TRAIN)[str(config.algo)]
+        return method.fit(self.dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress)
 
-    def _baselines(self, upto: Part, present: Mapping[str, ShippedPolicy] = {}) -> dict[str, ShippedPolicy]:
+    def _baselines(self, upto: Part) -> dict[str, ShippedPolicy]:
         counts = self.dataset.clicks(upto)
-        every = {FREQUENCY: PersonalFrequency.of(counts), **baselines_beside(None, counts)}
-        return {name: policy for name, policy in every.items() if name not in present}
+        return {FREQUENCY: PersonalFrequency.of(counts), **baselines_beside(None, counts)}
 
-    def _refitted(self, policies: Mapping[str, ShippedPolicy], upto: Part) -> dict[str, ShippedPolicy]:
-        """The agents stay as they are, on a recommender that is brought up to date."""
-        refitted: dict[str, ShippedPolicy] = {}
-        for policy in policies.values():
-            fitted = policy.base if isinstance(policy, DenoisedPolicy) else policy
-            if fitted.name not in refitted:
-                assert isinstance(fitted, FittedPolicy)
-                refitted[fitted.name] = fitted.refit(
-                    self.dataset, upto, self.config.seed, self.progress
-                ).eval()
-        return {
-            name: DenoisedPolicy.around(refitted[policy.base.name], policy.agent)  # type: ignore[arg-type]
-            if isinstance(policy, DenoisedPolicy)
-            else refitted[name]
-            for name, policy in policies.items()
-        }
+    def _updated(self, policy: ShippedPolicy, upto: Part) -> dict[str, ShippedPolicy]:
+        """By name: `policy` after the parts `upto`, and if it has agents, its recommender without them."""
+        if isinstance(policy, FittedPolicy | DenoisedPolicy):
+            policy = policy.updated(self.dataset, upto, self.config.seed).eval()
+            return {policy.spec.algo: policy} | (
+                {policy.base.name: policy.base} if isinstance(policy, DenoisedPolicy) else {}
+            )
+        return {policy.spec.algo: self._baselines(upto)[policy.spec.algo]}
 
-    def _choose(self, policies: Mapping[str, ShippedPolicy]) -> tuple[str, str]:
+    def _choose(self, denoised: DenoisedPolicy) -> tuple[str, str]:
         """The policy to ship, and why. The test baskets take no part in the choice."""
-        agents, base = policies
-        table = self.confirming.compare(policies, base)
+        agents, base = denoised.spec.algo, denoised.base.name
+        table = self.confirming.compare({agents: denoised, base: denoised.base}, base)
         gain = table.gains[agents]
         standing = "helps" if gain.above_zero else "does no harm" if gain.mean > 0 else "adds nothing"
         reason = f"On validation, denoising {standing}: {gain:+.4f} {table.metrics[0]} beside {base}. "

@@ -1,6 +1,6 @@
 """HRL4Ba as it is shipped: recall M candidates, clean the history once for each, and score them again."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
@@ -13,6 +13,9 @@ from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.envs.denoising import Cleaning
 from rlrecsys.models.baskets.purchases import Purchases
 from rlrecsys.models.baskets.scorer import placed
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset, Part
 
 CELLS = 2**17
 """Candidates × purchases that the agents look at in one pass."""
@@ -39,6 +42,10 @@ class DenoisedPolicy(BasketPolicy):
         policy.item_features.copy_(agent.item_features)
         policy.agent.load_state_dict(agent.state_dict())
         return policy.eval()
+
+    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+        """The agents stay as they are, on a recommender that is brought up to date."""
+        return self.around(self.base.updated(dataset, upto, seed), self.agent)
 
     @property
     def memory(self) -> int:

@@ -81,7 +81,8 @@ class Level(nn.Module):
     def loss(self, states: Tensor, actions: Tensor, bought: Tensor, reward: Tensor, caution: float) -> Tensor:
         """For each decision [B, n], from states [B, n, H] and each episode's outcome [B, 1]."""
         policy = Bernoulli(logits=self.logits(states), validate_args=False)
-        keep, drop = torch.where(bought[..., None], *self.critic(states).chunk(2, 2)).unbind(2)
+        values = self.critic(states)
+        keep, drop = values[..., :2].where(bought[..., None], values[..., 2:]).unbind(2)
         advantage = (reward - keep.lerp(drop, policy.probs)).detach()
         critic = (drop.where(actions, keep) - reward).square()
         doubt = kl_divergence(policy, Bernoulli(logits=torch.tensor(KEEP, device=states.device)))

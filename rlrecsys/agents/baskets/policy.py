@@ -58,6 +58,10 @@ class FittedBasketPolicy(BasketPolicy, FittedPolicy[Config]):
     def memory(self) -> int:
         return self.config.memory  # type: ignore[attr-defined]
 
+    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+        """The baskets that a run keeps of each user stand in for its log."""
+        return self.refit(dataset, upto, seed, silent)
+
 
 class LearnedBasketPolicy(FittedBasketPolicy[Config]):
     """One whose `scorer` is trained by `fitting`. Later rows adjust it, which is quicker than a new start."""
