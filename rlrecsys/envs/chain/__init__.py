@@ -1,0 +1,1 @@
+"""Worlds of several pages, known and fitted."""
