@@ -135,7 +135,7 @@ class Portal(ChainWorld[Reader]):
         return dict(rules)
 
     def _planner(self, usual_trust: float, weight: float) -> ScoreRule:
-        """Plans as if trust stayed as usual, and gives honesty the `weight` of the visit's remaining value."""
+        """Plans as if trust stayed as usual, and gives honesty the `weight` of the visit's value."""
         config, moves = self.config, self.moves.clone()
         moves[..., -1] -= config.trust / 2 * usual_trust
         plain, after_purchase = moves.softmax(2), (moves[:, 1:] + self.after_purchase).softmax(2)

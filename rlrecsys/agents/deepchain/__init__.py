@@ -1,0 +1,1 @@
+"""DeepChain: page agents with one critic, and the policies that ship them."""

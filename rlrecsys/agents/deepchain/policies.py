@@ -1,0 +1,89 @@
+"""How a chain is shipped: one bundle, in which the page in the context picks the agent."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from rlrecsys.agents.policies import agent_of
+from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.policy import top_slates, without
+from rlrecsys.models.chain.model import ChainBelief, ChainModel
+from rlrecsys.models.chain.shape import ChainShape
+from rlrecsys.models.chain.shortlist import LIKELY, WORTHY, ChainRetriever
+
+NEVER_SHOWN = -1e6
+"""The score of an item on a page where the log never has it. The site may well not allow it there."""
+
+
+class PageGreedyPolicy(ShippedPolicy):
+    """On each page, the items that the chain model thinks likeliest to be clicked."""
+
+    name = "page-greedy"
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        assert spec.user_model is not None
+        self.chain = ChainModel(spec.user_model, ChainShape.parse(spec.facts["shape"]))
+        self.retriever = ChainRetriever(self.chain, spec.facts["candidates"])
+        self.register_load_state_dict_post_hook(type(self).refresh)
+
+    @classmethod
+    def around(
+        cls, model: ChainModel, retriever: ChainRetriever, items: int, algo: str = "click-greedy", **spec: Any
+    ) -> Self:
+        """A policy with its own copy of a fitted model, for a catalogue of so many `items`."""
+        facts = {"shape": model.shape.model_dump(mode="json"), "candidates": retriever.size}
+        pages = model.shape.slate_sizes
+        policy = cls(
+            PolicySpec(algo=algo, items=items, user_model=model.config, pages=pages, facts=facts, **spec)
+        )
+        policy.chain.load_state_dict(model.state_dict())
+        policy.retriever.load_state_dict(retriever.state_dict())
+        policy.refresh()
+        return policy.eval()
+
+    def refresh(self, *ignored: Any) -> None:
+        """Bring what follows from the model's weights up to date."""
+        self.retriever.refresh(self.chain)
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        return top_slates(self._scores(self._belief(observation), observation, LIKELY), observation.mask, k)
+
+    def _belief(self, observation: Observation) -> ChainBelief:
+        assert observation.history is not None
+        return self.chain.follow(observation.history, observation.context, self.retriever.table)
+
+    def _scores(self, belief: ChainBelief, observation: Observation, ranking: int) -> Tensor:
+        stance = self.chain.stance(belief.trail, observation.context, self.retriever.table)
+        scores = self.retriever.scores(self.chain, belief, stance, ranking)
+        scores = scores.clamp_(min=NEVER_SHOWN / 2).where(self.chain.offered[stance.pages], NEVER_SHOWN)
+        return pad(scores, (0, observation.mask.shape[1] - scores.shape[1]), value=NEVER_SHOWN)
+
+
+class ChainPolicy(PageGreedyPolicy):
+    """The page's agent orders the short list. Past its end, retrieval's own ranking goes on."""
+
+    name = "chain"
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.agent = agent_of(spec, self.retriever.vectors)
+
+    def refresh(self, *ignored: Any) -> None:
+        super().refresh()
+        self.agent.item_features = self.retriever.vectors
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        belief = self._belief(observation)
+        seen = self.retriever(self.chain, belief, observation)
+        choices = seen.items_at(self.agent.act(seen, k, generator).choices)
+        if (unfilled := choices == NO_ITEM).any():
+            rest = top_slates(
+                self._scores(belief, observation, WORTHY), without(observation.mask, choices), k
+            )
+            choices = rest.choices.gather(1, (unfilled.cumsum(1) - 1).clamp(min=0)).where(unfilled, choices)
+        filled = (choices != NO_ITEM).float()
+        return Slates(choices, filled / torch.arange(1, k + 1), filled)  # the score only states the order

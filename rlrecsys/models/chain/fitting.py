@@ -1,0 +1,134 @@
+"""Fitting the chain model. Its priors do the work of early stopping."""
+
+from collections.abc import Callable
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from rlrecsys.core.errors import TrainingError
+from rlrecsys.core.progress import Progress, silent
+from rlrecsys.core.seeding import generator_for, seeded
+from rlrecsys.data.dataset import Part
+from rlrecsys.models.chain.items import APPEAL, BUYING, FIRST_MOVE, SIZE
+from rlrecsys.models.chain.log import UNKNOWN, ChainLog
+from rlrecsys.models.chain.losses import chain_losses
+from rlrecsys.models.chain.model import ChainModel
+from rlrecsys.models.chain.trail import purchases
+from rlrecsys.models.config import UserModelConfig
+
+FEWEST_UPDATES, PASSES = 300, 14
+TABLE_SPEED, ITEM_SPEED = 3, 8
+"""Times the learning rate. A table's entry must travel further than a network's weight."""
+DRIFT = 2e-3
+"""The price of each squared unit by which the network moves a page's own numbers."""
+PRIOR = 10.0
+"""The precision of the Gaussian prior on the weights that every item shares."""
+
+
+def fit_chain_model(
+    log: ChainLog, config: UserModelConfig, seed: int, users: Tensor, stage: str = "user model",
+    progress: Progress = silent,
+) -> ChainModel:  # fmt: skip
+    """Fit to the training steps of the `users` marked [U]."""
+    steps = (log.dataset.parts == Part.TRAIN) & users[log.dataset.sequences.step_users]
+    with seeded(seed, stage):
+        model = page_rates(log, config, steps)
+        _fit(model, log, steps, Part.TRAIN, 1.0, lambda *state: progress(stage, *state))
+    return model.eval()
+
+
+def update_chain_model(model: ChainModel, log: ChainLog, seed: int) -> None:
+    """Go on gently with every row, so that what an agent reads of the model keeps its meaning."""
+    with seeded(seed, "update"):
+        _fit(model, log, torch.ones_like(log.listed), Part.TEST, 0.4, lambda *state: None)
+
+
+def _fit(
+    model: ChainModel,
+    log: ChainLog,
+    steps: Tensor,
+    upto: Part,
+    effort: float,
+    report: Callable[[float, str], None],
+) -> None:
+    config, count = model.config, int((steps & log.listed).sum())
+    size = min(config.batch_size, max(256, count // 50))
+    updates = max(1, round(effort * min(config.updates, max(FEWEST_UPDATES, PASSES * count // size))))
+    showings, features = log.showings(steps), log.dataset.item_features[: model.shape.items]
+    model.offered |= showings > 0
+    optimiser = _optimiser(model, effort)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda done: min(1, 2 * (1 - done / updates)))
+    shared = [
+        model.hidden.weight,
+        model.heads,
+        model.by_kinship,
+        model.by_match,
+        model.items.loadings,
+        model.tastes,
+    ]
+
+    for done, lists in enumerate(islice(log.batches(steps, upto, size, torch.default_generator), updates)):
+        losses = chain_losses(model, model.items.drawn(features), lists, showings)
+        misfit = (
+            losses.shown + losses.choice + losses.purchase + losses.size + losses.next_page + losses.leaving
+        ).mean()
+        prior = model.items.divergence() + PRIOR / 2 * sum(weights.square().sum() for weights in shared)
+        # The prior comes in slowly, or it would flatten tastes before they had been found.
+        warmth = min(1, 3 * done / updates) if effort == 1 else 1
+        loss = misfit + DRIFT * losses.drift.mean() + warmth * prior / count
+        if not loss.isfinite():
+            raise TrainingError("the user model's loss is not finite. Try a lower --set user_model.lr.")
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        if done % 50 == 0 or done == updates - 1:
+            report((done + 1) / updates, f"loss {misfit.item():.3f}")
+    model.zero_grad()
+
+
+def _optimiser(model: ChainModel, effort: float) -> torch.optim.Optimizer:
+    """With less than full effort, all but the items' own numbers nearly stand still."""
+    slow = [
+        *model.hidden.parameters(),
+        model.heads,
+        *model.rule.parameters(),
+        model.items.loadings,
+        model.items.feature_map,
+    ]
+    items = [model.items.means, model.items.log_deviations]
+    tables = [
+        weights for weights in model.parameters() if not any(weights is other for other in slow + items)
+    ]
+    speeds = ((slow, effort**2), (tables, TABLE_SPEED * effort**2), (items, ITEM_SPEED))
+    groups = [{"params": group, "lr": speed * model.config.lr} for group, speed in speeds]
+    return torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+
+
+@torch.no_grad()
+def page_rates(log: ChainLog, config: UserModelConfig, steps: Tensor) -> ChainModel:
+    """A model that knows each page's plain rates over the `steps` marked [S], and no item or user."""
+    model = ChainModel(config, log.shape)
+    lists = next(log.batches(steps, Part.TRAIN, 2**15, generator_for(0, "rates")))
+    shape, shown, count = model.shape, lists.steps, len(model.shape.pages)
+    pages = shape.pages_in(lists.context)
+    bought, clicked = purchases(shown, pages, shape), shown.clicks.any(1)
+
+    def log_total(amounts: Tensor) -> Tensor:
+        return (torch.zeros(count, *amounts.shape[1:]).index_add(0, pages, amounts.float()) + 0.1).log()
+
+    def log_moves(rows: Tensor) -> Tensor:
+        made = (lists.moves[:, None] == torch.arange(count + 1)) & (rows & (lists.moves != UNKNOWN))[:, None]
+        totals = log_total(made)
+        return totals - totals[:, :-1].logsumexp(1, keepdim=True)
+
+    offsets, skip_moves = model.usual.split(model.sizes[1:], 1)
+    extra = (shown.rewards - shape.of_pages("plain_reward", pages)[:, None]) / shape.reward_scale
+    refusals = (shown.shown & ~shown.clicks).sum(1) if shape.several_clicks else shown.shown.sum(1) * ~clicked
+    offsets[:, APPEAL] = log_total(shown.clicks.sum(1)) - log_total(refusals)
+    offsets[:, BUYING] = log_total(bought.sum(1)) - log_total((shown.clicks & ~bought).sum(1))
+    offsets[:, SIZE] = log_total((extra * bought).sum(1)) - log_total(bought.sum(1))
+    offsets[:, FIRST_MOVE:] = log_moves(clicked)
+    skip_moves.copy_(log_moves(~clicked))
+    return model

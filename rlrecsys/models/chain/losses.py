@@ -1,0 +1,110 @@
+"""How well the chain model explains logged lists, and all that users did with them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.distributions import Gamma
+from torch.nn.functional import binary_cross_entropy_with_logits, embedding
+
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.observation import History
+from rlrecsys.models.chain.items import APPEAL, BUYING, SHOWING, SIZE, ItemTable
+from rlrecsys.models.chain.log import UNKNOWN, Lists
+from rlrecsys.models.chain.model import ChainModel, Outlook, Stance
+from rlrecsys.models.chain.trail import purchases
+
+RIVALS = 192
+"""How many of a page's items estimate the softmax's denominator."""
+MOST_PRECISION = 30.0
+
+
+@dataclass
+class Losses(Batch):
+    """Each is [n], and 0 where the log does not say."""
+
+    shown: Tensor  # of the list, given the earlier ones and their clicks
+    choice: Tensor  # of its clicks, given the list too
+    purchase: Tensor
+    size: Tensor
+    next_page: Tensor
+    leaving: Tensor
+    drift: Tensor
+
+
+def chain_losses(model: ChainModel, table: ItemTable, lists: Lists, showings: Tensor) -> Losses:
+    """`showings` [P, N] count how often the log has each item on each page."""
+    steps, stance = lists.steps, model.stance(lists.trail, lists.context, table)
+    outlook = model.outlook(stance, steps.items, table)
+    evidence = model.evidence(model.forecast(stance, outlook, steps.positions, steps.shown), steps.clicks)
+    listing = _list_evidence(model, table, stance, outlook, steps, showings)
+    before = (model.prior + _earlier_sums(evidence + listing, lists.runs)).log_softmax(1)
+    shown, both = (before + listing).logsumexp(1), before + listing + evidence
+
+    effects = model.if_clicked(stance, outlook, both.detach().softmax(1)[:, None])
+    bought = purchases(steps, stance.pages, model.shape)
+    purchase = binary_cross_entropy_with_logits(effects[..., BUYING], bought.float(), reduction="none")
+    extra = (
+        steps.rewards - model.shape.of_pages("plain_reward", stance.pages)[:, None]
+    ) / model.shape.reward_scale
+    precision = model.steadiness.exp().clamp(max=MOST_PRECISION)[stance.pages, None]
+    sizes = Gamma(precision, precision / _odds(effects[..., SIZE]), validate_args=False)
+
+    moves = model.moves(stance, effects, steps.shown, steps.clicks, bought)
+    known, left = lists.moves != UNKNOWN, lists.moves == len(model.shape.pages)
+    return Losses(
+        -shown,
+        shown - both.logsumexp(1),
+        (purchase * steps.clicks).sum(1),
+        -(sizes.log_prob(extra.where(bought, 1)) * bought).sum(1),
+        -moves.gather(1, lists.moves.clamp(min=0)[:, None])[:, 0] * (known & ~left),
+        binary_cross_entropy_with_logits(moves[:, -1], left.float(), reduction="none") * known,
+        stance.drift,
+    )
+
+
+def _list_evidence(
+    model: ChainModel, table: ItemTable, stance: Stance, outlook: Outlook, steps: History, showings: Tensor
+) -> Tensor:
+    """The log-likelihood of each list for each kind [n, Z]. A slot is aimed at the user, or drawn blindly.
+
+    The logger may know the hidden kind. Unless lists count as evidence of it, everything suits everyone.
+    """
+    pages, items = stance.pages, steps.items.clamp(0, model.shape.items)
+    of_item, of_trail, of_kind, aim = model.logger.T
+    favour = table.effects[..., SHOWING] + of_item * table.effects[..., APPEAL]
+    queries = of_trail[pages, None] * stance.query
+    norms = torch.ones_like(outlook.matches[:, 0])
+    for page in pages.unique().tolist():
+        rows, (rivals, weights) = (pages == page).nonzero()[:, 0], _rivals(showings[page].float())
+        vectors = embedding(rivals, table.vectors)
+        by_kind = of_kind[page] * (vectors * model.gates[page]) @ model.centred_tastes.T
+        by_user = torch.addmm(favour[rivals, page], queries.index_select(0, rows), vectors.T)
+        norms = norms.index_copy(0, rows, _odds(by_user) @ (weights[:, None] * _odds(by_kind)) + 1e-9)
+
+    own = favour.take(items * favour.shape[1] + pages[:, None])
+    own = own + (embedding(items, table.vectors) * queries[:, None]).sum(2)
+    odds = _odds(torch.addcmul(own[..., None], of_kind[pages, None, None], outlook.matches))
+    aimed = (4 * aim).clamp(max=10).sigmoid()[pages, None]
+    blind = (1 - aimed) / showings.count_nonzero(1).clamp(min=1)[pages, None]
+    chances = torch.addcmul(blind[..., None], odds, (aimed / norms)[:, None])
+    return (chances.log() * (steps.shown & (items < model.shape.items))[..., None]).sum(1)
+
+
+def _rivals(showings: Tensor) -> tuple[Tensor, Tensor]:
+    """Items of a page, and how many each stands for. One that is often shown is sure to be among them."""
+    chances = showings.sign()
+    if chances.sum() > RIVALS:
+        chances = (RIVALS * (showings / showings.sum() + chances / chances.sum()) / 2).clamp(max=1)
+    rivals = torch.bernoulli(chances).nonzero()[:, 0]
+    return rivals, 1 / chances[rivals]
+
+
+def _earlier_sums(terms: Tensor, runs: Tensor) -> Tensor:
+    """For each row of `terms` [n, Z], the sum of those before it in its run."""
+    sums = terms.double().cumsum(0) - terms
+    return (sums - sums.index_select(0, torch.searchsorted(runs, runs))).float()
+
+
+def _odds(scores: Tensor) -> Tensor:
+    return scores.clamp(-20, 20).exp()

@@ -1,0 +1,208 @@
+"""The behaviour model of a chain: skip, click or buy, and then the next page or leaving.
+
+Each is an item's effect on the page, moved by the user's trail and by a hidden kind with a lasting taste.
+As in the slate model, Bayes' rule tracks that kind from clicks and skips, whoever chose the slates.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import elu, embedding, normalize, pad
+
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.observation import NO_ITEM, History
+from rlrecsys.models.chain.items import APPEAL, BURDEN, BUYING, FIRST_MOVE, SIZE, ItemEffects, ItemTable
+from rlrecsys.models.chain.shape import ChainShape
+from rlrecsys.models.chain.trail import TRACES, Recall, Trail, TrailReader
+from rlrecsys.models.choice import POSITIONS, ChoiceRule, Forecast
+from rlrecsys.models.config import UserModelConfig
+
+WIDTH, KINDS, HIDDEN = 16, 32, 32
+ATTENTIVE = 20.0
+
+
+@dataclass
+class ChainBelief(Batch):
+    trail: Trail  # [B, M]
+    kinds: Tensor  # [B, Z] log-probabilities
+
+
+@dataclass
+class Stance(Batch):
+    """How the trail and the context dispose each user, on the page that is asking."""
+
+    pages: Tensor  # [B] long
+    recall: Recall
+    summary: Tensor  # [B, H] the network's hidden layer
+    query: Tensor  # [B, D] its product with an item's vector adds to the appeal
+    offsets: Tensor  # [B, E] added to every item's effects
+    skip_moves: Tensor  # [B, P + 1]
+    drift: Tensor  # [B] how far the network strays from the page's own numbers
+
+
+@dataclass
+class Outlook(Batch):
+    """What each user would make of C items."""
+
+    effects: Tensor  # [B, C, E] for a user with no taste
+    matches: Tensor  # [B, C, Z] what each kind's taste adds to the appeal
+    scores: Tensor  # [B, C, Z] log-odds against no click
+    kinship: Tensor  # [B, C, 2 × TRACES] likeness to each trace, and the item's own weight in it
+
+
+class ChainModel(nn.Module):
+    offered: Tensor
+    """Which items the log shows on each page [P, N]."""
+
+    def __init__(self, config: UserModelConfig, shape: ChainShape) -> None:
+        super().__init__()
+        self.config, self.shape = config, shape
+        pages, width, kinds = len(shape.pages), config.width or WIDTH, config.kinds or KINDS
+        self.items = ItemEffects(shape.items, pages, width, shape.item_feature_size)
+        effects = self.items.scales.shape[1]
+        self.register_buffer("offered", torch.zeros((pages, shape.items), dtype=torch.bool))
+        self.reader, self.rule = TrailReader(pages), ChoiceRule(shape.several_clicks)
+        self.prior = nn.Parameter(torch.zeros(kinds))
+        self.tastes = nn.Parameter(0.1 * torch.randn(kinds, width))
+        self.eagerness = nn.Parameter(torch.zeros(kinds))
+        # Each page's own:
+        self.gates = nn.Parameter(torch.ones(pages, width))  # which entries of a vector make items alike
+        self.slot_biases = nn.Parameter(torch.zeros(pages, POSITIONS))
+        self.sizes = [width, effects, pages + 1]
+        self.usual = nn.Parameter(torch.zeros(pages, sum(self.sizes[1:])))  # offsets, and moves after a skip
+        self.by_kinship = nn.Parameter(torch.zeros(pages, 2 * TRACES, effects))
+        self.by_match = nn.Parameter(torch.zeros(pages, effects))
+        self.after_purchase = nn.Parameter(torch.zeros(pages, pages + 1))
+        # These two are needed only while fitting.
+        self.logger = nn.Parameter(torch.full((pages, 4), 0.5))  # what it knows, and how often it aims
+        self.steadiness = nn.Parameter(torch.zeros(pages))  # of the size of an item's purchases
+        self.hidden = nn.Linear(TRACES * width + self.reader.fact_size + shape.context_size, HIDDEN)
+        self.heads = nn.Parameter(torch.zeros(HIDDEN, pages * sum(self.sizes)))
+
+    def stance(self, trail: Trail, context: Tensor, table: ItemTable) -> Stance:
+        count = len(self.shape.pages)
+        pages, recall = self.shape.pages_in(context) % count, self.reader(trail, table.vectors)
+        summary = elu(self.hidden(torch.cat([recall.traces.flatten(1) / 4, recall.facts, context], 1)))
+        rows = torch.arange(len(pages), device=pages.device)
+        outputs = (summary @ self.heads).view(-1, sum(self.sizes)).index_select(0, rows * count + pages)
+        query, offsets, skip_moves = (outputs + pad(embedding(pages, self.usual), (self.sizes[0], 0))).split(
+            self.sizes, 1
+        )
+        alike = (_of(self.by_kinship, pages)[:, :TRACES, APPEAL, None] * self._focused(recall, pages)).sum(1)
+        return Stance(pages, recall, summary, query / 4 + alike, offsets, skip_moves, outputs.square().sum(1))
+
+    def outlook(self, stance: Stance, items: Tensor, table: ItemTable) -> Outlook:
+        pages, recall, items = stance.pages, stance.recall, items.clamp(0, self.shape.items)
+        vectors = embedding(items, table.vectors)
+        likeness = vectors @ torch.cat([self._focused(recall, pages), stance.query[:, None]], 1).mT
+        repeats = (items[..., None] == recall.items[:, None]).float() @ recall.weights.mT
+        kinship, slopes = torch.cat([likeness[..., :-1], repeats], 2), _of(self.by_kinship, pages)
+        effects = table.effects_of(items, pages) + stance.offsets[:, None]
+        appeal = (
+            effects[..., APPEAL] + likeness[..., -1] + (repeats * slopes[:, None, TRACES:, APPEAL]).sum(2)
+        )
+        matches = (vectors * embedding(pages, self.gates)[:, None]) @ self.centred_tastes.T
+        return Outlook(
+            effects + kinship @ slopes, matches, matches + appeal[..., None] + self.eagerness, kinship
+        )
+
+    @property
+    def centred_tastes(self) -> Tensor:
+        return self.tastes - self.prior.softmax(0) @ self.tastes
+
+    def forecast(self, stance: Stance, outlook: Outlook, positions: Tensor, shown: Tensor) -> Forecast:
+        """Of a slate whose items are those of `outlook`."""
+        positions = positions.clamp(0, POSITIONS - 1)
+        scores = outlook.scores + embedding(stance.pages, self.slot_biases).gather(1, positions)[..., None]
+        return Forecast(
+            self.rule.chances(scores, positions, shown), scores.new_full((len(scores), 1), ATTENTIVE)
+        )
+
+    def chances_alone(self, stance: Stance, outlook: Outlook) -> Tensor:
+        """Of a click on each item by each kind, were it all that is shown [B, C, Z]."""
+        scores = (outlook.scores + self.slot_biases[stance.pages, :1, None]).flatten(0, 1)[:, None]
+        top = torch.zeros_like(scores[..., 0], dtype=torch.long)
+        return self.rule.chances(scores, top, top == 0).view_as(outlook.scores)
+
+    def evidence(self, forecast: Forecast, clicks: Tensor) -> Tensor:
+        """The log-likelihood of `clicks` for each kind [B, Z]."""
+        return self.rule.log_likelihoods(forecast, clicks)[0]
+
+    def if_clicked(self, stance: Stance, outlook: Outlook, kinds: Tensor) -> Tensor:
+        """The effects [B, C, E] for whoever clicks, whose kind has odds `kinds` [B, C, Z]."""
+        matches = (normalize(kinds, p=1, dim=2) * outlook.matches).sum(2, keepdim=True)
+        return torch.addcmul(outlook.effects, matches, embedding(stance.pages, self.by_match)[:, None])
+
+    def payoffs(self, pages: Tensor, effects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The chance that a click is a purchase, a mere click's reward, and what a purchase adds [B, C]."""
+        plain, largest = (
+            self.shape.of_pages(fact, pages)[:, None] for fact in ("plain_reward", "largest_reward")
+        )
+        extra = (self.shape.reward_scale * effects[..., SIZE].exp()).minimum(largest - plain)
+        return effects[..., BUYING].sigmoid(), plain, extra
+
+    def moves(self, stance: Stance, effects: Tensor, shown: Tensor, clicks: Tensor, bought: Tensor) -> Tensor:
+        """After a slate: log-chances of each next page for those who stay, then the log-odds of leaving."""
+        clicked = (normalize(clicks.float(), p=1)[..., None] * effects[..., FIRST_MOVE:]).sum(1)
+        clicked = clicked + bought.any(1, keepdim=True) * embedding(stance.pages, self.after_purchase)
+        moves = settled(clicked.where(clicks.any(1, keepdim=True), stance.skip_moves))
+        return moves + pad(
+            (self.burdens(stance, effects) * shown).sum(1, keepdim=True), (moves.shape[1] - 1, 0)
+        )
+
+    def burdens(self, stance: Stance, effects: Tensor) -> Tensor:
+        """What showing each item adds to the log-odds of leaving [B, C]."""
+        return (effects[..., BURDEN] - stance.offsets[:, BURDEN, None]) / 2
+
+    def prospects(self, stance: Stance, effects: Tensor) -> tuple[Tensor, Tensor]:
+        """A click's reward [B, C], and the chance of each move after a skip or it [B, 1 + C, P + 1]."""
+        buying, plain, extra = self.payoffs(stance.pages, effects)
+        moves = effects[..., FIRST_MOVE:]
+        bought = moves + embedding(stance.pages, self.after_purchase)[:, None]
+        clicked = torch.lerp(_chances(moves), _chances(bought), buying[..., None])
+        return plain + buying * extra, torch.cat([_chances(stance.skip_moves[:, None]), clicked], 1)
+
+    @torch.no_grad()
+    def follow(self, history: History, context: Tensor, table: ItemTable) -> ChainBelief:
+        """What a history says of users who now ask in `context`."""
+        history, shape = history.last(self.config.memory), self.shape
+        trails = Trail.blank(len(history), shape).windows(Trail.of(history, shape))
+        kinds = self.prior.expand(len(history), -1)
+        present = history.shown.any(2).nonzero()
+        # An item taken outside any list is weighed as if it had been shown alone.
+        for part in filter(len, present.split(4096)):
+            rows, places = part.unbind(1)
+            steps = history[rows, places]
+            stance = self.stance(
+                trails[rows, places], context[rows] if steps.context is None else steps.context, table
+            )
+            forecast = self.forecast(
+                stance, self.outlook(stance, steps.items, table), steps.positions, steps.shown
+            )
+            kinds = kinds.index_add(0, rows, self.evidence(forecast, steps.clicks))
+
+        # A request need not say whether it opens a visit, but often its page does.
+        trail = trails[:, -1].map(torch.clone)
+        opens = shape.of_pages("opens", shape.pages_in(context) % len(shape.pages))
+        begun = (trail.pages[:, -1] < len(shape.pages)) | (trail.items[:, -1] != NO_ITEM)
+        trail.ends[:, -1] = (trail.ends[:, -1] & (opens > 0.01)) | (opens > 0.99) | ~begun
+        return ChainBelief(trail, kinds.log_softmax(1))
+
+    def _focused(self, recall: Recall, pages: Tensor) -> Tensor:
+        return recall.traces * embedding(pages, self.gates)[:, None] / self.gates.shape[1]
+
+
+def settled(moves: Tensor) -> Tensor:
+    """With the pages' logits normalised, so that one softmax over them and leaving gives every chance."""
+    return torch.cat([moves[..., :-1].log_softmax(-1), moves[..., -1:]], -1)
+
+
+def _chances(moves: Tensor) -> Tensor:
+    leave = moves[..., -1:].sigmoid()
+    return torch.cat([moves[..., :-1].softmax(-1) * (1 - leave), leave], -1)
+
+
+def _of(tables: Tensor, pages: Tensor) -> Tensor:
+    """`tables[pages]`, with a far quicker gradient."""
+    return tables.index_select(0, pages)

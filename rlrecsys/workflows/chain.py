@@ -1,0 +1,176 @@
+"""Training a chain from a log alone. It is judged and chosen as a slate agent is."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_model, save_model
+from torch import Tensor
+
+from rlrecsys.agents.agent import Agent, Layout
+from rlrecsys.agents.deepchain.policies import ChainPolicy, PageGreedyPolicy
+from rlrecsys.agents.policies import baselines_beside
+from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.storage import save_bundle, save_histories
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.files import written_whole
+from rlrecsys.core.progress import Progress
+from rlrecsys.core.seeding import derive_seed, generator_for
+from rlrecsys.data.dataset import Dataset, Part, load_dataset
+from rlrecsys.envs.chain.fitted import FittedChain, ShortlistedChain
+from rlrecsys.envs.fitted import Openings
+from rlrecsys.evaluation.chain_fidelity import OURS, chain_fidelity
+from rlrecsys.evaluation.ranking import HeldOut
+from rlrecsys.evaluation.results import Results
+from rlrecsys.evaluation.rollouts import mean_reward
+from rlrecsys.evaluation.seen import save_seen
+from rlrecsys.models.chain.fitting import fit_chain_model, update_chain_model
+from rlrecsys.models.chain.log import ChainLog
+from rlrecsys.models.chain.model import ChainModel
+from rlrecsys.models.chain.shortlist import ChainRetriever
+from rlrecsys.training.task import Task
+from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.from_log import GREEDY, LogProblem
+from rlrecsys.workflows.problem import TrainedAgent
+from rlrecsys.workflows.simulators import LONGEST_VISIT, OPENINGS, Simulators
+
+SURVEYED_STEPS = 8192
+
+
+class ChainSimulators(Simulators):
+    """The chain models and worlds that a log gives."""
+
+    def __init__(self, dataset: Dataset, config: TrainConfig, scratch: Path, progress: Progress) -> None:
+        self.log = ChainLog(dataset, str(config.log), config.simulator.items, config.k)
+        super().__init__(dataset, config, scratch, progress)
+
+    @cached_property
+    def chain(self) -> ChainModel:
+        return self._fitted_chain("user model", ~self.judge_users)
+
+    @cached_property
+    def retriever(self) -> ChainRetriever:
+        widest = max(self.log.shape.slate_sizes.values())
+        retriever = ChainRetriever(self.chain, max(2 * widest, self.config.simulator.candidates))
+        self.survey(retriever, self.chain)
+        return retriever
+
+    @cached_property
+    def shortlisted(self) -> ShortlistedChain:
+        return ShortlistedChain(self._chain_world(self.chain, ~self.judge_users), self.retriever)
+
+    @cached_property
+    def judge(self) -> FittedChain | None:  # type: ignore[override]
+        if not self.judge_users.any():
+            return None
+        return self._chain_world(self._fitted_chain("judge", self.judge_users), self.judge_users)
+
+    def judge_has_skill(self) -> bool:
+        assert self.judge is not None
+        tables = chain_fidelity(self.judge.model, self.log, Part.VALIDATION, ~self.judge_users)
+        return any(table.gains[OURS].below_zero for table in tables.values())
+
+    def survey(self, retriever: ChainRetriever, model: ChainModel) -> None:
+        steps, generator = self.dataset.parts == Part.TRAIN, generator_for(self.config.seed, "survey")
+        lists = next(self.log.batches(steps, Part.TRAIN, SURVEYED_STEPS, generator))
+        retriever.survey(model, lists.trail, lists.context)
+
+    def _fitted_chain(self, stage: str, users: Tensor) -> ChainModel:
+        saved, config = self.scratch / f"{stage}.safetensors", self.config
+        if saved.exists():
+            model = ChainModel(config.user_model, self.log.shape)
+            load_model(model, saved)
+            return model.eval()
+        model = fit_chain_model(self.log, config.user_model, config.seed, users, stage, self.progress)
+        with written_whole(saved) as scratch:
+            save_model(model, str(scratch))
+        return model
+
+    def _chain_world(self, model: ChainModel, users: Tensor) -> FittedChain:
+        dataset, sequences = self.dataset, self.dataset.sequences
+        firsts = (self.training_steps(users) & self.log.opens).nonzero()[:, 0]
+        firsts = firsts[
+            torch.randperm(len(firsts), generator=generator_for(self.config.seed, "openings"))[:OPENINGS]
+        ]
+        openings = Openings.at(
+            sequences, firsts, model.config.memory, dataset.allowed_at(firsts, model.shape.items)
+        )
+        return FittedChain(
+            model, openings, min(int(sequences.visit_lengths.max()), LONGEST_VISIT), dataset.repeats
+        )
+
+
+class ChainProblem(LogProblem):
+    simulators: ChainSimulators
+
+    def __init__(self, config: TrainConfig, scratch: Path, progress: Progress) -> None:
+        assert config.log is not None
+        if config.simulator.cautious or config.simulator.reward != "objective":
+            raise InputError("simulator.cautious and simulator.reward are for --task slate alone.")
+        self.config, self.progress = config, progress
+        context = tuple(dict.fromkeys((*config.data.context, "page")))
+        self.dataset = load_dataset(config.log, config.data.model_copy(update={"context": context}))
+        self.simulators = ChainSimulators(self.dataset, config, scratch, progress)
+        self.validation, self.test = self._held_out(Part.VALIDATION), self._held_out(Part.TEST)
+
+    def task(self) -> Task:
+        simulators = self.simulators
+        world, judge = simulators.shortlisted, simulators.judge
+        score = partial(_ranking_score, self.validation)
+        if judge is not None:
+            seed = derive_seed(self.config.seed, "validation")
+            score = partial(mean_reward, judge, users=simulators.visits_a_validation, seed=seed)
+        return Task(world, partial(_validate, world, len(self.dataset.item_features), score))
+
+    def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
+        dataset, simulators, items = self.dataset, self.simulators, len(self.dataset.item_features)
+        greedy = PageGreedyPolicy.around(simulators.chain, simulators.retriever, items)
+        self.progress("scoring", 0, "")
+        policies: dict[str, ShippedPolicy] = {
+            GREEDY: greedy,
+            **baselines_beside(None, self._clicks(Part.TRAIN)),
+        }
+        if trained is not None:
+            policies = {trained.algo: _shipped(simulators.shortlisted, items, trained), **policies}
+        tables = self._visits(policies) | {"ranking": self.test.compare(policies, GREEDY)}
+        tables |= chain_fidelity(simulators.chain, simulators.log, Part.TEST)
+        algo, verdict = self._choose(policies, tables)
+        self.progress("scoring", 1, "")
+
+        self.progress("update on all rows", 0, "")
+        policy = self._brought_up_to_date(policies[algo])
+        policy.spec = policy.spec.model_copy(update={"pages": greedy.spec.pages})
+        save_bundle(folder, policy, dataset.encoder, algo=algo)
+        save_histories(folder, dataset, policy.memory)
+        save_seen(folder, dataset.table)
+        self.progress("update on all rows", 1, "")
+        curve = trained.curve if trained else []
+        return Results(algo=algo, verdict=verdict, comparisons=tables, curve=curve, data=dataset.summary())
+
+    def _brought_up_to_date(self, policy: ShippedPolicy) -> ShippedPolicy:
+        if not isinstance(policy, PageGreedyPolicy):
+            return super()._brought_up_to_date(policy)
+        update_chain_model(policy.chain, self.simulators.log, self.config.seed)
+        self.simulators.survey(policy.retriever, policy.chain)
+        policy.refresh()
+        return policy
+
+
+def _shipped(world: ShortlistedChain, items: int, trained: TrainedAgent) -> ChainPolicy:
+    spec = {"algo": trained.algo, "agent": trained.settings, "layout": Layout.of(world)}
+    policy = ChainPolicy.around(world.model, world.retriever, items, **spec)
+    policy.agent.load_state_dict(trained.weights)
+    return policy
+
+
+def _validate(
+    world: ShortlistedChain, items: int, score: Callable[[ShippedPolicy], float], agent: Agent
+) -> float:
+    return score(
+        _shipped(world, items, TrainedAgent(agent.name, agent.config.model_dump(), agent.state_dict(), []))
+    )
+
+
+def _ranking_score(held_out: HeldOut, policy: ShippedPolicy) -> float:
+    return float(next(iter(held_out.score(policy).values())).mean())
