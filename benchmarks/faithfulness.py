@@ -13,7 +13,8 @@ import torch
 from scipy.stats import binomtest
 
 import rlrecsys
-from rlrecsys.agents.occlusion import drivers, latest_items, left_out
+from rlrecsys.agents.occlusion import drivers, left_out
+from rlrecsys.agents.pasts import latest_items
 from rlrecsys.bundle.explanations import REASONS
 from rlrecsys.bundle.visitors import Visitors
 from rlrecsys.core.observation import NO_ITEM

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from rlrecsys.agents.pasts import latest_items
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History, Observation
@@ -31,7 +32,7 @@ class Drivers(Batch):
 def drivers(policy: ShippedPolicy, observation: Observation, items: Tensor, count: int) -> Drivers:
     """For each of `items` [B, K], the `count` past items without which it falls furthest."""
     assert observation.history is not None
-    suspects = pad(latest_items(observation.history, SUSPECTS), (0, 1), value=NO_ITEM)  # never empty
+    suspects = latest_items(observation.history, SUSPECTS)
     rest = replace(observation, mask=without(observation.mask, items))
     rivals = policy.act(rest, min(RIVALS, rest.mask.shape[1]), torch.Generator()).choices
     # Two trials leave nothing out. A policy that samples answers them differently, which shows its noise.
@@ -49,19 +50,6 @@ def drivers(policy: ShippedPolicy, observation: Observation, items: Tensor, coun
     return Drivers(named.where(best.choices != NO_ITEM, NO_ITEM), best.scores)
 
 
-def latest_items(history: History, count: int) -> Tensor:
-    """The last `count` different items that were consumed [B, ≤ count], newest first."""
-    return distinct(history.items.where(history.clicks, NO_ITEM).flatten(1).flip(1))[:, :count]
-
-
-def distinct(items: Tensor) -> Tensor:
-    """The first occurrence of each item along the last dimension, in order, and then NO_ITEM."""
-    ordered, places = items.sort(stable=True)
-    fresh = ordered != pad(ordered, (1, 0), value=NO_ITEM)[..., :-1]
-    first = torch.zeros_like(fresh).scatter(-1, places, fresh)
-    return items.where(first, NO_ITEM).gather(-1, (~first).argsort(stable=True))
-
-
 def left_out(history: History, items: Tensor) -> History:
     """As if `items` [B, R] had never been consumed. A step that held nothing else goes altogether."""
     kept = history.shown & ~(history.clicks & (history.items[..., None] == items[:, None, None]).any(3))
@@ -69,8 +57,8 @@ def left_out(history: History, items: Tensor) -> History:
     order = present.argsort(dim=1, stable=True)
     visits = pad(history.ends.cumsum(1), (1, 0))  # before each step, and now
     visits = torch.cat([visits.gather(1, order), visits[:, -1:]], 1)
-    others = (tensor * kept for tensor in (history.clicks, history.rewards, history.positions))
-    thinned = History(history.items.where(kept, NO_ITEM), *others, ends=present)  # type: ignore[misc]
+    others = {name: getattr(history, name) * kept for name in ("clicks", "rewards", "positions")}
+    thinned = replace(history, items=history.items.where(kept, NO_ITEM), ends=present, **others)
     closed = thinned[torch.arange(len(order))[:, None], order]
     return replace(closed, ends=closed.ends & (visits.diff() > 0))
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from rlrecsys.agents.occlusion import distinct, drivers
+from rlrecsys.agents.occlusion import drivers
+from rlrecsys.agents.pasts import distinct
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation

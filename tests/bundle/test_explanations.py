@@ -86,9 +86,11 @@ def test_a_step_that_is_left_out_closes_up_and_hands_on_the_end_of_its_visit():
     items = torch.tensor([[[1, NO_ITEM], [2, NO_ITEM], [3, 2], [2, 4]]])
     clicks = torch.tensor([[[1, 0], [1, 0], [1, 0], [1, 0]]]).bool()
     history = History(items, clicks, clicks.float(), 0 * items, torch.tensor([[False, True, False, True]]))
+    history.times = torch.tensor([[10.0, 20, 30, 40]])
     rest = left_out(history, torch.tensor([[2]]))
     assert rest.items.tolist() == [[[NO_ITEM, NO_ITEM], [1, NO_ITEM], [3, 2], [NO_ITEM, 4]]]
     assert rest.ends.tolist() == [[False, True, False, True]]
+    assert rest.times[0, 1:].tolist() == [10, 30, 40]
     assert rest.rewards.sum() == rest.clicks.sum() == 2
 
 
