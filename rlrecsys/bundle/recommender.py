@@ -1,7 +1,7 @@
 """Recommendations in the user's own ids."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.dialogue import Transcript, conversational, next_turn
 from rlrecsys.bundle.explanations import check_size, explanations, no_explanations
 from rlrecsys.bundle.filters import Filter, own_lists, shared_list
 from rlrecsys.bundle.storage import load_bundle, load_histories
@@ -29,6 +30,9 @@ MAX_USERS, MAX_SCORES = 512, 2**23
 
 SCORES_PER_SLOT = 64
 """A slot carries its item's vector, which takes the memory of about this many scores."""
+
+NOBODY = "\0"
+"""An id that no run knows."""
 
 
 def load(run: str | Path, seed: int | None = None) -> "Recommender":
@@ -86,8 +90,7 @@ class Recommender:
             visitors.context[:, columns] = self.encoder.context([""], pl.DataFrame({"page": [page]}))[
                 :, columns
             ]
-        lists = [("candidates", candidates, True), ("exclude", exclude, False)]
-        filters = [self._filter(name, ids, users, allows) for name, ids, allows in lists if ids is not None]
+        filters = self._filters(users, candidates, exclude)
         slates = self.slates(visitors, int(k), filters)
         filled = slates.choices.numpy() != NO_ITEM
         places, slots = filled.nonzero()
@@ -99,6 +102,24 @@ class Recommender:
         }
         table = pl.DataFrame(columns)
         return table.hstack(self._explanations(visitors, slates, filters)) if explain else table
+
+    def dialogue(
+        self,
+        turns: Sequence[Mapping[str, Any]] = (),
+        small_talk: bool = False,
+        user: str | int | None = None,
+        context: Mapping[str, Any] | None = None,
+        candidates: Iterable[str | int] | None = None,
+        exclude: Iterable[str | int] | None = None,
+    ) -> dict[str, Any]:
+        """What a `dialogue` run says next. `turns` are its replies so far, a question with its `answer`."""
+        policy = conversational(self.policy)
+        transcript = Transcript.parse({"turns": turns, "small_talk": small_talk}, "")
+        users, visitors = self._visitors(None, [NOBODY if user is None else user])
+        if context:
+            visitors.context[:] = self.encoder.context(users, pl.DataFrame([dict(context)]))
+        visitor = self.observe(visitors, torch.arange(1), self._filters(users, candidates, exclude))
+        return next_turn(policy, self.encoder, visitor, transcript)
 
     @torch.inference_mode()
     def slates(
@@ -166,6 +187,10 @@ class Recommender:
         if len(others) or not groups:
             groups.append((others, self.recall(users.gather(others))))
         return users, Visitors.of(self.encoder, groups)
+
+    def _filters(self, users: pl.Series, candidates: Any, exclude: Any) -> list[Filter]:
+        lists = [("candidates", candidates, True), ("exclude", exclude, False)]
+        return [self._filter(name, ids, users, allows) for name, ids, allows in lists if ids is not None]
 
     def _filter(self, name: str, listed: Any, users: pl.Series, allows: bool) -> Filter:
         items = len(self.encoder.items)

@@ -16,7 +16,7 @@ from rlrecsys.bundle.explanations import explanations
 from rlrecsys.bundle.filters import Filter, own_lists, shared_list
 from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.bundle.visitors import Visitors
-from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.data.encoder import Encoded, LogEncoder
 from rlrecsys.serving.messages import Id
 from rlrecsys.serving.models import Model
@@ -42,18 +42,20 @@ def answer(queries: Sequence[Query], activity: Activity | None, blocked: frozens
     return [replies[place] for place in range(len(queries))]
 
 
+def observation_of(query: Query, activity: Activity | None, blocked: frozenset[str]) -> Observation:
+    """What the policy would be told, were it asked for this list."""
+    recommender = query.model.recommender
+    visitors = _Pasts(recommender, [query]).visitors(activity)
+    return recommender.observe(visitors, torch.arange(1), _filters(recommender.encoder, [query], blocked))
+
+
 def _replies(
     model: Model, k: int, queries: list[Query], activity: Activity | None, blocked: frozenset[str]
 ) -> Iterator[Reply]:
     recommender, encoder = model.recommender, model.recommender.encoder
     pasts = _Pasts(recommender, queries)
     visitors = pasts.visitors(activity)
-    filters = [
-        *_filter(encoder, [query.request.candidates for query in queries], allows=True),
-        *_filter(encoder, [query.request.exclude for query in queries], allows=False),
-    ]
-    if blocked:
-        filters.append(_without(encoder, blocked))
+    filters = _filters(encoder, queries, blocked)
     slates = recommender.slates(visitors, k, filters, model.policy)
 
     filled = slates.choices.numpy() != NO_ITEM
@@ -158,6 +160,16 @@ class _Pasts:
             self.unknown |= {
                 p: [i for i in dict.fromkeys(ids) if i in strangers] for p, ids in listed.items()
             }
+
+
+def _filters(encoder: LogEncoder, queries: list[Query], blocked: frozenset[str]) -> list[Filter]:
+    filters = [
+        *_filter(encoder, [query.request.candidates for query in queries], allows=True),
+        *_filter(encoder, [query.request.exclude for query in queries], allows=False),
+    ]
+    if blocked:
+        filters.append(_without(encoder, blocked))
+    return filters
 
 
 @lru_cache(maxsize=2)  # one for each side of a split

@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 
+from rlrecsys.bundle.dialogue import Turn
 from rlrecsys.serving import plumbing
 from rlrecsys.serving.admin import admin_routes
 from rlrecsys.serving.answers import Reply
@@ -17,6 +18,7 @@ from rlrecsys.serving.messages import (
     BulkReceipt,
     BulkReply,
     BulkRequest,
+    DialogueRequest,
     Feedback,
     FieldError,
     Health,
@@ -72,6 +74,11 @@ def build_api(
         outcomes = service.feedback((await parsed(request, BulkFeedback)).feedback)
         receipts = [{"duplicate": each} if isinstance(each, bool) else refusal(each) for each in outcomes]
         return json_response({"receipts": receipts})
+
+    @api.post("/dialogue", **takes(DialogueRequest, Turn))
+    async def dialogue(request: Request) -> Response:
+        """What a conversational recommender says next, given all the turns so far."""
+        return json_response(service.dialogue(await parsed(request, DialogueRequest)))
 
     @api.get("/health")
     async def health() -> Health:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from rlrecsys.bundle.dialogue import Transcript
 from rlrecsys.bundle.explanations import check_size
 from rlrecsys.core.errors import InputError
 
@@ -103,6 +104,21 @@ class RecommendReply(BaseModel):
     unknown_items: list[str] = Field(
         description="ids in the history that the model does not know, and left out"
     )
+
+
+class DialogueRequest(Transcript, Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"turns": []}]})
+
+    user: Name | None = Field(None, description="one who is known starts from their history")
+    session: Name | None = Field(None, description="keeps a visitor without `user` on one side of a split")
+    context: Row | None = Field(None, description="values of the columns that --context named")
+    candidates: list[Id] | None = Field(None, description="only these items may be shown")
+    exclude: list[Id] | None = Field(None, description="these items may not be shown")
+
+    def for_a_list(self) -> RecommendRequest:
+        """From the same visitor."""
+        fields = self.model_dump(exclude=set(Transcript.model_fields))
+        return RecommendRequest(**fields, history=[] if self.user is None else None)
 
 
 class BulkRequest(Body):

@@ -9,13 +9,15 @@ import polars as pl
 from cachetools import TTLCache
 from pydantic_core import to_json
 
-from rlrecsys.serving.answers import PENDING, Reply, answer
+from rlrecsys.bundle.dialogue import conversational, next_turn
+from rlrecsys.core.errors import InputError
+from rlrecsys.serving.answers import PENDING, Reply, answer, observation_of
 from rlrecsys.serving.feedback import receive
-from rlrecsys.serving.messages import Feedback, FieldError, RecommendRequest, as_text
+from rlrecsys.serving.messages import DialogueRequest, Feedback, FieldError, RecommendRequest, as_text
 from rlrecsys.serving.metrics import Metrics
 from rlrecsys.serving.models import Loader, Models
 from rlrecsys.serving.options import ServeOptions
-from rlrecsys.serving.queries import Query
+from rlrecsys.serving.queries import Query, blamed
 from rlrecsys.serving.store import Activity, Store, digest, now
 
 CACHED_SLOTS = 200_000
@@ -74,6 +76,19 @@ class Service:
                 slot | why for slot, why in zip(reply["items"], reasons.to_dicts(), strict=True)
             ]
         return reply
+
+    def dialogue(self, request: DialogueRequest) -> Reply:
+        """The next turn. Nothing is stored."""
+        self.follow()
+        query = self.query(request.for_a_list())
+        try:
+            policy = conversational(query.model.recommender.policy)
+        except InputError as error:
+            raise FieldError(str(error), status=409) from None
+        activity = None if request.user is None else self.store.answered_by({query.user})
+        visitor = observation_of(query, activity, self._blocked)
+        with blamed("turns"):
+            return next_turn(policy, query.model.recommender.encoder, visitor, request)
 
     def feedback(self, reports: Sequence[Feedback]) -> list[bool | FieldError]:
         outcomes = receive(self.store, self.models.current.trained.encoder.conventions.objective, reports)
