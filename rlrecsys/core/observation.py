@@ -50,7 +50,7 @@ class History(Batch):
     def followed_by(self, later: Self) -> Self:
         slots = max(self.items.shape[2], later.items.shape[2])
         first, second = self._widened(slots), later._widened(slots)
-        first = replace(first, **{name: None for name, value in vars(second).items() if value is None})
+        vars(first).update({name: None for name, value in vars(second).items() if value is None})
         return first.map(lambda old, new: torch.cat([old, new], 1), second)
 
     def _widened(self, slots: int) -> Self:

@@ -15,9 +15,10 @@ from pyarrow import fs
 from pydantic_core import from_json
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.columns import Layout
+from rlrecsys.data.columns import LOG, Layout
 from rlrecsys.data.delimited import read_delimited
 from rlrecsys.data.options import DataOptions
+from rlrecsys.data.published import instacart_rows, listed_baskets
 
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
@@ -52,7 +53,8 @@ def read_sheets(location: str | Path, layout: Layout, options: DataOptions) -> l
         raise InputError(f"{name}: cannot be read ({cause}). Check that the file is complete.") from None
     if not sheets:
         raise InputError(f"{location}: no such file, or no CSV, TSV, JSON Lines or Parquet file there.")
-    return sheets
+    orders = instacart_rows({sheet.name: sheet.frame for sheet in sheets}) if layout == LOG else None
+    return sheets if orders is None else [Sheet(str(location), orders)]
 
 
 def _files_at(location: str) -> tuple[fs.FileSystem, list[str]]:
@@ -117,7 +119,8 @@ def _parse(name: str, suffix: str, content: bytes, layout: Layout, options: Data
     if b"\n" not in content:
         content = content.replace(b"\r", b"\n")
     if suffix in JSON:
-        return Sheet(name, _read_json(name, content))
+        baskets = listed_baskets(name, content) if layout == LOG else None
+        return Sheet(name, _read_json(name, content) if baskets is None else baskets)
     return Sheet(name, *read_delimited(name, content, layout, options))
 
 

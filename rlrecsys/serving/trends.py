@@ -29,7 +29,7 @@ def trends(store: Store, encoder: LogEncoder) -> list[Period]:
     )
     if rows.is_empty():
         return []
-    slots = encoder.arrange(rows, factorize(rows["user"])[0], factorize(rows["item"])[0])
+    slots = encoder.arrange_lists(rows, factorize(rows["user"])[0], factorize(rows["item"])[0])
     shown = (
         rows[slots.rows]
         .with_columns(earned=slots.rewards)

@@ -60,6 +60,8 @@ class TrainConfig(Settings):
             return self.task
         if self.env is not None:
             return world_class(self.env).task
+        if self.data.baskets:
+            return "basket"
         return "slate" if self.algo is None or self.algo in BASELINES else method_class(self.algo).task
 
     @property

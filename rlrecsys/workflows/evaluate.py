@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from rlrecsys.agents.baskets.frequency import PersonalFrequency
 from rlrecsys.agents.policies import baselines_beside
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.recommender import Recommender
@@ -85,9 +86,11 @@ def _off_policy(
     later: list[LaterLog], against: str | Path | None, by: Criterion, estimate: bool
 ) -> tuple[OffPolicy, Gate | None]:
     scored = np.logical_and.reduce([each.fresh_whatever_the_item for each in later])
-    log = later[0].bandit_log(scored, estimate) if scored.any() else None
+    baskets = later[0].shipped.encoder.baskets
+    log = later[0].bandit_log(scored, estimate) if scored.any() and not baskets else None
     if log is None:
         reason = NO_PROPENSITIES if scored.any() else "no row is left that training cannot have seen"
+        reason = "a run on baskets reads purchases, and not the lists that were shown" if baskets else reason
         return OffPolicy(reason=reason), None if against is None else Gate.undecided(reason, str(against), by)
     policy, *rivals = (each.assess(log) for each in later)
     decision = None if against is None else gate(policy, rivals[0] if rivals else None, str(against), by)
@@ -99,4 +102,5 @@ def baselines_of(run: str | Path, shipped: Recommender) -> dict[str, ShippedPoli
     totals = read_seen(Path(run)).group_by("item").agg(pl.col("clicks").sum())
     clicks = torch.zeros(len(shipped.encoder.items))
     clicks[shipped.encoder.item_numbers(totals["item"])] = totals["clicks"].cast(pl.Float32).to_torch()
-    return baselines_beside(getattr(shipped.policy, "model", None), clicks)
+    personal = {"frequency": PersonalFrequency.of(clicks)} if shipped.encoder.baskets else {}
+    return personal | baselines_beside(getattr(shipped.policy, "model", None), clicks)

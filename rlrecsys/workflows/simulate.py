@@ -11,9 +11,12 @@ import torch
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.writing import write_table
+from rlrecsys.envs.noisy_baskets import NoisyBaskets
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.rules import ScoreRule
+from rlrecsys.envs.world import World
 from rlrecsys.evaluation.rollouts import Turn, play
+from rlrecsys.workflows.purchase_log import purchase_log
 
 FIRST_VISIT = datetime(2025, 1, 1)
 SECONDS_BETWEEN_VISITS = 60
@@ -31,10 +34,22 @@ def simulate(
     """Log one visit for each of `visits` users, who are shown what is likeliest to be clicked.
 
     The logging policy knows the truth, and samples its slates at the temperature `noise`.
+    In a world of baskets, a visit is one basket.
     """
     if visits < 1 or noise < 0 or seed < 0:
         raise InputError("visits must be at least 1, and noise and seed at least 0.")
     world = make_world(env)
+    log = (
+        purchase_log(world, visits, seed)
+        if isinstance(world, NoisyBaskets)
+        else _shown(world, visits, noise, seed)
+    )
+    if out is not None:
+        write_table(log, out)
+    return log
+
+
+def _shown(world: World, visits: int, noise: float, seed: int) -> pl.DataFrame:
     turns = play(world, ScoreRule(world.click_scores, noise), visits, seed)
     rows = pl.concat(
         _rows(turn, list(world.pages)).with_columns(step=step) for step, turn in enumerate(turns)
@@ -42,7 +57,7 @@ def simulate(
     # Each seed has users of its own, who come after those of the seed before.
     rows = rows.with_columns(pl.col("user") + seed % 1000 * visits)
     seconds = pl.col("user") * SECONDS_BETWEEN_VISITS + pl.col("step").cast(pl.Int64) * SECONDS_BETWEEN_SLATES
-    log = (
+    return (
         rows.filter(pl.col("item") != NO_ITEM)
         .sort("user", "step", "position")
         .select(
@@ -53,9 +68,6 @@ def simulate(
             pl.exclude("user", "step"),
         )
     )
-    if out is not None:
-        write_table(log, out)
-    return log
 
 
 def _rows(turn: Turn, pages: list[str]) -> pl.DataFrame:

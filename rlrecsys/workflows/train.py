@@ -15,13 +15,18 @@ from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results
 from rlrecsys.training.task import Resources
 from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.from_baskets import BasketProblem
 from rlrecsys.workflows.from_log import LogProblem
 from rlrecsys.workflows.from_world import WorldProblem
+from rlrecsys.workflows.planted_baskets import PlantedProblem
 from rlrecsys.workflows.problem import LoggedProblem, Problem, TrainedAgent
 from rlrecsys.workflows.runs import Draft, drafting, is_finished, read_results
 
-FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedProblem]] = {"slate": LogProblem}
-IN_WORLDS: dict[str, Callable[[TrainConfig], Problem]] = {"slate": WorldProblem}
+FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedProblem]] = {
+    "slate": LogProblem,
+    "basket": BasketProblem,
+}
+IN_WORLDS: dict[str, Callable[[TrainConfig], Problem]] = {"slate": WorldProblem, "basket": PlantedProblem}
 
 
 def train(
