@@ -24,6 +24,7 @@ from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.envs.shortlisted import ShortlistWorld
 from rlrecsys.evaluation.diagnosis import diagnose
+from rlrecsys.evaluation.dialogues import dialogues
 from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
@@ -78,6 +79,7 @@ class LogProblem:
         policies |= baselines_beside(model, self._clicks(Part.TRAIN))
         tables = (
             self._visits(policies)
+            | dialogues(next(iter(policies.values())), dataset)
             | {"ranking": self.test.compare(policies, GREEDY)}
             | fidelity(model, dataset)
         )
