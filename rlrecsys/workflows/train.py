@@ -14,6 +14,7 @@ from rlrecsys.core.settings import nested
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results
 from rlrecsys.training.task import Resources
+from rlrecsys.workflows.chain import ChainProblem
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.from_baskets import BasketProblem
 from rlrecsys.workflows.from_log import LogProblem
@@ -25,8 +26,13 @@ from rlrecsys.workflows.runs import Draft, drafting, is_finished, read_results
 FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedProblem]] = {
     "slate": LogProblem,
     "basket": BasketProblem,
+    "chain": ChainProblem,
 }
-IN_WORLDS: dict[str, Callable[[TrainConfig], Problem]] = {"slate": WorldProblem, "basket": PlantedProblem}
+IN_WORLDS: dict[str, Callable[[TrainConfig], Problem]] = {
+    "slate": WorldProblem,
+    "basket": PlantedProblem,
+    "chain": WorldProblem,
+}
 
 
 def train(
