@@ -24,6 +24,8 @@ EXAMPLES = 20_000
 """This many known items, the commonest, teach what features mean."""
 
 VECTORS, FEATURE_MAP = "model.vectors", "model.feature_map"
+PLACED = (VECTORS, "placed_vectors")
+"""A weight whose name ends so has a row for each item, and a new item's row is predicted from metadata."""
 
 
 def with_items(recommender: Recommender, catalogue: Source) -> Recommender:
@@ -66,11 +68,13 @@ def grown_policy(policy: ShippedPolicy, items: int, features: Tensor) -> Shipped
     """`features` has rows for the first known items, then for every new one."""
     spec, weights, added = policy.spec.model_dump(), policy.state_dict(), items - policy.spec.items
     spec["items"] = items
-    if VECTORS in weights:
-        spec["log_shape"] |= {"items": items, "item_feature_size": features.shape[1]}
-        known, new = features.split([len(features) - added, added])
-        weights[FEATURE_MAP], average = _ridge(known, weights[VECTORS][: len(known)])
-        weights[VECTORS] = torch.cat([weights[VECTORS], average + new @ weights[FEATURE_MAP]])
+    known, new = features.split([len(features) - added, added])
+    for name in [name for name in weights if name.endswith(PLACED)]:
+        slopes, average = _ridge(known, weights[name][: len(known)])
+        weights[name] = torch.cat([weights[name], average + new @ slopes])
+        if name == VECTORS:
+            spec["log_shape"] |= {"items": items, "item_feature_size": features.shape[1]}
+            weights[FEATURE_MAP] = slopes
     with seeded(0):
         grown = build_policy(spec)
     for name, wanted in grown.state_dict().items():

@@ -96,7 +96,7 @@ def describe(table: pl.DataFrame, options: DataOptions) -> tuple[np.ndarray, dic
     blocks = [block for _, block in described.values() if block.any()]
     features = np.concatenate([np.zeros((len(table), 0)), *blocks], axis=1, dtype=np.float32)
     kinds = {name: kind if block.any() else "unused" for name, (kind, block) in described.items()}
-    return _reduced(features, MAX_WIDTH) if features.shape[1] > MAX_WIDTH else features, kinds
+    return reduced(features, MAX_WIDTH) if features.shape[1] > MAX_WIDTH else features, kinds
 
 
 def _describe_column(cells: pl.Series, options: DataOptions) -> tuple[str, np.ndarray]:
@@ -181,11 +181,12 @@ def _topics(texts: pl.Series) -> np.ndarray:
         weights = words.fit_transform(distinct.to_list())
     except ValueError:  # no word is shared by two texts
         return np.zeros((len(texts), 0))
-    topics = (_reduced(weights, TEXT_WIDTH) if weights.shape[1] > TEXT_WIDTH else weights.toarray())[codes]
+    topics = (reduced(weights, TEXT_WIDTH) if weights.shape[1] > TEXT_WIDTH else weights.toarray())[codes]
     return topics - topics.mean(0)
 
 
-def _reduced(matrix: np.ndarray, width: int) -> np.ndarray:
+def reduced(matrix: np.ndarray, width: int) -> np.ndarray:
+    """The rows of a dense or sparse matrix along its `width` strongest directions."""
     from sklearn.utils.extmath import randomized_svd
 
     sample = matrix[:: 1 + matrix.shape[0] // MAX_FITTED_ROWS]

@@ -14,6 +14,9 @@ from rlrecsys.data.vocabulary import factorize
 SHOWN = ("impression", "shown", "show", "display", "exposure", "skip")
 """Events which say only that the item was on the screen. In a list, so does `view`."""
 
+FAILED = ("failed", "error", "play_failed", "playback_error")
+"""Events which say that the item would not play, and so nothing of whether it was liked."""
+
 
 def numbers_in(table: pl.DataFrame, name: str) -> np.ndarray:
     """A column as floats, NaN where it is blank or absent."""
@@ -130,6 +133,17 @@ class Objective(BaseModel, frozen=True):
         scales += [f"log2(1 + dwell / {self.median_dwell:g})"] if self.median_dwell else []
         scaled = f", each click scaled by {' and by '.join(scales)}" if scales else ""
         return f"{f'Events over a visit ({counted})' if counted else 'Clicks over a visit'}{scaled}."
+
+
+def failed_plays(table: pl.DataFrame, events: Events, rows: np.ndarray, into: np.ndarray) -> np.ndarray:
+    """The rows of `table` that stand for a play that failed, once `rows` are merged `into` others.
+
+    A play that has some dwell time counts, whether it failed midway or worked at another try.
+    """
+    failed, played = events.among(*FAILED).copy(), numbers_in(table, "dwell") > 0
+    for facts in (failed, played):
+        facts[into[facts[rows]]] = True
+    return failed & ~played
 
 
 def _tells_clicks(table: pl.DataFrame) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor
 from rlrecsys.agents.classic.sparse import Matrix, sparse, with_values
 from rlrecsys.agents.classic.validation import Validation
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import History, Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
@@ -85,10 +86,19 @@ class Classic(FittedPolicy[Config]):
         ratings = (
             logged_ratings(dataset, dataset.parts <= upto, config.signal) if ratings is None else ratings
         )
-        counts = np.bincount(ratings.indices, minlength=ratings.shape[1])
-        policy.popularity = torch.tensor(counts / max(1, counts.max()), dtype=torch.float)
+        policy.count(ratings)
         policy.learn(ratings, dataset, upto, seed)
         return policy
+
+    def count(self, ratings: Matrix) -> None:
+        counts = np.bincount(ratings.indices, minlength=ratings.shape[1])
+        self.popularity = torch.tensor(counts / max(1, counts.max()), dtype=torch.float)
+
+    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+        """A run keeps whole histories for these methods, so they are simply fitted again."""
+        if (dataset.parts == upto).all():
+            raise InputError(f"{self.name} is fitted again to the run's histories.parquet, which is missing.")
+        return self.learned(dataset, upto, self.config, seed)
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         assert observation.history is not None

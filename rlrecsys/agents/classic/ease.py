@@ -50,7 +50,7 @@ class Ease(Classic[EaseConfig]):
         self.modelled = self.popularity.argsort(descending=True, stable=True)[:size].clone()
         ratings = ratings[:, self.modelled.numpy()]
         gram = dense(ratings.T @ ratings)
-        gram.diagonal().add_(self.config.ridge)
+        gram.diagonal().add_(self.config.ridge or 0)
         inverse = torch.linalg.inv(gram)
         self.weights = inverse.div_(-inverse.diagonal()).fill_diagonal_(0).contiguous()
 

@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from rlrecsys.agents.classic.sparse import Matrix, row_means, row_numbers, row_sizes, sparse, with_values
-
-BLOCK = 2**23
-"""Pairs of entries that are multiplied at once, which bounds memory."""
+from rlrecsys.agents.classic.sparse import (
+    BLOCK,
+    Matrix,
+    row_means,
+    row_numbers,
+    row_sizes,
+    sparse,
+    with_values,
+)
 
 
 def centred(vectors: Matrix, similarity: str, column_means: np.ndarray) -> Matrix:

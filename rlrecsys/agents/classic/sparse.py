@@ -1,6 +1,6 @@
 """Sparse matrices: SciPy's to compute with, and as weights of a policy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 Matrix: TypeAlias = Any
 """A `scipy.sparse.csr_array` of float32. A stored zero is a rating of zero, not a missing one."""
+
+BLOCK = 2**23
+"""Entries that are worked on at once, which bounds memory."""
 
 
 def sparse(*arguments: Any, shape: tuple[int, ...] | None = None) -> Matrix:
@@ -54,6 +57,19 @@ def strongest(matrix: Matrix, count: int) -> Matrix:
     order = np.argsort((rows << 32) - matrix.data.clip(min=0).view(np.int32), kind="stable")
     kept = order[(np.arange(len(rows)) - matrix.indptr[rows] < count) & (matrix.data[order] > 0)]
     return sparse((matrix.data[kept], (rows[kept], matrix.indices[kept])), shape=matrix.shape)
+
+
+def top_entries(scores: Tensor, count: int) -> Matrix:
+    """The `count` largest entries of each row of a dense matrix."""
+    values, columns = scores.topk(min(count, scores.shape[1]))
+    offsets = np.arange(len(scores) + 1) * columns.shape[1]
+    return sparse((values.flatten().numpy(), columns.flatten().numpy(), offsets), shape=tuple(scores.shape))
+
+
+def row_blocks(matrix: Matrix, width: int) -> Iterator[Matrix]:
+    """Runs of rows that fit in memory with `width` numbers for each."""
+    size = max(1, BLOCK // width)
+    return (matrix[first : first + size] for first in range(0, matrix.shape[0], size))
 
 
 class Stored(nn.Module):

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 MOST_STEPS, CELLS, CHUNK, DEPTH = 3000, 2**26, 256, 25
 
 
+def observed_before(dataset: "Dataset", steps: Tensor, memory: int) -> Observation:
+    log = dataset.sequences
+    history = log.history(log.window(log.step_users[steps], steps, memory))
+    return Observation(dataset.allowed_at(steps, len(dataset.item_features)), log.context[steps], history)
+
+
 @dataclass(frozen=True)
 class Validation:
     dataset: "Dataset"
@@ -43,9 +49,7 @@ class Validation:
         """The mean of 1 / log₂(1 + rank) for the best ranked of the items that were taken."""
         log, total = self.dataset.sequences, 0.0
         for steps in self.steps.split(CHUNK):
-            history = log.history(log.window(log.step_users[steps], steps, self.memory))
-            mask = self.dataset.allowed_at(steps, len(self.dataset.item_features))
-            ranked = policy.act(Observation(mask, log.context[steps], history), DEPTH).choices
+            ranked = policy.act(observed_before(self.dataset, steps, self.memory), DEPTH).choices
             taken = log.history(steps[:, None])
             hits = ((ranked[..., None] == taken.items) & taken.clicks).any(2) & (ranked != NO_ITEM)
             total += float((hits / torch.arange(2, DEPTH + 2).log2()).amax(1).sum())
