@@ -30,13 +30,18 @@ def leaders(keys: np.ndarray) -> np.ndarray:
     changed = changes(keys)
     starts, heads = np.flatnonzero(changed), keys[changed]
     lengths = 1 if len(starts) == len(keys) else np.diff(starts, append=len(keys))
-    ordered = np.sort(heads)
-    scattered = ordered[~changes(ordered)]
+    ascending = ordered(heads)
+    scattered = ascending[~changes(ascending)]
     if len(scattered):
         again = pl.Series(heads).is_in(pl.Series(scattered).implode()).to_numpy()
         _, firsts, groups = np.unique(heads[again], return_index=True, return_inverse=True)
         starts[again] = starts[again][firsts[groups]]
     return starts.repeat(lengths)
+
+
+def ordered(keys: np.ndarray) -> np.ndarray:
+    """A sorted copy. On long arrays Polars takes a third of NumPy's time, and uses every core."""
+    return np.sort(keys) if len(keys) < 10_000 else pl.Series(keys).sort().to_numpy()
 
 
 def is_sorted(keys: np.ndarray) -> bool:
@@ -45,9 +50,7 @@ def is_sorted(keys: np.ndarray) -> bool:
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
     """A stable argsort of keys below 2³¹, several times faster than NumPy's."""
-    packed = pair(keys, np.arange(len(keys)))
-    packed.sort()
-    return np.bitwise_and(packed, 0xFFFFFFFF, out=packed)
+    return ordered(pair(keys, np.arange(len(keys)))) & 0xFFFFFFFF
 
 
 def running_max(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -46,6 +46,7 @@ class Table:
     columns: dict[str, str]  # our name to the file's
     unused: list[str]
     date_format: str | None
+    rows_left_out: int = 0  # those of the users who are not in the sample
 
 
 def read_table(
