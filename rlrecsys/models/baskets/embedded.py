@@ -124,9 +124,9 @@ class Attentive(Embedded, Scorer):
         keys = self.key(self.of(purchases.items)) + self.recency(purchases.ages.clamp(max=AGES - 1))
         return self.query(keys.tanh()).exp() * purchases.present[..., None]
 
-    def links(self, purchases: Purchases, candidates: Tensor) -> Tensor:
-        products = self.of(candidates) @ self.of(purchases.items).mT
-        return torch.stack([products, torch.ones_like(products)], 2)
+    def pooled(self, purchases: Purchases, candidates: Tensor, weights: Tensor) -> Tensor:
+        products = self.of(candidates) @ (self.of(purchases.items).mT @ weights)
+        return torch.stack([products, weights.sum(1, keepdim=True).expand_as(products)], 2)
 
     def facts(self, purchases: Purchases, candidates: Tensor) -> Tensor:
         return torch.stack([self.of(candidates) @ self.default, self.biases(candidates)], 2)

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.core.settings import Settings
-from rlrecsys.models.baskets.market import HABITS, PERIODS, RATES, RELATIONS, Market
+from rlrecsys.models.baskets.market import HABITS, PERIODS, RATES, RELATIONS, Market, guessed_times
 from rlrecsys.models.baskets.purchases import Purchases
 from rlrecsys.models.baskets.scorer import Evidence, Scorer
 
@@ -75,26 +75,23 @@ class Habits(Scorer):
     def rough_scores(self, purchases: Purchases, mask: Tensor) -> Tensor:
         """The user's own items, except that a third of the list goes to the most popular."""
         market, items = self.market, mask.shape[1]
-        popular = market.rates[:items, 0].expand_as(mask)
-        if self.gap:
-            popular = popular + self._period_weights(purchases)[..., :2].sum(2) @ market.timeline[:items].T
+        periods = self._period_weights(purchases)[..., :2].mean(2)
+        popular = market.rates[:items, 0].addmm(periods, market.timeline[:items].T)
         own = purchases.totals(OWN_CHANCE * BASKET_DECAYS[0] ** (purchases.ages / 2), self.item_count)
         favourites = (popular * mask).topk(min(items, self.shortlist_size // 3), sorted=False).indices
         chances = (own[:, :items] + popular).scatter_add_(1, favourites, torch.ones(favourites.shape))
         return chances.add_(1e-9).log_()
 
-    def links(self, purchases: Purchases, candidates: Tensor) -> Tensor:
-        """Being the same item, none at all, each category, and each of the market's relations."""
-        items, market = purchases.items, self.market
-        offered, bought = self.categories[candidates], self.categories[items].mT
-        links = torch.empty((*candidates.shape, 2 + offered.shape[2] + RELATIONS, items.shape[1]))
-        links[:, :, 0], links[:, :, 1] = candidates[..., None] == items[:, None], 1
-        links[:, :, 2:-RELATIONS] = (
-            offered.where(offered > 0, -1).int()[..., None] == bought.int().contiguous()[:, None]
+    def pooled(self, purchases: Purchases, candidates: Tensor, weights: Tensor) -> Tensor:
+        """The links are: any at all, being the same item, sharing each category, and the market's relations."""
+        offered, bought = (
+            torch.cat([1 + items[..., None], self.categories[items]], 2).mT.contiguous()
+            for items in (candidates, purchases.items)
         )
-        related = market.targets[candidates].transpose(1, 2) @ market.sources[items].permute(0, 2, 3, 1)
-        links[:, :, -RELATIONS:] = related.transpose(1, 2)
-        return links
+        profiles = self.market.sources[purchases.items].flatten(2).mT @ weights
+        related = self.market.targets[candidates].transpose(1, 2) @ profiles.unflatten(1, (RELATIONS, -1))
+        totals = weights.sum(1)[:, None, None].expand_as(related[:, :1])
+        return torch.cat([totals, _matching(offered, bought, weights), related], 1).transpose(1, 2)
 
     def weights(self, purchases: Purchases) -> Tensor:
         ages, elapsed = purchases.ages[..., None], self._elapsed(purchases)[..., None]
@@ -120,7 +117,7 @@ class Habits(Scorer):
     def features(self, evidence: Evidence) -> Tensor:
         """The network's inputs [B, M, F]. The first is the logit that it starts from."""
         sums, facts = evidence.sums, evidence.facts
-        own, totals = sums[:, :, 0].clamp(min=0), sums[:, :, 1:2, :BROAD].clamp(min=0)
+        own, totals = sums[:, :, 1].clamp(min=0), sums[:, :, :1, :BROAD].clamp(min=0)
         alike = (sums[:, :, 2:-RELATIONS, :BROAD] - own[:, :, None, :BROAD]).clamp(min=0)
         related = sums[:, :, -RELATIONS:, :BROAD] / (totals + 1)
         start = (OWN_CHANCE * own[..., :1] + facts[..., :1].exp()).log()
@@ -141,7 +138,8 @@ class Habits(Scorer):
     def _period_weights(self, purchases: Purchases) -> Tensor:
         """[B, PERIODS, TRENDS]: lately, since the user's last basket, around it, and at two more speeds."""
         ends, periods = self.market.period_ends, torch.arange(PERIODS)
-        last = torch.searchsorted(ends, purchases.times[:, :1].nan_to_num(torch.inf).contiguous())
+        times = purchases.times[:, 0] if self.gap else guessed_times(0, purchases.basket_counts)
+        last = torch.searchsorted(ends, times.nan_to_num(torch.inf))[:, None]
         since = periods - last.clamp(max=PERIODS - 1)
         ago = (PERIODS - 1 - periods).expand_as(since)
         logits = [-ago / 3, (-since / 5).where(since >= 0, -1e9), -since.abs() / 1.5, -ago / 0.7, -ago / 10]
@@ -164,6 +162,17 @@ class Habits(Scorer):
         ]
         means = torch.stack([repeats, popularity], 1) / count.clamp(min=1)[:, None]
         return torch.cat([torch.stack(amounts, 1).log1p(), means], 1)
+
+
+def _matching(offered: Tensor, bought: Tensor, weights: Tensor) -> Tensor:
+    """For each code `offered` [B, C, M], the weights [B, L, W] of the equal ones `bought` [B, C, L], summed."""
+    codes, count = offered.sort(2).values, offered.shape[2]
+    places = torch.searchsorted(codes, bought).clamp_(max=count - 1)
+    users, columns, entries = ((codes.gather(2, places) == bought) & (bought > 0)).nonzero().unbind(1)
+    sums = weights.new_zeros((*offered.shape, weights.shape[2]))
+    cells = (users * offered.shape[1] + columns) * count + places[users, columns, entries]
+    sums.flatten(0, 2).index_add_(0, cells, weights[users, entries])
+    return sums.gather(2, torch.searchsorted(codes, offered)[..., None].expand_as(sums))
 
 
 def _squashed(values: Tensor) -> Tensor:

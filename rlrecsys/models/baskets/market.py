@@ -39,9 +39,13 @@ class Market(nn.Module):
         market, sales = cls(items), _Sales(log, known, items)
         market.rates, market.habits = sales.rates(), sales.habits()
         market.sources, market.targets = sales.relations()
-        if not log.times.isnan().any():
-            market.timeline, market.period_ends = sales.timeline()
+        market.timeline, market.period_ends = sales.timeline()
         return market
+
+
+def guessed_times(later: Tensor | int, baskets: Tensor) -> Tensor:
+    """Where a log has no times, each user's `baskets` are taken to be spread evenly from 0 to 1."""
+    return 1 - (later + 1) / (baskets + 1).double()
 
 
 @dataclass(frozen=True)
@@ -111,9 +115,13 @@ class _Sales:
         return ((events / average + SHRINKAGE) / (chances + SHRINKAGE)).log()
 
     def timeline(self) -> tuple[Tensor, Tensor]:
-        times = self.log.times[self.known].sort().values
+        log, every_time = self.log, self.log.times
+        if every_time.isnan().any():
+            baskets = log.step_users[self.known].bincount(minlength=log.user_count)
+            every_time = guessed_times(later_baskets(log, self.known), baskets[log.step_users])
+        times = every_time[self.known].sort().values
         ends = times[(torch.arange(1, PERIODS + 1) * len(times) - 1) // PERIODS]
-        periods = torch.searchsorted(ends, self.log.times[self.steps])
+        periods = torch.searchsorted(ends, every_time[self.steps])
         totals = (self.items * PERIODS + periods).bincount(self.shares, self.item_count * PERIODS)
         return totals.view(-1, PERIODS) * PERIODS / len(times), ends
 

@@ -24,7 +24,8 @@ class Evidence(Batch):
 
     def without(self, masked: Tensor, links: Tensor, weights: Tensor) -> "Evidence":
         """As if the purchases `masked` [B, M, L] had not been made."""
-        return Evidence(self.sums - _pooled(links * masked[:, :, None], weights), self.facts)
+        taken_out = (links * masked[:, :, None]).flatten(1, 2) @ weights
+        return Evidence(self.sums - taken_out.view_as(self.sums), self.facts)
 
 
 @dataclass
@@ -43,8 +44,8 @@ class Scorer(nn.Module, ABC):
         """Logits for the whole catalogue [B, N], by which candidates are recalled."""
 
     @abstractmethod
-    def links(self, purchases: Purchases, candidates: Tensor) -> Tensor:
-        """How each purchase is related to each candidate [B, M, J, L]."""
+    def pooled(self, purchases: Purchases, candidates: Tensor, weights: Tensor) -> Tensor:
+        """Over the purchases, the sum of each link to a candidate × each weight [B, M, J, W]."""
 
     @abstractmethod
     def weights(self, purchases: Purchases) -> Tensor:
@@ -65,8 +66,12 @@ class Scorer(nn.Module, ABC):
         """This model, with whatever statistics it keeps taken from the `known` baskets alone."""
         return self
 
+    def links(self, purchases: Purchases, candidates: Tensor) -> Tensor:
+        """How each purchase by itself is linked to each candidate [B, M, J, L]."""
+        return self.pooled(purchases, candidates, purchases.present.float().diag_embed())
+
     def evidence(self, purchases: Purchases, candidates: Tensor) -> Evidence:
-        sums = _pooled(self.links(purchases, candidates), self.weights(purchases))
+        sums = self.pooled(purchases, candidates, self.weights(purchases))
         return Evidence(sums, self.facts(purchases, candidates))
 
     def shortlist(self, purchases: Purchases, mask: Tensor | None = None, at_least: int = 0) -> Shortlist:
@@ -86,7 +91,3 @@ def placed(scores: Tensor, items: Tensor, rest: Tensor) -> Tensor:
     """`rest` [B, N], with `scores` for `items` [B, M]."""
     widened = torch.cat([rest, rest[:, :1]], 1)  # NO_ITEM lands in the extra column
     return widened.scatter_(1, items.where(items != NO_ITEM, rest.shape[1]), scores)[:, :-1]
-
-
-def _pooled(links: Tensor, weights: Tensor) -> Tensor:
-    return (links.flatten(1, 2) @ weights).unflatten(1, links.shape[1:3])
