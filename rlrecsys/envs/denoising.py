@@ -1,7 +1,8 @@
-"""The world of HRL4Ba's agents: a recommender, one user's purchases, and one candidate to clean them for.
+"""The world of HRL4Ba's agents: a recommender, a user's purchases, and candidates to clean them for.
 
-The agents' "candidates" are the user's latest purchases, and their "slate" is those that they mask. The
-target comes last among the candidates, where the mask forbids it. A whole episode is one step.
+An episode cleans one history for one target, and is over in one step. A row holds several episodes of one
+history, since reading it is most of the work. The observation's candidates are the L purchases and then the M
+targets. A slate has M × L slots, each with the number of its purchase if that is masked, or else NO_ITEM.
 
 Half of the targets are from the basket that came next, and half are the recommender's own guesses. If
 masking moves the target's logit by Δ, the chance that it is of the first kind moves from 1/2 to σ(Δ). The
@@ -18,15 +19,14 @@ from torch.nn.functional import logsigmoid, pad
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import Observation
-from rlrecsys.core.policy import without
+from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.envs.world import Response, World
 from rlrecsys.models.baskets.folds import folds
 from rlrecsys.models.baskets.purchases import Purchases, basket_shares, histories
 from rlrecsys.models.baskets.scorer import Evidence, Scorer, Shortlist
 
-BASKETS, DRAWS = 24_000, 4
+BASKETS, DRAWS = 20_000, 4
 """Past baskets that the world holds at most, and the targets of each kind that are drawn for each."""
 
 
@@ -52,13 +52,7 @@ class Cleaning(Batch):
         return scorer.logits(cleaned) - scorer.logits(self.evidence)
 
 
-@dataclass
-class Episode(Batch):
-    cleaning: Cleaning  # with one target
-    bought: Tensor  # [B] bool
-
-
-class DenoisingWorld(World[Episode]):
+class DenoisingWorld(World[Cleaning]):
     task = "basket"
     horizon = 1
     reward_scale = 0.05
@@ -75,7 +69,7 @@ class DenoisingWorld(World[Episode]):
     ) -> None:
         """Episodes are drawn among the `seen` baskets [S], each under statistics that do not hold it."""
         super().__init__()
-        self.scorer, self.slate_size = scorer, inspected
+        self.scorer, self.slate_size = scorer, 2 * DRAWS * inspected
         self.register_buffer("item_features", scorer.item_vectors())
         pool, recalls = [], []
         for fold in folds(log, seen, BASKETS, generator):
@@ -102,26 +96,23 @@ class DenoisingWorld(World[Episode]):
         self.pool = Cleaning.concatenate(pool)
         self.register_buffer("recalls", torch.cat(recalls))
 
-    def start(self, users: int, generator: torch.Generator) -> Episode:
-        pool, rows = self.pool, self.get_buffer("recalls").multinomial(users, True, generator=generator)
-        draws = torch.randint(2 * DRAWS, (users, 1), generator=generator, device=self.device)
-        one = rows[:, None], draws
-        cleaning = Cleaning(pool.purchases[rows], pool.targets[one], pool.links[one], pool.evidence[one])
-        return Episode(cleaning, draws[:, 0] < DRAWS)
+    def start(self, users: int, generator: torch.Generator) -> Cleaning:
+        return self.pool[self.get_buffer("recalls").multinomial(users, True, generator=generator)]
 
-    def observe(self, state: Episode) -> Observation:
+    def observe(self, state: Cleaning) -> Observation:
         """`candidate_groups` says how many baskets ago each purchase was."""
-        purchases = state.cleaning.purchases
+        purchases, targets = state.purchases, (0, 2 * DRAWS)
         return Observation(
-            mask=pad(purchases.present, (0, 1)),
+            mask=pad(purchases.present, targets),
             context=purchases.sizes[:, :0],
-            candidates=torch.cat([purchases.items, state.cleaning.targets], 1),
-            candidate_groups=pad(purchases.ages, (0, 1)),
+            candidates=torch.cat([purchases.items, state.targets], 1),
+            candidate_groups=pad(purchases.ages, targets),
         )
 
     @torch.no_grad()
-    def step(self, state: Episode, choices: Tensor, generator: torch.Generator) -> tuple[Episode, Response]:
-        masked = ~without(torch.ones_like(state.cleaning.purchases.present), choices)
-        shifts, bought = state.cleaning.shifts(self.scorer, masked[:, None]), state.bought[:, None]
+    def step(self, state: Cleaning, choices: Tensor, generator: torch.Generator) -> tuple[Cleaning, Response]:
+        """The response has a slot for each target, which is clicked if it was really bought."""
+        shifts = state.shifts(self.scorer, choices.unflatten(1, (2 * DRAWS, -1)) != NO_ITEM)
+        bought = (torch.arange(2 * DRAWS, device=self.device) < DRAWS).expand_as(shifts)
         gains = logsigmoid(shifts.where(bought, -shifts)) + math.log(2)
-        return state, Response.observed(state.cleaning.targets, bought, gains, torch.ones_like(state.bought))
+        return state, Response.observed(state.targets, bought, gains, left=bought.any(1))

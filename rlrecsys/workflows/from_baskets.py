@@ -30,7 +30,7 @@ from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.problem import TrainedAgent
 
 FREQUENCY = PersonalFrequency.name
-MOST_BASKETS = {"choosing": 2500, "confirming": 5000, "test": 20_000}
+MOST_BASKETS = {"choosing": 2000, "confirming": 5000, "test": 20_000}
 
 
 class BasketProblem:

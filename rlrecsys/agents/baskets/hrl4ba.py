@@ -26,9 +26,9 @@ from rlrecsys.core.policy import uniform_like
 from rlrecsys.core.settings import Settings
 from rlrecsys.models.baskets.purchases import in_baskets
 
-KEEP = -1.0
+KEEP = -0.5
 """The logit of flagging or masking, before any learning."""
-TRAITS, LINKS = 5, 2
+TRAITS, LINKS, MEMORY = 5, 2, 16
 
 
 class HRL4BaConfig(AgentConfig):
@@ -41,12 +41,11 @@ class HRL4BaConfig(AgentConfig):
     inspected: int = Field(64, ge=1, le=512, description="the latest purchases, which alone may be masked")
 
     gamma: float = Field(1, ge=1, le=1)
-    lr: float = Field(5e-3, ge=0)
-    steps: PositiveInt = Field(200_000, description="episodes, at most")
-    fragment: PositiveInt = 2
-    batch_size: PositiveInt = 256
-    validations: PositiveInt = 5
-    patience: PositiveInt = 3
+    lr: float = Field(1e-2, ge=0)
+    steps: PositiveInt = Field(40_000, description="histories to clean, each for several targets")
+    fragment: PositiveInt = 1
+    batch_size: PositiveInt = 128
+    validations: PositiveInt = 4
 
     @property
     def base_settings(self) -> Settings:
@@ -63,8 +62,8 @@ class Level(nn.Module):
 
     def __init__(self, inputs: int, item_size: int, width: int) -> None:
         super().__init__()
-        self.reader = nn.GRU(inputs, width, batch_first=True)
-        self.context, self.target = nn.Linear(width + inputs, width), nn.Linear(item_size, width, bias=False)
+        self.reader = nn.GRU(inputs, MEMORY, batch_first=True)
+        self.context, self.target = nn.Linear(MEMORY + inputs, width), nn.Linear(item_size, width, bias=False)
         self.links = nn.Linear(LINKS, width, bias=False)
         self.actor = zeroed(nn.Linear(width, 1))
         # The critic, which is not served, is also told whether the target was bought.
@@ -73,16 +72,18 @@ class Level(nn.Module):
     def forward(self, inputs: Tensor, targets: Tensor, links: Tensor) -> tuple[Tensor, Tensor]:
         """The context of each of n entries [B, n, H], and its state for each target [B, M, n, H]."""
         context = self.context(torch.cat([self.reader(inputs)[0], inputs], 2))
-        return context, (self.links(links) + context[:, None] + self.target(targets)[:, :, None]).relu_()
+        return context, self.links(links).add_(context[:, None]).add_(
+            self.target(targets)[:, :, None]
+        ).relu_()
 
     def logits(self, states: Tensor) -> Tensor:
         return self.actor(states)[..., 0] + KEEP
 
     def loss(self, states: Tensor, actions: Tensor, bought: Tensor, reward: Tensor, caution: float) -> Tensor:
-        """For each decision [B, n], from states [B, n, H] and each episode's outcome [B, 1]."""
+        """For each decision [B, M, n], from its state and its episode's outcome [B, M, 1]."""
         policy = Bernoulli(logits=self.logits(states), validate_args=False)
         values = self.critic(states)
-        keep, drop = values[..., :2].where(bought[..., None], values[..., 2:]).unbind(2)
+        keep, drop = values[..., :2].where(bought[..., None], values[..., 2:]).unbind(3)
         advantage = (reward - keep.lerp(drop, policy.probs)).detach()
         critic = (drop.where(actions, keep) - reward).square()
         doubt = kl_divergence(policy, Bernoulli(logits=torch.tensor(KEEP, device=states.device)))
@@ -143,24 +144,24 @@ class HRL4Ba(Agent[HRL4BaConfig]):
         return replace(fragment, following=fragment.following.emptied())
 
     def loss(self, batch: Transitions, target: None) -> Tensor:
-        states, levels = self._states(batch.observation), self.config.levels
-        flagged, masked = batch.slates.scores > 0, batch.slates.choices != NO_ITEM
-        outcome = batch.response.clicks, batch.response.reward[:, None], self.config.caution
-        high = self.high.loss(states.baskets[:, 0], (states.members * flagged[:, None]).any(2), *outcome)
-        low = self.low.loss(states.items[:, 0], masked, *outcome)
-        high, low = (high * states.members.any(2)).sum(1), (low * flagged).sum(1)
-        return high * (levels in ("both", "high")) + low * (levels in ("both", "low"))
+        states, levels, response = self._states(batch.observation), self.config.levels, batch.response
+        shape, members = states.items.shape[:3], states.members
+        flagged, masked = batch.slates.scores.view(shape), batch.slates.choices.view(shape) != NO_ITEM
+        outcome = response.clicks[..., None], response.rewards[..., None], self.config.caution
+        high = self.high.loss(states.baskets, flagged @ members.mT > 0, *outcome) * members.any(2)[:, None]
+        low = self.low.loss(states.items, masked, *outcome) * flagged
+        return (high.sum(2) * (levels in ("both", "high")) + low.sum(2) * (levels in ("both", "low"))).mean(1)
 
     def _states(self, observation: Observation) -> States:
-        items, ages = observation.candidate_items, observation.candidate_groups
+        items, ages, count = observation.candidate_items, observation.candidate_groups, self.config.inspected
         assert ages is not None
-        return self.states(items[:, :-1], ages[:, :-1], items[:, -1:])
+        return self.states(items[:, :count], ages[:, :count], items[:, count:])
 
     def _slates(self, observation: Observation, generator: torch.Generator | None) -> Slates:
-        """A slot for each purchase: its own number if it is masked, and the score 1 if it was flagged."""
-        flagged, masked = (marks[:, 0] for marks in self.decide(self._states(observation), generator))
-        choices = torch.arange(masked.shape[1], device=masked.device).where(masked, NO_ITEM)
-        return Slates(choices, flagged.float(), masked.float())
+        """As `DenoisingWorld` takes them. A slot scores 1 if its purchase lies in a flagged basket."""
+        flagged, masked = self.decide(self._states(observation), generator)
+        choices = torch.arange(masked.shape[2], device=masked.device).where(masked, NO_ITEM)
+        return Slates(choices, flagged.float(), masked.float()).map(lambda slots: slots.flatten(1))
 
 
 def _traits(items: Tensor, ages: Tensor, vectors: Tensor, members: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class HabitsConfig(Settings):
     candidates: PositiveInt = Field(100, description="items that the network scores for each user")
     width: PositiveInt = 96
     baskets: int = Field(50_000, ge=10, description="past baskets to learn from, at most")
-    epochs: PositiveInt = 6
+    epochs: PositiveInt = 4
     lr: PositiveFloat = 3e-3
 
 
@@ -83,7 +83,7 @@ class Habits(Scorer):
         return chances.add_(1e-9).log_()
 
     def pooled(self, purchases: Purchases, candidates: Tensor, weights: Tensor) -> Tensor:
-        """The links are: any at all, being the same item, sharing each category, and the market's relations."""
+        """The links: any at all, being the same item, sharing a category, and the market's relations."""
         offered, bought = (
             torch.cat([1 + items[..., None], self.categories[items]], 2).mT.contiguous()
             for items in (candidates, purchases.items)
@@ -165,7 +165,7 @@ class Habits(Scorer):
 
 
 def _matching(offered: Tensor, bought: Tensor, weights: Tensor) -> Tensor:
-    """For each code `offered` [B, C, M], the weights [B, L, W] of the equal ones `bought` [B, C, L], summed."""
+    """For each code `offered` [B, C, M], the total weights [B, L, W] of those `bought` [B, C, L]."""
     codes, count = offered.sort(2).values, offered.shape[2]
     places = torch.searchsorted(codes, bought).clamp_(max=count - 1)
     users, columns, entries = ((codes.gather(2, places) == bought) & (bought > 0)).nonzero().unbind(1)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.models.baskets.folds import later_baskets
 
-PERIODS, RANK, RELATIONS, RATES, HABITS = 48, 32, 3, 6, 4
+PERIODS, RANK, RELATIONS, RATES, HABITS = 48, 64, 3, 6, 4
 SHRINKAGE = 10
 """An item's own figures count for half once they rest on so many purchases."""
 

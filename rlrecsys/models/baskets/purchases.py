@@ -18,6 +18,8 @@ from rlrecsys.core.sequences import Sequences, ranges
 LONGEST = 2048
 """Older purchases than the last so many are forgotten."""
 
+LATEST_BASKETS = 20
+
 CHUNK, SHORTEST = 4096, 16
 """Purchases that are compared with their candidates at once, and the least that a user counts for."""
 
@@ -69,9 +71,10 @@ class Purchases(Batch):
         return ((self.ages + 1) * self.present).amax(1)
 
     def latest(self, count: int) -> Self:
-        """At most `count`. A basket is a set, so its items are put in order of their numbers."""
-        order = ((self.ages << 32) + self.items).where(self.present, 2**62).argsort(1)[:, :count]
-        return self.map(lambda tensor: tensor.gather(1, order))
+        """At most `count`, of the latest baskets. Those are sets, so their items are sorted."""
+        recent = replace(self, items=self.items.where(self.ages < LATEST_BASKETS, NO_ITEM))
+        order = ((self.ages << 32) + self.items).where(recent.present, 2**62).argsort(1)[:, :count]
+        return recent.map(lambda tensor: tensor.gather(1, order))
 
     def padded(self, count: int) -> Self:
         extra = (0, count - self.items.shape[1])
