@@ -21,7 +21,7 @@ from rlrecsys.data.features import fit_context, with_blank_row
 from rlrecsys.data.objective import Events, Objective
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.prepared import prepared_table
-from rlrecsys.data.runs import changes, pair
+from rlrecsys.data.runs import changes, ordered, pair
 from rlrecsys.data.splits import Part
 from rlrecsys.data.steps import Slots, arrange
 from rlrecsys.data.summary import provenance, summarise
@@ -158,7 +158,7 @@ def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
 
 
 def _has_repeats(slots: Slots) -> bool:
-    consumed = np.sort(pair(slots.users[slots.clicks], slots.items[slots.clicks]))
+    consumed = ordered(pair(slots.users[slots.clicks], slots.items[slots.clicks]))
     return bool((~changes(consumed)).mean() > NEGLIGIBLE)
 
 

@@ -16,7 +16,7 @@ from rlrecsys.data.vocabulary import factorize
 MAX_CATEGORIES, TEXT_WIDTH, MAX_WIDTH = 32, 32, 128
 MAX_DEVIATIONS = 5
 MAX_STRAYS = 0.2  # the share of words that a column of numbers may hold
-MAX_FITTED_ROWS = 50_000
+MAX_FITTED_ROWS, MAX_WORDS = 50_000, 20_000
 
 
 class Number(BaseModel, frozen=True):
@@ -152,7 +152,7 @@ def _as_numbers(cells: pl.Series, options: DataOptions) -> pl.Series | None:
 def _as_dates(cells: pl.Series, options: DataOptions) -> pl.Series | None:
     if (
         cells.dtype not in (pl.Date, pl.Datetime)
-        and not values.text(cells).str.contains(r"\d[-/.]\w+[-/.]\d").any()
+        and not values.text(cells).str.contains(r"\d[-/. ]\w+[-/. ]\d|^\w+ \d\d?,? \d{4}").any()
     ):
         return None
     try:
@@ -172,15 +172,20 @@ def _several_hot(lists: pl.Series) -> np.ndarray:
 
 
 def _topics(texts: pl.Series) -> np.ndarray:
-    """TF-IDF, then SVD."""
-    from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import, and serving never needs it
+    """TF-IDF, then SVD. Polars finds the words, many times faster than scikit-learn's vectoriser."""
+    from scipy.sparse import csr_array
+    from sklearn.feature_extraction.text import TfidfTransformer  # slow to import, and serving never needs it
 
     codes, distinct = factorize(texts)
-    try:
-        words = TfidfVectorizer(min_df=2, max_features=20_000, sublinear_tf=True, dtype=np.float32)
-        weights = words.fit_transform(distinct.to_list())
-    except ValueError:  # no word is shared by two texts
+    found = distinct.str.extract_all(r"\w\w+")
+    numbers, words = factorize(found.explode(empty_as_null=False))
+    rows = np.arange(len(found)).repeat(found.list.len().to_numpy())
+    counts = csr_array((np.ones(len(rows), np.float32), (rows, numbers)), (len(found), len(words)))
+    spread = np.bincount(counts.indices, minlength=len(words))
+    commonest = np.argsort(-spread, kind="stable")[: min(MAX_WORDS, (spread > 1).sum())]
+    if not len(commonest):  # no word is shared by two texts
         return np.zeros((len(texts), 0))
+    weights = TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, commonest])
     topics = (reduced(weights, TEXT_WIDTH) if weights.shape[1] > TEXT_WIDTH else weights.toarray())[codes]
     return topics - topics.mean(0)
 

@@ -23,6 +23,8 @@ class DataOptions(Settings):
     """Columns of the log that describe the moment."""
     baskets: bool = False
     """Read purchases, a basket to a step. `--task basket` sets it."""
+    max_rows: int = Field(12_000_000, ge=1, le=1_000_000_000)
+    """A longer log is streamed, and as many whole users are kept as fit."""
     gap_minutes: float = Field(30, gt=0)
     """Without `session`, a longer pause ends the visit."""
     split: Literal["time", "last"] = "time"

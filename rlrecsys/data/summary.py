@@ -31,6 +31,7 @@ def provenance(
     events = source.rows["event"].drop_nulls().value_counts().sort("event").rows() if "event" in used else []
     return {
         "rows": len(source.rows),
+        **_sample(source),
         "merged_rows": len(source.rows) - len(prepared),
         "columns": used,
         "unused_columns": [theirs for ours, theirs in source.columns.items() if ours not in used]
@@ -41,6 +42,17 @@ def provenance(
         "items_not_in_catalogue": items.absent if items else None,
         "users_not_in_table": users.absent if users else None,
     }
+
+
+def _sample(source: Table) -> dict[str, Any]:
+    if not source.rows_left_out:
+        return {}
+    kept = len(source.rows)
+    sentence = (
+        f"Only a random sample of whole users is used: {kept:,} of the log's "
+        f"{kept + source.rows_left_out:,} rows. Raise --set data.max_rows=N to use more."
+    )
+    return {"rows_left_out": source.rows_left_out, "sample": sentence}
 
 
 def summarise(dataset: "Dataset") -> dict[str, Any]:
