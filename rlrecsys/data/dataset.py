@@ -16,6 +16,7 @@ from rlrecsys.data import splits
 from rlrecsys.data.baskets import PURCHASES, arrange_baskets
 from rlrecsys.data.catalogue import SideTable
 from rlrecsys.data.columns import CATALOGUE, LOG, USERS
+from rlrecsys.data.embeddings import item_embeddings
 from rlrecsys.data.encoder import Conventions, LogEncoder
 from rlrecsys.data.features import fit_context, with_blank_row
 from rlrecsys.data.objective import Events, Objective
@@ -120,13 +121,15 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         skips=not slots.clicks.all(),
     )
     item_rows, item_features = _by_item_number(catalogue, items)
+    steps = replace(steps, items=torch.from_numpy(inverse(ranking)[slots.items]))
+    if options.embeddings:
+        item_features = item_embeddings(steps, parts == Part.TRAIN, item_features)
     encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles))
     listed = slots.positions[slots.firsts] != OUTSIDE_LIST
     clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)[listed]
     return Dataset(
         sequences=replace(
             steps,
-            items=torch.from_numpy(inverse(ranking)[slots.items]),
             context=torch.from_numpy(
                 encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
             ),

@@ -17,6 +17,8 @@ class DataOptions(Settings):
     """What each event is worth, as in `--reward purchase=5,click=1`."""
     items: str | None = None
     """A catalogue: `item`, then text, category and number columns."""
+    embeddings: bool = False
+    """Join each item's popularity and its company in visits to the catalogue's features, for every method."""
     users: str | None = None
     """A table of `user`, then text, category and number columns."""
     context: tuple[str, ...] = ()

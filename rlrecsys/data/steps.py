@@ -14,7 +14,7 @@ import torch
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.columns import EARNED
-from rlrecsys.data.objective import SHOWN, Events, Objective, numbers_in
+from rlrecsys.data.objective import FAILED, SHOWN, Events, Objective, failed_plays, numbers_in
 from rlrecsys.data.runs import changes, is_sorted, latest, leaders, pair, running_max, stable_order
 
 NO_POSITION = 2**20  # sorts after every real one
@@ -80,7 +80,8 @@ def arrange(
     if clicks.all() and not named_lists and not (skips and ("click" in table or "event" in table)):
         steps, outside = np.arange(len(order)), np.full(len(order), OUTSIDE_LIST)
         rewards = (added + once)[order]
-        return Slots(order, users, visits, steps, items, clicks, rewards, outside, running_max(times, users))
+        rows = Slots(order, users, visits, steps, items, clicks, rewards, outside, running_max(times, users))
+        return _without_failures(rows, table, events, order, order)
 
     positions = _positions(table)[order]
     steps, listed = _lists(table, order, visits, times, positions, clicks, events, skips)
@@ -103,7 +104,17 @@ def arrange(
     if len(merged) or not is_sorted(keys):
         rows = rows.where(np.argsort(keys, kind="stable")[: len(keys) - len(merged)])
     positions = _from_zero(rows.positions, rows.firsts, first_position)
-    return replace(rows, positions=positions, times=running_max(rows.times, rows.users))
+    rows = replace(rows, positions=positions, times=running_max(rows.times, rows.users))
+    return _without_failures(rows, table, events, order[merged], order[targets])
+
+
+def _without_failures(
+    slots: Slots, table: pl.DataFrame, events: Events, merged: np.ndarray, into: np.ndarray
+) -> Slots:
+    """An item that would not play is taken as never shown, so that it is neither liked nor disliked."""
+    if set(FAILED).isdisjoint(events.names):
+        return slots
+    return slots.where(~failed_plays(table, events, merged, into)[slots.rows])
 
 
 def _times(table: pl.DataFrame, users: np.ndarray) -> np.ndarray:
