@@ -8,6 +8,8 @@ from rlrecsys.agents.agent import Agent
 from rlrecsys.agents.registry import BASELINES, DEFAULTS, Method, method_class, methods
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.options import DataOptions
+from rlrecsys.envs.list_reward import ListReward
+from rlrecsys.envs.nearest_history import NearestConfig
 from rlrecsys.envs.registry import world_class
 from rlrecsys.models.config import UserModelConfig
 from rlrecsys.training.task import Resources
@@ -16,10 +18,25 @@ from rlrecsys.training.task import Resources
 class SimulatorConfig(Settings):
     candidates: PositiveInt = Field(40, description="the length of the short list that an agent ranks")
     items: PositiveInt = Field(10_000, description="the simulator holds this many of the commonest items")
-    reward: Literal["objective", "recovered"] = "objective"
+    users: Literal["model", "nearest-history"] = Field("model", description="who answers in training")
+    nearest: NearestConfig = NearestConfig()
+    reward: Literal["objective", "recovered", "list"] = "objective"
+    list_reward: ListReward = ListReward()
     cautious: bool = Field(False, description="fit a second model, and train on the lower of their forecasts")
     judge_share: float = Field(0.25, gt=0, lt=1, description="of users, kept for the judge's user model")
     judge_slates: PositiveInt = Field(20_000, description="about how many slates one validation plays")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.list_reward != ListReward() and self.reward != "list":
+            raise ValueError("list_reward would do nothing without simulator.reward=list.")
+        if self.nearest != NearestConfig() and self.users == "model":
+            raise ValueError("nearest would do nothing without simulator.users=nearest-history.")
+        if self.cautious and self.reward == "list":
+            raise ValueError("cautious compares single slates, so it cannot go with reward=list.")
+        if self.users != "model" and self.reward == "recovered":
+            raise ValueError("only the user model can recover a reward.")
+        return self
 
 
 class TrainConfig(Settings):

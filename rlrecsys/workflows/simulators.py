@@ -3,15 +3,20 @@
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_model, save_model
 from torch import Tensor
 
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.embeddings import item_embeddings
 from rlrecsys.envs.fitted import FittedWorld, Openings
+from rlrecsys.envs.list_reward import Window
+from rlrecsys.envs.nearest_history import NearestHistoryWorld, Patterns
 from rlrecsys.envs.shortlisted import ShortlistWorld
 from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.models.fitting import fit_user_model, log_shape
@@ -30,6 +35,10 @@ class Simulators:
         self.dataset, self.config, self.scratch, self.progress = dataset, config, scratch, progress
         self.slate_size = config.k or min(dataset.slate_size or 10, 100)
         self.judge_users = self._draw_judge_users()
+        if config.simulator.users == "nearest-history" and not dataset.has_impressions:
+            raise InputError(
+                "the nearest-history simulator needs a log of lists, with the items not clicked."
+            )
 
     @cached_property
     def model(self) -> UserModel:
@@ -38,7 +47,7 @@ class Simulators:
     @cached_property
     def training(self) -> ShortlistWorld:
         settings, users, doubter = self.config.simulator, ~self.judge_users, None
-        world = self._world(self.model, users)
+        world = self._world(self.model, users, settings.users == "nearest-history")
         if settings.cautious and self.judge_users.any():
             # On half of the users, so that it errs in other ways.
             doubter = self._fitted("second opinion", users & (users.cumsum(0) % 2 == 1))
@@ -87,7 +96,7 @@ class Simulators:
             save_model(model, str(scratch))
         return model
 
-    def _world(self, model: UserModel, users: Tensor) -> FittedWorld:
+    def _world(self, model: UserModel, users: Tensor, nearest: bool = False) -> FittedWorld:
         dataset, settings, sequences = self.dataset, self.config.simulator, self.dataset.sequences
         firsts = (self.training_steps(users) & sequences.ends.roll(1)).nonzero()[:, 0]
         firsts = firsts[
@@ -96,6 +105,20 @@ class Simulators:
         allowed = dataset.allowed_at(firsts, min(dataset.trained_items, settings.items))
         openings = Openings.at(sequences, firsts, model.config.memory, allowed)
         horizon = min(int(sequences.visit_lengths.max()), LONGEST_VISIT)
-        return FittedWorld(
-            model, openings, self.slate_size, horizon, dataset.repeats, settings.reward == "recovered"
-        )
+        recovered, window = settings.reward == "recovered", self._window()
+        fitted = model, openings, self.slate_size, horizon, dataset.repeats, recovered, window
+        if not nearest:
+            return FittedWorld(*fitted)
+        steps = self.training_steps(users)
+        embeddings = torch.from_numpy(item_embeddings(sequences, steps, dataset.item_features.numpy()))
+        known = steps & dataset.leave_known(Part.TRAIN)
+        patterns = Patterns.logged(sequences, known, embeddings, self.slate_size, settings.nearest)
+        return NearestHistoryWorld(settings.nearest, patterns, embeddings, *fitted)
+
+    def _window(self) -> Window | None:
+        """The cap on dwell is the 95th percentile of what a click earned in training."""
+        if self.config.simulator.reward != "list":
+            return None
+        log = self.dataset.sequences
+        earned = log.rewards[log.clicks & (self.dataset.parts == Part.TRAIN)[log.row_steps]]
+        return Window(self.config.simulator.list_reward, max(float(np.quantile(earned.numpy(), 0.95)), 1e-9))
