@@ -78,7 +78,7 @@ class HeldOut:
     def score_lists(self, ranked: Tensor) -> dict[str, Tensor]:
         """`ranked` [B, k] has a row for each of `steps`."""
         if self.encoder.baskets:
-            return basket_metrics(ranked, basket_items(self.sequences, self.steps), self._had_before(ranked))
+            return basket_metrics(ranked, basket_items(self.sequences, self.steps), self.had_before(ranked))
         taken = self.sequences.history(self.steps[:, None])[:, 0]
         return ranking_metrics(ranked, taken.items.where(taken.clicks, NO_ITEM))
 
@@ -100,7 +100,8 @@ class HeldOut:
         scores = {name: dict(list(row.items())[:2]) for name, row in scores.items()}
         return Comparison.of("The next click", "held-out", method, scores, baseline, users)
 
-    def _had_before(self, items: Tensor) -> Tensor:
+    def had_before(self, items: Tensor) -> Tensor:
+        """Which of `items` [B, k] each user had met before the step."""
         log, count = self.sequences, len(self.encoder.items)
         met, pairs = (log.step_users[log.row_steps] * count + log.items).sort(stable=True)
         asked = log.step_users[self.steps, None] * count + items

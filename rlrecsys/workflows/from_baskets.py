@@ -82,11 +82,6 @@ class BasketProblem:
 
     def agent(self, trained: TrainedAgent) -> HRL4Ba:
         settings = HRL4BaConfig.parse(trained.settings)
-        for name in ("base", "recommender", "inspected"):
-            if getattr(settings, name) != getattr(self.config.method_settings(), name):
-                raise InputError(
-                    f"search: {name}: all trials share one recommender and world. Set it under agent."
-                )
         with seeded(0):
             agent = HRL4Ba(settings, Layout.of(self.world), self.world.item_features)
         agent.load_state_dict(trained.weights)
@@ -96,7 +91,7 @@ class BasketProblem:
         dataset, asked = self.dataset, self.config.algo
         policy = self._fitted() if trained is None else DenoisedPolicy.around(self.base, self.agent(trained))
         self.progress("scoring", 0, "")
-        algo, choice = self._choose(policy) if isinstance(policy, DenoisedPolicy) else (policy.spec.algo, "")
+        algo, choice = self.choose(policy) if isinstance(policy, DenoisedPolicy) else (policy.spec.algo, "")
         # The test baskets are predicted with all that came before them, as the next ones will be.
         own = self._updated(policy, Part.VALIDATION)
         policies = own | self._baselines(Part.VALIDATION) | own
@@ -150,7 +145,7 @@ class BasketProblem:
             )
         return {policy.spec.algo: self._baselines(upto)[policy.spec.algo]}
 
-    def _choose(self, denoised: DenoisedPolicy) -> tuple[str, str]:
+    def choose(self, denoised: DenoisedPolicy) -> tuple[str, str]:
         """The policy to ship, and why. The test baskets take no part in the choice."""
         agents, base = denoised.spec.algo, denoised.base.name
         table = self.confirming.compare({agents: denoised, base: denoised.base}, base)

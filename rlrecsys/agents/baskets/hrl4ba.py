@@ -10,13 +10,12 @@ No state depends on an earlier action, so all decisions of an episode are drawn 
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.distributions import Bernoulli, kl_divergence
-from torch.nn.functional import normalize
 
 from rlrecsys.agents.agent import Agent, AgentConfig, Layout, Transitions
 from rlrecsys.agents.baskets.r4ba import BASES
@@ -24,18 +23,20 @@ from rlrecsys.agents.layers import zeroed
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import uniform_like
 from rlrecsys.core.settings import Settings
-from rlrecsys.models.baskets.purchases import in_baskets
+from rlrecsys.models.baskets.reading import LINKS, TRAITS, Reading
 
 KEEP = -0.5
 """The logit of flagging or masking, before any learning."""
-TRAITS, LINKS, MEMORY = 5, 2, 16
+MEMORY = 16
+"""The size of each GRU, which is most of the cost of training."""
 
 
 class HRL4BaConfig(AgentConfig):
+    of_the_world: ClassVar[tuple[str, ...]] = ("base", "recommender", "inspected")
+
     levels: Literal["both", "high", "low", "none"] = Field("both", description="or else H4Ba, L4Ba and R4Ba")
     recalled: PositiveInt = Field(30, description="M: the candidates for which the history is cleaned")
     caution: float = Field(0.02, ge=0, description="how strongly the actors are drawn towards keeping")
-    # A sweep's trials share one world, so it cannot search these three.
     base: Literal["r4ba", "r4ba-paper"] = Field("r4ba", description="the recommender")
     recommender: dict[str, Any] = Field({}, description="its settings")
     inspected: int = Field(64, ge=1, le=512, description="the latest purchases, which alone may be masked")
@@ -111,16 +112,12 @@ class HRL4Ba(Agent[HRL4BaConfig]):
 
     def states(self, items: Tensor, ages: Tensor, targets: Tensor) -> States:
         """For purchases [B, L], each so many baskets ago, and candidates [B, M]."""
-        vectors, aims = self.item_features[items], self.item_features[targets]
-        members = in_baskets(ages, items != NO_ITEM)
-        means = members / members.sum(2, keepdim=True).clamp(min=1)
-        inputs = torch.cat([2 * vectors, _traits(items, ages, vectors, members)], 2)
-        links = 2 * torch.stack([(targets[..., None] == items[:, None]).float(), aims @ vectors.mT], 3)
-        basket_links = (links.mT.flatten(1, 2) @ means.mT).unflatten(1, (-1, LINKS)).mT
-        context, baskets = self.high(means @ inputs, aims, basket_links)
+        seen = Reading.of(self.item_features, items, ages, targets)
+        context, baskets = self.high(seen.baskets, seen.targets, seen.basket_links)
+        inputs = seen.purchases
         if self.config.levels == "both":
-            inputs = inputs + members.mT @ self.handed_down(context)
-        return States(baskets, self.low(inputs, aims, links)[1], members)
+            inputs = inputs + seen.members.mT @ self.handed_down(context)
+        return States(baskets, self.low(inputs, seen.targets, seen.purchase_links)[1], seen.members)
 
     def decide(self, states: States, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """Which purchases lie in flagged baskets, and which are masked [B, M, L]. A `generator` samples."""
@@ -162,16 +159,3 @@ class HRL4Ba(Agent[HRL4BaConfig]):
         flagged, masked = self.decide(self._states(observation), generator)
         choices = torch.arange(masked.shape[2], device=masked.device).where(masked, NO_ITEM)
         return Slates(choices, flagged.float(), masked.float()).map(lambda slots: slots.flatten(1))
-
-
-def _traits(items: Tensor, ages: Tensor, vectors: Tensor, members: Tensor) -> Tensor:
-    """How old each purchase is, how often it recurs, and how well it fits its basket and the others."""
-    own = members.mT @ (members @ vectors)
-    others = (members.sum(1, keepdim=True) @ vectors) - own
-    traits = [
-        0.7**ages,
-        (items[..., None] == items[:, None]).sum(2).log(),
-        (members.mT @ members.sum(2, keepdim=True))[..., 0].log1p() / 2,
-        *(2 * (vectors * normalize(company, dim=2, eps=1e-3)).sum(2) for company in (own - vectors, others)),
-    ]
-    return torch.stack(traits, 2)

@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+import polars as pl
+import pytest
+import torch
+
+import rlrecsys
+from rlrecsys.agents.registry import method_class
+from rlrecsys.bundle.recommender import Recommender
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.progress import silent
+from rlrecsys.data.dataset import Part
+from rlrecsys.evaluation.ranking import HeldOut, basket_metrics
+from rlrecsys.models.baskets.folds import folds
+from rlrecsys.models.baskets.purchases import Purchases
+from tests.baskets.shops import SMALL_GROCER, baskets_of, listed
+
+QUICK = {"width": 16, "updates": 60, "lr": 0.03}
+SETTINGS = {
+    "frequency": {},
+    "tifu-knn": {"neighbours": 20},
+    "r4ba": {"width": 16},
+    **dict.fromkeys(("fpmc", "dream", "r4ba-paper"), QUICK),
+}
+
+
+def fitted(name, dataset, upto=Part.TRAIN, **settings):
+    method = method_class(name)
+    return method.fit(dataset, upto, method.config_class(**SETTINGS[name] | settings), 0, silent).eval()
+
+
+def last_baskets(dataset):
+    return HeldOut.among(dataset.sequences, dataset.encoder, dataset.parts == Part.TEST)
+
+
+@pytest.fixture(scope="module")
+def grocer():
+    return baskets_of(rlrecsys.simulate(SMALL_GROCER | {"errand_chance": 0}, visits=900))
+
+
+def test_metrics_of_a_known_list():
+    ranked, truth = torch.tensor([[1, 9, 2, NO_ITEM]]), torch.tensor([[1, 2, 3, NO_ITEM, NO_ITEM]])
+    metrics = basket_metrics(ranked, truth, repeats=torch.tensor([[True, True, False, False]]))
+    assert {name: float(value) for name, value in metrics.items()} == pytest.approx(
+        {
+            "recall@4": 2 / 3,
+            "F1@4": 4 / 7,
+            "NDCG@4": 0.7039,
+            "HR@4": 1,
+            "repeat recall": 1 / 3,
+            "new recall": 1 / 3,
+        },
+        abs=1e-4,
+    )
+
+
+def test_personal_frequency_finds_the_milk_and_eggs():
+    dataset = baskets_of(listed(ann="me me me me me", bob="x xy xyz xz yzn"))
+    scores = last_baskets(dataset).score(fitted("frequency", dataset, Part.VALIDATION), k=2)
+    assert scores["recall@2"].tolist() == scores["repeat recall"].tolist() == pytest.approx([1, 1 / 3])
+
+
+def test_the_published_frequency_breaks_ties_by_first_appearance():
+    dataset = baskets_of(log := listed(ann="ab c", bob="c c bc"))
+    for ties, order in (("first", "abc"), ("popularity", "cba")):
+        recommender = Recommender(fitted("frequency", dataset, Part.TEST, ties=ties), dataset.encoder)
+        assert "".join(recommender.recommend(log, 3, users=["ann"])["item"]) == order
+
+
+def test_tifu_weighs_baskets_as_by_hand():
+    """Three baskets in two groups: the later group takes two."""
+    dataset = baskets_of(listed(ann="a b c d"))
+    policy = fitted("tifu-knn", dataset, groups=2, basket_decay=0.5, group_decay=0.1)
+    vector = policy.vectors(Purchases.before(dataset.sequences, torch.tensor([3]), 9))[0]
+    assert vector[dataset.encoder.item_numbers("abc")].tolist() == pytest.approx(
+        [0.025 / 2, 0.25 / 2, 0.5 / 2]
+    )
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_method_learns_whose_topic_is_which_and_never_reads_the_test_basket(name, grocer):
+    """Everyone keeps to one of four topics, so that popularity recalls about 0.4."""
+    test, log = last_baskets(grocer), grocer.sequences
+    lists = test.moments.slates(fitted(name, grocer, Part.VALIDATION), 10)
+    assert test.score_lists(lists)["recall@10"].mean() > 0.8
+
+    hidden = (grocer.parts == Part.TEST)[log.row_steps]
+    other = replace(grocer, sequences=replace(log, items=log.items.where(~hidden, 39 - log.items)))
+    assert last_baskets(other).moments.slates(fitted(name, other, Part.VALIDATION), 10).equal(lists)
+
+
+def test_ours_learns_an_interval_that_frequency_cannot():
+    """Everyone takes turns between two sets of their own."""
+    rows = [
+        (user, day, (7 * user + 3 * (day % 2) + item) % 50)
+        for user in range(60)
+        for day in range(7)
+        for item in range(3)
+    ]
+    dataset = baskets_of(pl.DataFrame(rows, ["user", "time", "item"], orient="row"))
+    recalls = {
+        name: last_baskets(dataset).score(fitted(name, dataset), k=3)["recall@3"].mean()
+        for name in ("r4ba", "frequency")
+    }
+    assert recalls["r4ba"] > 0.95
+    assert recalls["frequency"] < 0.7
+
+
+def test_no_fold_knows_its_targets_or_what_a_user_did_after_them(grocer):
+    log, seen = grocer.sequences, grocer.parts == Part.TRAIN
+    every = list(folds(log, seen, 10_000, torch.Generator()))
+    assert len(every) > 4
+    for fold in every:
+        last_known = torch.zeros(log.user_count, dtype=torch.long)
+        last_known.scatter_reduce_(0, log.step_users[fold.known], fold.known.nonzero()[:, 0], "amax")
+        assert (fold.targets > last_known[log.step_users[fold.targets]]).all()
+        assert seen[fold.targets].all()
+        assert seen[fold.known].all()
+
+
+@pytest.mark.parametrize("name", ["r4ba", "r4ba-paper"])
+@torch.no_grad()
+def test_masking_a_purchase_equals_never_having_read_it(name, grocer):
+    with torch.enable_grad():
+        scorer = fitted(name, grocer).scorer
+    purchases = Purchases.before(grocer.sequences, last_baskets(grocer).steps, 9)
+    shortlist, masked = scorer.shortlist(purchases), torch.arange(purchases.items.shape[1]) % 3 == 1
+    links, weights = scorer.links(purchases, shortlist.items), scorer.weights(purchases)
+    cleaned = shortlist.evidence.without(masked.expand_as(links[:, :, 0]), links, weights)
+    afresh = scorer.evidence(
+        replace(purchases, items=purchases.items.where(~masked, NO_ITEM)), shortlist.items
+    )
+    torch.testing.assert_close(cleaned.sums, afresh.sums, atol=1e-3, rtol=1e-3)
+    assert not torch.allclose(cleaned.sums, shortlist.evidence.sums, atol=0.1)
