@@ -1,6 +1,7 @@
-"""Time and memory of preparing a log, beside a bare Polars read and sort of the same file.
+"""Time and memory of preparing a log, beside a bare Polars read and sort of the same files.
 
-python benchmarks/prepare.py --rows 10000000 [--shape ratings] [--suffix parquet]
+python benchmarks/prepare.py [--rows 1000000 10000000] [--items 100000 1000000]
+python benchmarks/prepare.py --stream 40000000 --cap-gb 4
 """
 
 import argparse
@@ -9,69 +10,122 @@ import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from rlrecsys.data.dataset import load_dataset
-
 SLATE_SIZE, VISIT_ROWS, USER_ROWS = 5, 25, 100
+PART_ROWS = 2_000_000
+START, YEAR = 1_700_000_000, 31_000_000
 
 
-def write_log(path: Path, rows: int, shape: str) -> None:
-    """A year of visits in time order, with text ids and a long tail of items."""
+def impressions(first: int, rows: int, items: int) -> pl.DataFrame:
+    """The part from row `first` of a year of visits in time order, with a long tail of items."""
+    random = np.random.default_rng(first)
+    row = np.arange(min(PART_ROWS, rows - first))
+    visit, visits = row // VISIT_ROWS, len(row) // VISIT_ROWS + 1
+    started = START + YEAR * (first + random.integers(len(row), size=visits)) // rows
+    columns = {
+        "user": random.integers(rows // USER_ROWS, size=visits)[visit],
+        "item": (items * random.random(len(row)) ** 2).astype(int),
+        "time": started[visit] + 20 * (row % VISIT_ROWS // SLATE_SIZE),
+        "impression": (first + row) // SLATE_SIZE,
+        "position": row % SLATE_SIZE + 1,
+        "click": (random.random(len(row)) < 0.1).astype(int),
+    }
+    return pl.DataFrame(columns).sort("time", maintain_order=True)
+
+
+def write_log(paths: list[Path], rows: int, items: int, text: bool) -> None:
+    log = pl.concat(impressions(first, rows, items) for first in range(0, rows, PART_ROWS)).lazy()
+    if text:
+        ids = {"user": pl.format("u{}", "user"), "item": pl.format("sku-{}", "item")}
+        log = log.with_columns(pl.from_epoch("time").cast(pl.Datetime("ms")), **ids)
+    for path in paths:
+        log.sink_csv(path) if path.suffix == ".csv" else log.sink_parquet(path)
+
+
+def write_catalogue(path: Path, items: int) -> None:
     random = np.random.default_rng(0)
-    row = np.arange(rows)
-    visit, visits = row // VISIT_ROWS, rows // VISIT_ROWS + 1
-    started = random.integers(1_700_000_000, 1_731_000_000, visits)
-    log = pl.DataFrame(
-        {
-            "user": random.integers(rows // USER_ROWS, size=visits)[visit],
-            "item": (rows // 100 * random.random(rows) ** 2).astype(int),
-            "time": started[visit] + 20 * (row % VISIT_ROWS // SLATE_SIZE),
-        }
-    ).with_columns(user=pl.format("u{}", "user"), item=pl.format("sku-{}", "item"))
-    if shape == "ratings":
-        log = log.with_columns(rating=random.integers(1, 6, rows))
-    else:
-        clicks = (random.random(rows) < 0.1).astype(int)
-        log = log.with_columns(impression=row // SLATE_SIZE, position=row % SLATE_SIZE + 1, click=clicks)
-    log = log.sort("time", maintain_order=True)
-    log.write_csv(path) if path.suffix == ".csv" else log.write_parquet(path)
+    kind, *words = (pl.Series((size * random.random(items) ** 3).astype(int)) for size in (200, *[5000] * 3))
+    pl.select(
+        item=pl.format("sku-{}", pl.int_range(items)),
+        category=pl.format("kind{}", kind),
+        price=pl.Series(random.lognormal(3, 1, items).round(2)),
+        title=pl.format("word{} word{} word{}", *words),
+    ).write_csv(path)
 
 
-def read_and_sort(path: Path) -> None:
-    (pl.read_csv(path) if path.suffix == ".csv" else pl.read_parquet(path)).sort("user", "time")
+def read_and_sort(log: Path, catalogue: Path | None) -> str:
+    (pl.read_csv(log) if log.suffix == ".csv" else pl.read_parquet(log)).sort("user", "time")
+    if catalogue:
+        pl.read_csv(catalogue).sort("item")
+    return ""
 
 
-def measure(job, *arguments) -> tuple[float, float]:
-    """Seconds, and the process's peak memory in GB."""
-    start = time.perf_counter()
-    job(*arguments)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+def prepare(log: Path, catalogue: Path | None) -> str:
+    from rlrecsys.data.dataset import load_dataset
+    from rlrecsys.data.options import DataOptions
+
+    return load_dataset(log, DataOptions(items=catalogue)).provenance.get("sample", "")
 
 
-def in_new_process(job, *arguments) -> tuple[float, float]:
+def measure(job, arguments, cap_gb: float | None) -> tuple[float, float, str]:
+    """CPU seconds without imports, the process's peak memory in GB, and what the job has to say."""
+    if job is prepare:
+        import_module("rlrecsys.data.dataset")
+    if cap_gb:
+        resource.setrlimit(resource.RLIMIT_DATA, (int(cap_gb * 1e9),) * 2)
+    start = time.process_time()
+    note = job(*arguments)
+    return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, note
+
+
+def in_new_process(job, *arguments, cap_gb: float | None = None) -> tuple[float, float, str]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, job, *arguments).result()
+        return pool.submit(measure, job, arguments, cap_gb).result()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--shape", choices=["impressions", "ratings"], default="impressions")
-    parser.add_argument("--suffix", choices=["csv", "parquet"], default="csv")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / f"log.{options.suffix}"
-        in_new_process(write_log, path, options.rows, options.shape)
-        print(f"{options.rows:,} rows of {options.shape} in {path.stat().st_size / 1e6:.0f} MB")
-        bare, bare_memory = in_new_process(read_and_sort, path)
-        ours, our_memory = in_new_process(load_dataset, path)
-    print(f"Polars read and sort {bare:6.1f} s {bare_memory:5.1f} GB")
-    print(f"load_dataset         {ours:6.1f} s {our_memory:5.1f} GB  ({ours / bare:.1f} times)")
+def compare(case: str, log: Path, catalogue: Path | None = None) -> None:
+    (bare, bare_gb, _), (ours, gb, _) = (
+        in_new_process(job, log, catalogue) for job in (read_and_sort, prepare)
+    )
+    figures = f"{bare:.1f} s, {bare_gb:.1f} GB | {ours:.1f} s, {gb:.1f} GB | {ours / bare:.1f}"
+    print(f"| {case} | {log.stat().st_size / 1e6:,.0f} MB of {log.suffix[1:]} | {figures} |", flush=True)
+
+
+def table(folder: Path, sizes: list[int], catalogues: list[int]) -> None:
+    print("| Log | File | Polars read and sort | Prepared | Ratio |")
+    logs, catalogue = [folder / "log.csv", folder / "log.parquet"], folder / "items.csv"
+    for rows in sizes:
+        for text in (True, False):
+            in_new_process(write_log, logs, rows, rows // 100, text)
+            for log in logs:
+                compare(f"{rows:,} rows, {'text ids and dates' if text else 'integers'}", log)
+    for items in catalogues:
+        in_new_process(write_log, logs[:1], 10 * items, items, True)
+        in_new_process(write_catalogue, catalogue, items)
+        compare(f"{10 * items:,} rows, and a catalogue of {items:,} items", logs[0], catalogue)
+
+
+def stream(log: Path, rows: int, cap_gb: float) -> None:
+    in_new_process(write_log, [log], rows, 100_000, True)
+    seconds, gb, note = in_new_process(prepare, log, None, cap_gb=cap_gb)
+    print(f"{log.stat().st_size / 1e9:.1f} GB, capped at {cap_gb:g} GB: {seconds:.0f} s, {gb:.1f} GB. {note}")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="*", default=[1_000_000, 10_000_000])
+    parser.add_argument("--items", type=int, nargs="*", default=[100_000, 1_000_000])
+    parser.add_argument("--stream", type=int, metavar="ROWS", help="prepare one long log instead")
+    parser.add_argument("--suffix", choices=["csv", "parquet"], default="csv", help="of that log")
+    parser.add_argument("--cap-gb", type=float, default=4, help="the memory that it may allocate")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.stream:
+            stream(Path(folder) / f"log.{options.suffix}", options.stream, options.cap_gb)
+        else:
+            table(Path(folder), options.rows, options.items)

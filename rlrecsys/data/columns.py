@@ -45,7 +45,9 @@ class Layout:
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
 
-    def match(self, header: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str]:
+    def match(
+        self, header: Sequence[str], chosen: Mapping[str, str], context: Sequence[str] = ()
+    ) -> dict[str, str]:
         """Our name to the header's for each column found. What the user chose beats usual spellings."""
         written = {plain(name): name for name in reversed(header)}
         ours = self.required + self.optional
@@ -55,7 +57,8 @@ class Layout:
                 spellings = _spellings(name) + (("id",) if self.required == (name,) else ())
                 usual = (written[spelling] for spelling in spellings if spelling in written)
                 found[name] = next((column for column in usual if column not in found.values()), None)
-        return {name: column for name in ours if (column := found.get(name))}
+        found |= {name: found.get(name) or find(name, header) for name in context}
+        return {name: column for name in (*ours, *context) if (column := found.get(name))}
 
 
 LOG = Layout(("user", "item"), tuple(n for n in SPELLINGS if n not in ("user", "item", *OUTSIDE_LOG)))

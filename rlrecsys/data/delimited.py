@@ -3,13 +3,16 @@
 import csv
 import io
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 import polars as pl
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.columns import CATALOGUE, LOG, USERS, Layout
 from rlrecsys.data.options import DataOptions
+from rlrecsys.data.sheets import Sheet
 
 SEPARATORS = (",", "\t", ";", "::", "|")
 UNIT_SEPARATOR = "\x1f"  # stands in for separators of several bytes, which parsers do not take
@@ -31,15 +34,23 @@ MOVIELENS_HEADERS = {  # its published files have none
 
 
 def read_delimited(
-    name: str, content: bytes, layout: Layout, options: DataOptions
-) -> tuple[pl.DataFrame, int]:
-    """The cells below the header, and the number of their first row."""
-    lines = [line.decode(errors="ignore") for line in content[:HEAD_BYTES].splitlines()[:HEAD_LINES]]
-    separator, skipped, header = _find_header(lines, layout, options)
+    name: str, blocks: Iterator[bytes], layout: Layout, options: DataOptions
+) -> Iterator[Sheet]:
+    """The cells below the header. Each of `blocks` holds whole rows."""
+    first = next(blocks)
+    lines = first[:HEAD_BYTES].splitlines(keepends=True)[:HEAD_LINES]
+    separator, above, header = _find_header([line.decode(errors="ignore") for line in lines], layout, options)
     header = [column or f"Unnamed: {number}" for number, column in enumerate(header)]
     for column, count in Counter(header).items():
         if count > 1:
-            raise InputError(f"{name}: row {skipped} names column '{column}' twice. Rename one of them.")
+            raise InputError(f"{name}: row {above} names column '{column}' twice. Rename one of them.")
+    for block in chain([first[sum(map(len, lines[:above])) :]], blocks):
+        cells = _cells(name, block, separator, above, header)
+        yield Sheet.of(name, cells, above + 1)
+        above += len(cells)
+
+
+def _cells(name: str, content: bytes, separator: str, above: int, header: list[str]) -> pl.DataFrame:
     quote = None if separator == "::" else '"'
     if len(separator.encode()) > 1:
         content, separator = content.replace(separator.encode(), UNIT_SEPARATOR.encode()), UNIT_SEPARATOR
@@ -51,18 +62,18 @@ def read_delimited(
                 has_header=False,
                 separator=separator,
                 quote_char=quote,
-                skip_lines=skipped,
                 schema=dict.fromkeys(header, pl.String),
                 raise_if_empty=False,
                 missing_columns="insert",
             )
     if cells is None:
-        cells = _read_row_by_row(name, content, separator, skipped, header)
-    cells = pl.DataFrame([_trimmed(column) for column in cells])
+        cells = _read_row_by_row(name, content, separator, above, header)
+    if b" " in content or b'"' in content:
+        cells = pl.DataFrame([_trimmed(column) for column in cells])
     if (cells.to_series() == header[0]).any():  # files joined end to end repeat the header
         repeated = pl.all_horizontal(cells[column].eq_missing(column) for column in header)
         cells = cells.select(pl.when(~repeated).then(pl.all()))
-    return cells, skipped + 1
+    return cells
 
 
 def _trimmed(cells: pl.Series) -> pl.Series:
@@ -91,16 +102,16 @@ def _is_rating(fields: list[str]) -> bool:
 
 
 def _fields(line: str, separator: str) -> list[str]:
-    line = line[: csv.field_size_limit()].replace(separator, UNIT_SEPARATOR).replace("\r", "")
+    line = line[: csv.field_size_limit()].replace(separator, UNIT_SEPARATOR).rstrip("\r\n")
     fields = next(csv.reader([line], delimiter=UNIT_SEPARATOR, skipinitialspace=True), [])
     return [field.replace(UNIT_SEPARATOR, separator).strip() for field in fields]
 
 
 def _read_row_by_row(
-    name: str, content: bytes, separator: str, skipped: int, header: list[str]
+    name: str, content: bytes, separator: str, above: int, header: list[str]
 ) -> pl.DataFrame:
     """Polars refuses a quote inside a bare field, and never says which row is at fault."""
-    text = io.StringIO(content.split(b"\n", skipped)[-1].decode(), newline="")
+    text = io.StringIO(content.decode(), newline="")
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
     remedy = "Put a value that holds the separator in double quotes, or give --separator."
     rows: list[list[str | None]] = []
@@ -110,5 +121,5 @@ def _read_row_by_row(
                 raise csv.Error(f"{len(fields)} values under {len(header)} column names")
             rows.append([*(field or None for field in fields), *[None] * len(header)][: len(header)])
     except csv.Error as error:
-        raise InputError(f"{name}: row {skipped + len(rows) + 1}: {error}. {remedy}") from None
+        raise InputError(f"{name}: row {above + len(rows) + 1}: {error}. {remedy}") from None
     return pl.DataFrame(rows, schema=dict.fromkeys(header, pl.String), orient="row")

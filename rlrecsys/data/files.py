@@ -1,60 +1,101 @@
-"""From a path, folder, glob or URI to one frame per file, with nothing interpreted yet."""
+"""From a path, folder, glob or URI to the files there, and their rows a sheet at a time."""
 
 import glob
-import io
 import lzma
 import zipfile
+import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from itertools import groupby
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import polars as pl
 import pyarrow as pa
 from pyarrow import fs
-from pydantic_core import from_json
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.columns import LOG, Layout
-from rlrecsys.data.delimited import read_delimited
+from rlrecsys.data.formats import JSON, PARQUET, read_file
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.published import instacart_rows, listed_baskets
+from rlrecsys.data.published import instacart_rows
+from rlrecsys.data.sheets import Sheet
 
-PARQUET = (".parquet", ".pq")
-JSON = (".jsonl", ".ndjson", ".json")
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".data", *PARQUET, *JSON)
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 ARCHIVES = (*CODECS, ".xz", ".zip")
-UNREADABLE = (OSError, pa.ArrowException, pl.exceptions.PolarsError, lzma.LZMAError, zipfile.BadZipFile)
+DAMAGED_ARCHIVE = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+UNREADABLE = (OSError, pa.ArrowException, pl.exceptions.PolarsError, *DAMAGED_ARCHIVE)
 
 
 @dataclass(frozen=True)
-class Sheet:
+class _File:
     name: str
-    frame: pl.DataFrame
-    first_row: int = 1  # the number that an editor shows beside the frame's first row
+    system: fs.FileSystem
+    path: str
+    member: str | None = None  # of a zip archive
+
+    def sheets(self, layout: Layout, options: DataOptions) -> Iterator[Sheet]:
+        plain = isinstance(self.system, fs.LocalFileSystem) and not self.path.lower().endswith(ARCHIVES)
+        suffix = _format_of(self.member or self.path)
+        with _reading(self.name), ExitStack() as stack:
+            yield from read_file(
+                self.name, suffix, self._open(stack), self.path if plain else None, layout, options
+            )
+
+    def _open(self, stack: ExitStack) -> IO[bytes]:
+        suffix = PurePosixPath(self.path.lower()).suffix
+        if suffix in CODECS:
+            return stack.enter_context(self.system.open_input_stream(self.path, CODECS[suffix]))
+        file = stack.enter_context(self.system.open_input_file(self.path))
+        if self.member is None:
+            return stack.enter_context(lzma.open(file)) if suffix == ".xz" else file
+        try:
+            return stack.enter_context(zipfile.ZipFile(file).open(self.member))
+        except RuntimeError:
+            raise InputError(f"{self.name}: has a password or a rare compression. Unpack it first.") from None
 
 
-def read_sheets(location: str | Path, layout: Layout, options: DataOptions) -> list[Sheet]:
+def read_sheets(location: str | Path, layout: Layout, options: DataOptions) -> Iterator[Sheet]:
     """Every table at `location`, in order of name."""
-    name = str(location)
-    if not name:
+    if not (name := str(location)):
         raise InputError("the name of a file is empty.")
-    sheets = []
+    files = list(_tables_at(name))
+    if not files:
+        raise InputError(f"{name}: no such file, or no CSV, TSV, JSON Lines or Parquet file there.")
+    sheets = (sheet for file in files for sheet in file.sheets(layout, options))
+    if layout != LOG or len(files) == 1 or not any("order_products" in file.name for file in files):
+        return sheets
+    held = list(sheets)  # a join needs them all
+    pieces = groupby(held, lambda sheet: sheet.name)
+    orders = instacart_rows(
+        {file: pl.concat((s.frame for s in own), how="diagonal_relaxed") for file, own in pieces}
+    )
+    return iter(held if orders is None else [Sheet.of(name, orders)])
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        system, paths = _files_at(name)
-        for path in paths:
-            name = str(location) if str(location).endswith(path) else path
-            for member, content in _contents(system, path):
-                label = name if member == path else f"{name} ({member})"
-                sheets.append(_parse(label, _format_of(member), content, layout, options))
+        yield
     except UNREADABLE as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise InputError(f"{name}: cannot be read ({cause}). Check that the file is complete.") from None
-    if not sheets:
-        raise InputError(f"{location}: no such file, or no CSV, TSV, JSON Lines or Parquet file there.")
-    orders = instacart_rows({sheet.name: sheet.frame for sheet in sheets}) if layout == LOG else None
-    return sheets if orders is None else [Sheet(str(location), orders)]
+
+
+def _tables_at(location: str) -> Iterator[_File]:
+    with _reading(location):
+        system, paths = _files_at(location)
+    for path in paths:
+        name = location if location.endswith(path) else path
+        if not path.lower().endswith(".zip"):
+            yield _File(name, system, path)
+            continue
+        with _reading(name), system.open_input_file(path) as file:
+            members = sorted(filter(_is_table, zipfile.ZipFile(file).namelist()))
+        yield from (_File(f"{name} ({member})", system, path, member) for member in members)
 
 
 def _files_at(location: str) -> tuple[fs.FileSystem, list[str]]:
@@ -88,65 +129,3 @@ def _is_table(path: str) -> bool:
 def _format_of(path: str) -> str:
     name = PurePosixPath(path.lower())
     return (name.with_suffix("") if name.suffix in ARCHIVES else name).suffix
-
-
-def _contents(system: fs.FileSystem, path: str) -> Iterator[tuple[str, bytes]]:
-    suffix = PurePosixPath(path.lower()).suffix
-    # A file, unlike a stream, knows its size, which halves the time of reading it.
-    with (
-        system.open_input_stream(path, CODECS[suffix])
-        if suffix in CODECS
-        else system.open_input_file(path) as file
-    ):
-        content = file.read()
-    if suffix == ".zip":
-        archive = zipfile.ZipFile(io.BytesIO(content))
-        yield from (
-            (member, archive.read(member)) for member in sorted(filter(_is_table, archive.namelist()))
-        )
-    else:
-        yield path, lzma.decompress(content) if suffix == ".xz" else content
-
-
-def _parse(name: str, suffix: str, content: bytes, layout: Layout, options: DataOptions) -> Sheet:
-    if suffix in PARQUET or content.startswith(b"PAR1"):
-        return Sheet(name, pl.read_parquet(content))
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{name}: spreadsheets are not read. Save it as CSV.")
-    content = _as_utf8(name, content, options.encoding)
-    if not content or content.isspace():
-        raise InputError(f"{name}: the file is empty.")
-    if b"\n" not in content:
-        content = content.replace(b"\r", b"\n")
-    if suffix in JSON:
-        baskets = listed_baskets(name, content) if layout == LOG else None
-        return Sheet(name, _read_json(name, content) if baskets is None else baskets)
-    return Sheet(name, *read_delimited(name, content, layout, options))
-
-
-def _read_json(name: str, content: bytes) -> pl.DataFrame:
-    if content[:100].lstrip().startswith(b"["):
-        return pl.read_json(io.BytesIO(content), infer_schema_length=None)
-    try:
-        return pl.read_ndjson(io.BytesIO(content), infer_schema_length=None)
-    except pl.exceptions.PolarsError:  # which does not say where
-        for row, line in enumerate(io.BytesIO(content), 1):
-            try:
-                dict(**from_json(line.strip() or b"{}", allow_inf_nan=False))
-            except (TypeError, ValueError):
-                remedy = "Write one object on each line, with null for a missing value."
-                raise InputError(f"{name}: row {row} is not a JSON object. {remedy}") from None
-        raise
-
-
-def _as_utf8(name: str, content: bytes, encoding: str) -> bytes:
-    if encoding == "utf-8" and content.isascii():  # spares two copies of a large file
-        return content
-    try:
-        return content.decode(encoding).removeprefix("\ufeff").encode()
-    except LookupError:
-        raise InputError(f"--encoding: unknown encoding '{encoding}'; try utf-8, utf-16 or cp1252.") from None
-    except UnicodeDecodeError as error:
-        row = content.count(b"\n", 0, error.start) + 1
-        remedy = "Name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        raise InputError(f"{name}: row {row} is not {encoding} text. {remedy}") from None

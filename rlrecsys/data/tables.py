@@ -1,10 +1,10 @@
 """From files or a frame to a validated table under our column names."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -21,12 +21,17 @@ from rlrecsys.data.columns import (
     missing_column,
     unnamed,
 )
-from rlrecsys.data.files import Sheet, read_sheets
+from rlrecsys.data.files import read_sheets
 from rlrecsys.data.options import DataOptions
+from rlrecsys.data.sampling import whole_users
+from rlrecsys.data.sheets import Sheet, blamed, in_sequence
 from rlrecsys.data.times import times
 
 Source = str | Path | pl.DataFrame | pl.LazyFrame | Any
 """A file, folder, glob or URI, or a Polars, Arrow or pandas frame."""
+
+MAX_LATER_ROWS, MAX_SIDE_ROWS = 50_000_000, 10_000_000
+"""Only a log to train on is sampled. Past these, a later log and any other table are refused."""
 
 NUMBERS = {
     "position": values.positions,
@@ -46,7 +51,29 @@ class Table:
     columns: dict[str, str]  # our name to the file's
     unused: list[str]
     date_format: str | None
-    rows_left_out: int = 0  # those of the users who are not in the sample
+    rows_left_out: int  # those of the users who are not in the sample
+
+
+@dataclass
+class _Header:
+    """What the sheets so far have called their columns."""
+
+    layout: Layout
+    options: DataOptions
+    training: bool
+    columns: dict[str, str] = field(default_factory=dict)
+    unused: dict[str, bool] = field(default_factory=dict)
+
+    def renamed(self, sheet: Sheet) -> Sheet:
+        """Under our names, and without blank rows."""
+        match = _match(sheet, self.layout, self.options, self.training)
+        self.columns |= match
+        self.unused |= {c: self.unused.get(c, True) and c not in match.values() for c in sheet.frame.columns}
+        cells = _renamed(sheet.frame, match, self.layout)
+        sheet = replace(sheet, frame=cells)
+        if not cells[self.layout.required[0]].has_nulls():
+            return sheet
+        return sheet.where(cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy())
 
 
 def read_table(
@@ -57,18 +84,15 @@ def read_table(
     `numeric` names the context columns that must hold numbers.
     """
     name = str(source) if isinstance(source, str | Path) else "the table"
-    sheets = read_sheets(source, layout, options) if isinstance(source, str | Path) else [_sheet_of(source)]
-    matches = [_match(sheet, layout, options, training) for sheet in sheets]
-    columns = {ours: theirs for match in matches for ours, theirs in match.items()}
-    used = {theirs for match in matches for theirs in match.values()}
-    unused = list(dict.fromkeys(c for sheet in sheets for c in sheet.frame.columns if c not in used))
-    frames = [_renamed(sheet.frame, match, layout) for sheet, match in zip(sheets, matches, strict=True)]
-    cells = frames[0] if len(frames) == 1 else _joined(sheets, frames)
-    origin = _Origin.of(sheets, columns)
-    del sheets, frames  # so that each column's text is freed once it is parsed
-    if cells[layout.required[0]].has_nulls():
-        written = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        cells, origin.kept = cells.filter(written), written.arg_true()
+    header = _Header(layout, options, training)
+    streamed = read_sheets(source, layout, options) if isinstance(source, str | Path) else _sheets_of(source)
+    if training and layout == LOG:
+        sheets, left_out = whole_users(name, map(header.renamed, streamed), options.max_rows)
+    else:
+        sheets, left_out = _all_of(name, map(header.renamed, streamed), layout), 0
+    cells, columns = sheets[0].frame if len(sheets) == 1 else _joined(name, sheets), header.columns
+    origins = [(sheet.name, sheet.numbers) for sheet in sheets]
+    del sheets  # so that each column's text is freed once it is parsed
     if training and cells.is_empty():
         raise InputError(f"{name}: there are no rows below the header.")
 
@@ -77,7 +101,7 @@ def read_table(
         column = cells.drop_in_place(ours)
         if ours not in layout.required and column.null_count() == len(column):
             continue
-        with origin.blamed(ours):
+        with blamed(columns.get(ours, ours), origins):
             if ours in layout.optional and ours in ("time", *AVAILABILITY):
                 rows[ours], date_format = times(column, options)
             elif ours in numeric and ours not in NUMBERS:
@@ -85,20 +109,29 @@ def read_table(
             else:
                 rows[ours] = _parsed(ours, column, layout, options) if ours in columns else column
             if ours in layout.required or (training and ours == "time" and layout == LOG):
-                _refuse_gaps(rows[ours], ours)
+                values.refuse_gaps(rows[ours], ours)
             if layout.required == (ours,):
                 values.refuse(
                     column, ~column.is_first_distinct(), f"is listed twice. Keep one row per {ours}."
                 )
     rows = {ours: c for ours, c in rows.items() if ours in layout.required or c.null_count() < len(c)}
-    return Table(name, pl.DataFrame(rows), columns, unused, date_format)
+    unused = [column for column, idle in header.unused.items() if idle]
+    return Table(name, pl.DataFrame(rows), columns, unused, date_format, left_out)
+
+
+def _all_of(name: str, sheets: Iterable[Sheet], layout: Layout) -> list[Sheet]:
+    held, rows, limit = [], 0, MAX_LATER_ROWS if layout == LOG else MAX_SIDE_ROWS
+    for sheet in sheets:
+        held.append(sheet)
+        if (rows := rows + len(sheet.frame)) > limit:
+            remedy = "Split it by user." if layout == LOG else "Keep the rows that the log needs."
+            raise InputError(f"{name}: has more than the {limit:,} rows that can be read at once. {remedy}")
+    return held
 
 
 def _as_frame(table: Any) -> pl.DataFrame:
     if isinstance(table, pl.DataFrame):
         return table
-    if isinstance(table, pl.LazyFrame):
-        return table.collect()
     try:
         return pl.DataFrame(table)
     except (TypeError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
@@ -106,16 +139,19 @@ def _as_frame(table: Any) -> pl.DataFrame:
         raise InputError(f"expected a path, or a frame with one type in each column ({cause}).") from None
 
 
-def _sheet_of(table: Any) -> Sheet:
-    frame = _as_frame(table)
-    return Sheet(
-        "the table", frame if frame.width else pl.DataFrame(schema=dict.fromkeys(LOG.required, pl.String))
-    )
+def _sheets_of(table: Any) -> Iterator[Sheet]:
+    frames: Iterable[pl.DataFrame]
+    if isinstance(table, pl.LazyFrame):
+        frames = chain([table.clear().collect()], table.collect_batches())
+    else:
+        frame = _as_frame(table)
+        frames = [frame if frame.width else pl.DataFrame(schema=dict.fromkeys(LOG.required, pl.String))]
+    return in_sequence("the table", frames)
 
 
 def _match(sheet: Sheet, layout: Layout, options: DataOptions, training: bool) -> dict[str, str]:
-    header = sheet.frame.columns
-    match = layout.match(header, options.columns)
+    header, context = sheet.frame.columns, options.context if layout == LOG else ()
+    match = layout.match(header, options.columns, context)
     named = {ours: theirs for ours, theirs in options.columns.items() if theirs and ours not in OUTSIDE_LOG}
     for ours, theirs in named.items() if training and layout == LOG else ():
         if not find(theirs, header):
@@ -126,10 +162,8 @@ def _match(sheet: Sheet, layout: Layout, options: DataOptions, training: bool) -
                 f"Name it with --column {ours}=NAME, or give --separator if the header was split wrongly."
             )
             raise missing_column(sheet.name, ours, header, remedy)
-    for name in options.context if layout == LOG else ():
-        if theirs := match.get(name) or find(name, header) or "":
-            match[name] = theirs
-        elif training:
+    for name in context if training else ():
+        if name not in match:
             raise missing_column(sheet.name, name, header, "Correct --context.")
     return match
 
@@ -141,16 +175,24 @@ def _renamed(frame: pl.DataFrame, match: dict[str, str], layout: Layout) -> pl.D
     return pl.DataFrame({ours: frame[theirs] for ours, theirs in (match | features).items()})
 
 
-def _joined(sheets: list[Sheet], frames: list[pl.DataFrame]) -> pl.DataFrame:
-    """Where files disagree on a column's type, text is the one that loses nothing."""
-    for name in {name for frame in frames for name in frame.columns}:
-        dtypes = {frame[name].dtype for frame in frames if name in frame} - {pl.Null()}
-        if len(dtypes) > 1 and not all(dtype.is_numeric() for dtype in dtypes):
-            for sheet, frame in zip(sheets, frames, strict=True):
-                if name in frame:
-                    with _Origin.of([sheet], {name: name}).blamed(name):
-                        frame.replace_column(frame.get_column_index(name), values.text(frame[name]))
-    return pl.concat(frames, how="diagonal_relaxed")
+def _joined(name: str, sheets: list[Sheet]) -> pl.DataFrame:
+    """Where sheets disagree on a column's type, text is the one that loses nothing."""
+    for column in {column for sheet in sheets for column in sheet.frame.columns}:
+        owners = [sheet for sheet in sheets if column in sheet.frame]
+        dtypes = {sheet.frame[column].dtype for sheet in owners} - {pl.Null()}
+        if (
+            len(dtypes) > 1
+            and not all(d.is_numeric() for d in dtypes)
+            and not all(d.is_nested() for d in dtypes)
+        ):
+            for sheet in owners:
+                with blamed(column, [(sheet.name, sheet.numbers)]):
+                    as_text = values.text(sheet.frame[column])
+                sheet.frame.replace_column(sheet.frame.get_column_index(column), as_text)
+    try:
+        return pl.concat((sheet.frame for sheet in sheets), how="diagonal_relaxed")
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"{name}: its parts do not fit together ({str(error).splitlines()[0]}).") from None
 
 
 def _parsed(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -> pl.Series:
@@ -163,39 +205,5 @@ def _parsed(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -
     if ours == "click":
         return values.flags(cells)
     if ours == "event":
-        return values.labels(cells)
+        return values.keywords(cells)
     return cells if cells.dtype.is_numeric() and ours != "page" else values.text(cells)
-
-
-def _refuse_gaps(column: pl.Series, ours: str) -> None:
-    complaint = f"stands where every row needs its {ours}. Fill it in or remove the row."
-    if column.has_nulls():
-        values.refuse(column, column.is_null(), complaint)
-    if column.dtype == pl.String:
-        values.refuse(column, column == "", complaint)
-
-
-@dataclass
-class _Origin:
-    """Where each row of the joined sheets came from."""
-
-    sheets: list[tuple[str, int, int]]  # name, number of the first row, rows
-    columns: dict[str, str]
-    kept: pl.Series | None = None  # the rows that are not blank
-
-    @classmethod
-    def of(cls, sheets: list[Sheet], columns: dict[str, str]) -> Self:
-        return cls([(sheet.name, sheet.first_row, len(sheet.frame)) for sheet in sheets], columns)
-
-    @contextmanager
-    def blamed(self, ours: str) -> Iterator[None]:
-        try:
-            yield
-        except values.BadCell as bad:
-            index = bad.index if self.kept is None else self.kept[bad.index]
-            for name, first_row, rows in self.sheets:
-                if index < max(rows, 1):
-                    place = f"{name}: column '{self.columns[ours]}', row {first_row + index}"
-                    raise InputError(f"{place}: {bad.complaint}") from None
-                index -= rows
-            raise

@@ -1,5 +1,6 @@
 """One column of dates, date-times or epoch numbers to seconds since 1970. A time without a zone is UTC."""
 
+import re
 from functools import lru_cache
 
 import numpy as np
@@ -10,20 +11,30 @@ from rlrecsys.data.values import BadCell, numbers, refuse, text, without_blanks
 
 DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y"),
-    *("%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y", "%a, %d %b %Y", "%A, %B %d, %Y"),
+    *("%d %b %y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y"),
+    *("%a, %d %b %Y", "%A, %B %d, %Y"),
 )
 ORDERS = {
     "day-first": ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y"),
-    "month-first": ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y"),
+    "month-first": ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"),
 }
-CLOCKS = ("T%H:%M:%S%.f", " %H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S %p", " %I:%M %p", ", %I:%M:%S %p")
-ZONES = ("", "%#z", " %#z", " UTC", " GMT")
+CLOCKS = (
+    *("T%H:%M:%S%.f", " %H:%M:%S%.f", " %H:%M", "T%H:%M", ", %H:%M:%S", ", %H:%M"),
+    *(" %I:%M:%S %p", " %I:%M %p", ", %I:%M:%S %p", ", %I:%M %p", " at %I:%M %p"),
+)
+ZONES = ("", "%#z", " %#z", " UTC", " GMT", " UTC%#z", " GMT%#z")
+STAMPS = ("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%S%#z", "%d/%b/%Y:%H:%M:%S %#z", "%a %b %e %H:%M:%S %Y")
+ZONE_NAME = r":\d\d.*\b([A-Z]{1,4}T|[A-Z]\w+/[A-Z]\w+\]?)$"
 COMPACT = {"%Y%m%d": 1, "%Y%m%d%H%M%S": 10**6}  # dates that look like epoch numbers, and their scale
 SPREADSHEET_DAYS, SPREADSHEET_1970 = (30_000, 60_000), 25_569  # from 1982 to 2064
 DAY = 86_400
 YEAR_1000 = -3.1e10
 EARLIEST_DATE = 1e8  # 1973; a smaller time is a counter
 NOT_A_TIME = "is not a time. Correct it, or give the pattern, as in --date-format '%d/%m/%Y %H:%M'."
+NAMED_ZONE = (
+    "names its time zone, and a name can stand for several offsets. Write the offset, as in +01:00, or "
+    "read all times as UTC with a pattern, as in --date-format '%Y-%m-%d %H:%M:%S CET'."
+)
 
 
 def times(cells: pl.Series, options: DataOptions) -> tuple[pl.Series, str | None]:
@@ -77,14 +88,18 @@ def _written_dates(cells: pl.Series, chosen: str | None) -> tuple[pl.Series, str
             refuse(cells, seconds != other, f"may have the day or the month first. {remedy}")
             chosen = None
     if seconds.null_count() > cells.null_count():
-        refuse(cells, seconds.is_null() & cells.is_not_null(), NOT_A_TIME)
+        unread = seconds.is_null() & cells.is_not_null()
+        first = cells.filter(unread)[0]
+        refuse(
+            cells, unread, NAMED_ZONE if re.search(ZONE_NAME, first) and "GMT" not in first else NOT_A_TIME
+        )
     return seconds, chosen
 
 
 @lru_cache
 def _patterns(dates: tuple[str, ...]) -> tuple[str, ...]:
     endings = ("", *(clock + zone for clock in CLOCKS for zone in ZONES))
-    return tuple(date + ending for date in dates for ending in endings)
+    return tuple(date + ending for date in dates for ending in endings) + STAMPS
 
 
 def _parse_any(cells: pl.Series, patterns: tuple[str, ...]) -> pl.Series:

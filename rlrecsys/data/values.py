@@ -26,6 +26,14 @@ def refuse(cells: pl.Series, bad: pl.Series | np.ndarray, complaint: str) -> Non
         raise BadCell(index, f"{cell} {complaint}")
 
 
+def refuse_gaps(cells: pl.Series, what: str) -> None:
+    complaint = f"stands where every row needs its {what}. Fill it in or remove the row."
+    if cells.has_nulls():
+        refuse(cells, cells.is_null(), complaint)
+    if cells.dtype == pl.String:
+        refuse(cells, cells == "", complaint)
+
+
 def text(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_nested() or cells.dtype == pl.Object:
         raise BadCell(0, "holds lists or objects. Give each value a row of its own.")
@@ -56,6 +64,14 @@ def labels(cells: pl.Series) -> pl.Series:
     return without_blanks(text(cells).str.strip_chars()).str.to_lowercase()
 
 
+def keywords(cells: pl.Series) -> pl.Series:
+    """`labels` for a long column of few values, in which an accent or a letter may be typed in two ways."""
+    cells = text(cells)
+    written = cells.unique()
+    meant = labels(written.str.normalize("NFKC"))
+    return cells if meant.equals(written) else cells.replace_strict(written, meant)
+
+
 def flags(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.Boolean:
         return cells
@@ -65,7 +81,7 @@ def flags(cells: pl.Series) -> pl.Series:
         array = digits.to_numpy()
         refuse(cells, (array != 0) & (array != 1) & ~np.isnan(array), complaint)
         return (digits.fill_nan(None) if digits.dtype.is_float() else digits).cast(pl.Boolean)
-    words = labels(cells)
+    words = keywords(cells)
     refuse(cells, ~words.is_in(list(FLAGS)), complaint)
     return words.replace_strict(FLAGS, default=None)
 
@@ -86,8 +102,12 @@ def numbers(cells: pl.Series, options: DataOptions) -> pl.Series:
 
 
 def _spelt_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
-    """Numbers with decimal commas or grouped thousands."""
+    """Numbers with decimal commas, grouped thousands, or one currency sign for the whole column."""
+    complaint = "is not a number. Correct it or leave it empty."
+    refuse(cells, cells.head(100).str.contains(r"[^\W\deE]"), complaint)  # spares a column of words the rest
     cells = cells.str.replace("−", "-", literal=True)
+    if cells.str.extract(r"(\p{Sc})").drop_nulls().n_unique() == 1:
+        cells = cells.str.replace(r"\s*\p{Sc}\s*", "")
     readings = []
     for mark in decimal or ".,":
         thousands = "," if mark == "." else "."
@@ -95,7 +115,7 @@ def _spelt_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
         fits = cells.str.contains(_NUMBER.format(thousands=thousands, decimal=mark))
         readings.append(digits.cast(pl.Float64, strict=False).set(~fits.fill_null(False), None))
     best, other = sorted(readings, key=pl.Series.null_count)[0], readings[-1]
-    refuse(cells, best.is_null() & cells.is_not_null(), "is not a number. Correct it or leave it empty.")
+    refuse(cells, best.is_null() & cells.is_not_null(), complaint)
     if other.null_count() == best.null_count():
         remedy = "Name the decimal mark with --set data.decimal=, or --set data.decimal=."
         refuse(cells, best != other, f"can be read in two ways. {remedy}")

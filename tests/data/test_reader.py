@@ -58,6 +58,7 @@ FILES = {
     "trailing.csv": b"user,item,time\n01,007,5,\n2,b,6,\n",
     "joined.csv": b"user,item,time\n01,007,5\nuser,item,time\n2,b,6\n",
     "LOG.CSV.GZ": gzip.compress(CSV),
+    "excel.csv": b"sep=;\r\n" + CSV.replace(b",", b";"),
     "short.csv": b"user,item,time,note\n01,007,5\n2,b,6,x\n",
     "inches.csv": b'user,item,time,note\n01,007,5,a 7" screen\n2,b,6,a 9" screen\n',
 }
@@ -146,6 +147,9 @@ def test_neither_row_order_nor_the_type_of_ids_matters(order):
         *("2024-03-25 09:05:00 -0500", "2024-03-25 14:05:00 UTC", "2024-03-25 15:05:00+01"),
         *("25.03.2024 14:05", "25/03/24 14:05", "3/25/2024 2:05 PM", "25 Mar 2024 14:05", "25-Mar-24 14:05"),
         *("March 25, 2024 14:05", "Mon, 25 Mar 2024 14:05:00 GMT", "20240325140500", "1711375500"),
+        *("Mar 25, 2024, 2:05 PM", "25/03/2024, 14:05", "March 25, 2024 at 2:05 PM", "03.25.2024 14:05"),
+        *("Mon Mar 25 14:05:00 2024", "25/Mar/2024:14:05:00 +0000", "20240325T140500Z", "25 Mar 24 14:05"),
+        "2024-03-25 15:05:00 UTC+01:00",
         *(1711375500, 1711375500 * 10**3, 1711375500 * 10**6, 1711375500 * 10**9, 1711375500.0, MOMENT),
     ],
 )
@@ -160,6 +164,8 @@ def test_spellings_of_a_time(cell):
         (["02/01/1970", "13/01/1970"], None, [1, 12]),
         (["02/01/1970"], "day-first", [1]),
         (["02/01/1970"], "month-first", [31]),
+        (["02.01.1970"], "month-first", [31]),
+        (["1970-01-02 12:00:00 CET"], "%Y-%m-%d %H:%M:%S CET", [1.5]),
         (["02011970"], "%d%m%Y", [1]),
         ([19700102], None, [1]),
         (["45569.5"], "spreadsheet", [20_000.5]),
@@ -178,6 +184,8 @@ def test_date_formats(cells, date_format, days):
         (["1,234"], ",", [1.234]),
         (["1,234"], ".", [1234]),
         (["1.234"], ",", [1234]),
+        (["$1,234.50", "-$2", "3"], None, [1234.5, -2, 3]),
+        (["19,99 €"], None, [19.99]),
     ],
 )
 def test_spellings_of_a_number(cells, decimal, numbers):
@@ -203,6 +211,8 @@ def test_spellings_of_a_number(cells, decimal, numbers):
         (b"user,item,time\n1,a,01/02/2024\n", "row 2: '01/02/2024'.*--date-format day-first"),
         (b"user,item,time\n1,a,45361.5\n", "row 2: '45361.5'.*--date-format spreadsheet"),
         (b"user;item;reward\n1;a;1,234\n", "column 'reward', row 2: '1,234'.*data.decimal"),
+        (b"user,item,time\n1,a,2024-02-01 10:00 CST\n", "row 2: .* names its time zone.*--date-format"),
+        ("user,item,reward\n1,a,$1\n1,b,€1\n".encode(), "row 2: '.1' is not a number"),
         (b"user,item,reward\n1,a,inf\n", "row 2: 'inf' is too large"),
         (b"user,item,dwell\n1,a,-3\n", "row 2: '-3' is negative"),
         (b"user,item,position\n1,a,1.5\n", "row 2: '1.5' is not a slot"),
@@ -241,6 +251,10 @@ def test_a_missing_file_is_named(tmp_path):
 def test_json_ids_of_mixed_types_stay_apart(tmp_path):
     (tmp_path / "log.jsonl").write_text('{"user": 1, "item": 7}\n{"user": 1, "item": "007"}\n')
     assert read(tmp_path / "log.jsonl")["item"].to_list() == ["7", "007"]
+
+
+def test_an_event_is_one_event_however_it_was_typed():
+    assert column("event", " Vué", "vue\u0301", "ｖｕé", "NA") == ["vué", "vué", "vué", None]
 
 
 def test_ids_beyond_64_bits_are_text():
