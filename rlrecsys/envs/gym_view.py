@@ -37,7 +37,7 @@ class GymView(gym.Env[Vector, Vector]):
         self.generator = torch.Generator()
         numbers = len(self.reset()[0])
         self.observation_space = gym.spaces.Box(-BOUND, BOUND, (numbers,), np.float32)
-        self.action_space = gym.spaces.Box(-1, 1, self._observation.mask.shape[1:], np.float32)
+        self.action_space = gym.spaces.Box(-1, 1, self.observation.mask.shape[1:], np.float32)
 
     @torch.no_grad()
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Vector, dict]:
@@ -48,7 +48,7 @@ class GymView(gym.Env[Vector, Vector]):
 
     @torch.no_grad()
     def step(self, action: Vector) -> tuple[Vector, float, bool, bool, dict]:
-        slates = top_slates(torch.tensor(action)[None], self._observation.mask, self.world.slate_size)
+        slates = top_slates(torch.tensor(action)[None], self.observation.mask, self.world.slate_size)
         self._state, response = self.world.step(self._state, slates.choices, self.generator)
         self._steps += 1
         left = bool(response.left)
@@ -61,5 +61,5 @@ class GymView(gym.Env[Vector, Vector]):
         )
 
     def _observe(self) -> Vector:
-        self._observation = self.world.observe(self._state)
-        return flat_observations(self._observation, self.world.item_features)[0].numpy()
+        self.observation = self.world.observe(self._state)
+        return flat_observations(self.observation, self.world.item_features)[0].numpy()

@@ -25,7 +25,7 @@ from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Results
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.evaluation.seen import save_seen
-from rlrecsys.models.chain.fitting import fit_chain_model, update_chain_model
+from rlrecsys.models.chain.fitting import fit_chain_model, surveyed
 from rlrecsys.models.chain.log import ChainLog
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.shortlist import ChainRetriever
@@ -35,14 +35,12 @@ from rlrecsys.workflows.from_log import GREEDY, LogProblem
 from rlrecsys.workflows.problem import TrainedAgent
 from rlrecsys.workflows.simulators import LONGEST_VISIT, OPENINGS, Simulators
 
-SURVEYED_STEPS = 8192
-
 
 class ChainSimulators(Simulators):
     """The chain models and worlds that a log gives."""
 
     def __init__(self, dataset: Dataset, config: TrainConfig, scratch: Path, progress: Progress) -> None:
-        self.log = ChainLog(dataset, str(config.log), config.simulator.items, config.k)
+        self.log = ChainLog.of(dataset, str(config.log), config.simulator.items, config.k)
         super().__init__(dataset, config, scratch, progress)
 
     @cached_property
@@ -52,9 +50,7 @@ class ChainSimulators(Simulators):
     @cached_property
     def retriever(self) -> ChainRetriever:
         widest = max(self.log.shape.slate_sizes.values())
-        retriever = ChainRetriever(self.chain, max(2 * widest, self.config.simulator.candidates))
-        self.survey(retriever, self.chain)
-        return retriever
+        return surveyed(self.chain, self.log, Part.TRAIN, max(2 * widest, self.config.simulator.candidates))
 
     @cached_property
     def shortlisted(self) -> ShortlistedChain:
@@ -70,11 +66,6 @@ class ChainSimulators(Simulators):
         assert self.judge is not None
         tables = chain_fidelity(self.judge.model, self.log, Part.VALIDATION, ~self.judge_users)
         return any(table.gains[OURS].below_zero for table in tables.values())
-
-    def survey(self, retriever: ChainRetriever, model: ChainModel) -> None:
-        steps, generator = self.dataset.parts == Part.TRAIN, generator_for(self.config.seed, "survey")
-        lists = next(self.log.batches(steps, Part.TRAIN, SURVEYED_STEPS, generator))
-        retriever.survey(model, lists.trail, lists.context)
 
     def _fitted_chain(self, stage: str, users: Tensor) -> ChainModel:
         saved, config = self.scratch / f"{stage}.safetensors", self.config
@@ -151,10 +142,7 @@ class ChainProblem(LogProblem):
     def _brought_up_to_date(self, policy: ShippedPolicy) -> ShippedPolicy:
         if not isinstance(policy, PageGreedyPolicy):
             return super()._brought_up_to_date(policy)
-        update_chain_model(policy.chain, self.simulators.log, self.config.seed)
-        self.simulators.survey(policy.retriever, policy.chain)
-        policy.refresh()
-        return policy
+        return policy.updated(self.dataset, Part.TEST, self.config.seed, policy.chain.shape.items)
 
 
 def _shipped(world: ShortlistedChain, items: int, trained: TrainedAgent) -> ChainPolicy:

@@ -1,6 +1,6 @@
 """How a chain is shipped: one bundle, in which the page in the context picks the agent."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
@@ -13,6 +13,9 @@ from rlrecsys.core.policy import top_slates, without
 from rlrecsys.models.chain.model import ChainBelief, ChainModel
 from rlrecsys.models.chain.shape import ChainShape
 from rlrecsys.models.chain.shortlist import LIKELY, WORTHY, ChainRetriever
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset, Part
 
 NEVER_SHOWN = -1e6
 """The score of an item on a page where the log never has it. The site may well not allow it there."""
@@ -44,6 +47,19 @@ class PageGreedyPolicy(ShippedPolicy):
         policy.retriever.load_state_dict(retriever.state_dict())
         policy.refresh()
         return policy.eval()
+
+    def updated(self, dataset: "Dataset", upto: "Part", seed: int, items: int | None = None) -> Self:
+        """With a model that has gone on through all of `dataset`, and knows up to so many `items`."""
+        from rlrecsys.models.chain.fitting import surveyed, updated_chain_model  # serving needs no fitting
+
+        model, log = updated_chain_model(self.chain, dataset, items or self.spec.items, seed)
+        retriever = surveyed(model, log, upto, self.retriever.size)
+        policy = self.around(
+            model, retriever, self.spec.items, self.spec.algo, agent=self.spec.agent, layout=self.spec.layout
+        )
+        agent = {name: weights for name, weights in self.state_dict().items() if name.startswith("agent.")}
+        policy.load_state_dict(agent, strict=False)
+        return policy
 
     def refresh(self, *ignored: Any) -> None:
         """Bring what follows from the model's weights up to date."""

@@ -9,15 +9,17 @@ from torch import Tensor
 from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
-from rlrecsys.data.dataset import Part
+from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.models.chain.items import APPEAL, BUYING, FIRST_MOVE, SIZE
-from rlrecsys.models.chain.log import UNKNOWN, ChainLog
+from rlrecsys.models.chain.log import UNKNOWN, ChainLog, modelled_items
 from rlrecsys.models.chain.losses import chain_losses
 from rlrecsys.models.chain.model import ChainModel
+from rlrecsys.models.chain.shortlist import ChainRetriever
 from rlrecsys.models.chain.trail import purchases
 from rlrecsys.models.config import UserModelConfig
 
 FEWEST_UPDATES, PASSES = 300, 14
+SURVEYED_STEPS = 8192
 TABLE_SPEED, ITEM_SPEED = 3, 8
 """Times the learning rate. A table's entry must travel further than a network's weight."""
 DRIFT = 2e-3
@@ -38,10 +40,32 @@ def fit_chain_model(
     return model.eval()
 
 
-def update_chain_model(model: ChainModel, log: ChainLog, seed: int) -> None:
-    """Go on gently with every row, so that what an agent reads of the model keeps its meaning."""
+def updated_chain_model(
+    old: ChainModel, dataset: Dataset, items: int, seed: int
+) -> tuple[ChainModel, ChainLog]:
+    """Go on gently with every row and up to so many `items`. What an agent reads keeps its meaning."""
+    features, known = dataset.item_features, old.shape.items
+    sizes = {
+        "items": max(known, modelled_items(items, len(old.shape.pages))),
+        "item_feature_size": features.shape[1],
+    }
+    log = ChainLog(dataset, old.shape.model_copy(update=sizes))
     with seeded(seed, "update"):
+        model, weights = ChainModel(old.config, log.shape), old.state_dict()
+        # A catalogue's features are drawn up anew whenever it grows.
+        weights["items.feature_map"] = features[:known].pinverse(1e-4) @ old.items.explained
+        for name, fresh in model.state_dict().items():
+            fresh[tuple(map(slice, weights[name].shape))] = weights[name]
         _fit(model, log, torch.ones_like(log.listed), Part.TEST, 0.4, lambda *state: None)
+    return model.eval(), log
+
+
+def surveyed(model: ChainModel, log: ChainLog, upto: Part, size: int) -> ChainRetriever:
+    """A retriever of `size` candidates, for users like those in the parts `upto`."""
+    lists = next(log.batches(log.dataset.parts <= upto, upto, SURVEYED_STEPS, generator_for(0, "survey")))
+    retriever = ChainRetriever(model, size)
+    retriever.survey(model, lists.trail, lists.context)
+    return retriever
 
 
 def _fit(
@@ -62,6 +86,8 @@ def _fit(
     shared = [
         model.hidden.weight,
         model.heads,
+        model.moods,
+        model.reader.emphasis,
         model.by_kinship,
         model.by_match,
         model.items.loadings,

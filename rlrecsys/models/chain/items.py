@@ -9,6 +9,8 @@ from torch.nn.functional import embedding, pad
 APPEAL, SHOWING, BUYING, SIZE, BURDEN, FIRST_MOVE = range(6)
 """An item's effects: on a click, on being shown, on a purchase and its size, on leaving when merely shown,
 and then when clicked on each next page and on leaving."""
+TRAITS = 2
+"""The last entries of a vector give none of these, which leaves them to say what a click does to the user."""
 
 
 @dataclass
@@ -39,7 +41,7 @@ class ItemEffects(nn.Module):
         self.means = nn.Parameter(torch.zeros(items, width + pages * effects))
         self.log_deviations = nn.Parameter(torch.full_like(self.means, -1.0))
         self.feature_map = nn.Parameter(torch.zeros(feature_size, width))
-        self.loadings = nn.Parameter(0.01 * torch.randn(width, pages, effects))
+        self.loadings = nn.Parameter(0.01 * torch.randn(width - TRAITS, pages, effects))
         self.scales = nn.Parameter(torch.full((pages, effects), 0.3))
         self.register_buffer("explained", torch.zeros(items, width))
 
@@ -59,5 +61,5 @@ class ItemEffects(nn.Module):
     def _table(self, draws: Tensor, explained: Tensor | None = None) -> ItemTable:
         vectors = draws[:, : self.width] + (self.explained if explained is None else explained)
         own = draws[:, self.width :].unflatten(1, self.scales.shape)
-        effects = torch.addcmul(torch.tensordot(vectors, self.loadings, 1), own, self.scales)
+        effects = torch.addcmul(torch.tensordot(vectors[:, :-TRAITS], self.loadings, 1), own, self.scales)
         return ItemTable(pad(vectors, (0, 0, 0, 1)), pad(effects, (0, 0, 0, 0, 0, 1)))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from rlrecsys.core.observation import OUTSIDE_LIST, History
 from rlrecsys.core.sequences import ranges
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.features import MAX_CATEGORIES, Category
+from rlrecsys.models.chain.items import FIRST_MOVE
 from rlrecsys.models.chain.shape import ChainShape, Page
 from rlrecsys.models.chain.trail import LENGTH, Trail
 from rlrecsys.models.fitting import log_shape
@@ -38,41 +41,46 @@ class Lists(Batch):
 
 
 class ChainLog:
-    def __init__(self, dataset: Dataset, name: str, most_items: int, k: int | None = None) -> None:
-        """`name` is for messages. `k` replaces every page's usual slate size."""
-        self.dataset, sequences = dataset, dataset.sequences
-        shares, facts = _page_shares(dataset, name), log_shape(dataset)
-        unfitted = {"size": 1, "opens": 0, "plain_reward": 0, "largest_reward": 0, "skip_reward": 0}
-        self.shape = ChainShape(
-            pages=tuple(Page(name=label, share=share, **unfitted) for label, share in shares.items()),
-            page_column=dataset.encoder.context_columns("page").start,
-            items=min(facts.items, most_items, MOST_EFFECTS // (len(shares) * (len(shares) + 6))),
-            **facts.model_dump(
-                include={"context_size", "item_feature_size", "several_clicks", "reward_scale"}
-            ),
-        )
-        self.pages = self.shape.pages_in(sequences.context)
-        self.listed = (sequences.positions[sequences.row_offsets[:-1]] != OUTSIDE_LIST) & (
-            self.pages < len(shares)
-        )
-        if not (dataset.has_impressions and self.listed.any()):
-            raise InputError(
-                f"{name}: --task chain needs the lists that were shown, with what was not clicked. "
-                "Log 'impression' and 'click', or train without --task and with --context page."
-            )
+    def __init__(self, dataset: Dataset, shape: ChainShape) -> None:
+        self.dataset, self.shape, sequences = dataset, shape, dataset.sequences
+        self.pages = shape.pages_in(sequences.context)
+        in_lists = sequences.positions[sequences.row_offsets[:-1]] != OUTSIDE_LIST
+        self.listed = in_lists & (self.pages < len(shape.pages))
         lists = self.listed.nonzero()[:, 0]
         visits = (sequences.ends.cumsum(0) - sequences.ends.long())[lists]
         last = visits.diff(append=visits[-1:] + 1) > 0
         self.opens = torch.zeros_like(self.listed).index_put((lists,), last.roll(1))
-        moves = self.pages[lists].roll(-1).masked_fill(last, len(shares))
+        moves = self.pages[lists].roll(-1).masked_fill(last, len(shape.pages))
         self.moves = torch.full_like(self.pages, UNKNOWN).index_put((lists,), moves)
-        pages = tuple(self._described(number, page, k) for number, page in enumerate(self.shape.pages))
-        self.shape = self.shape.model_copy(update={"pages": pages})
-        steps = torch.arange(len(self.pages))[:, None]
-        marks = Trail.concatenate(
-            [Trail.of(sequences.history(part), self.shape) for part in steps.split(2**15)]
+
+    @classmethod
+    def of(cls, dataset: Dataset, name: str, most_items: int, k: int | None = None) -> Self:
+        """With the shape of its training part. `name` is for messages, and `k` replaces each slate size."""
+        shares, facts = _page_shares(dataset, name), log_shape(dataset)
+        shape = ChainShape(
+            pages=tuple(Page(name=label, share=share) for label, share in shares.items()),
+            page_column=dataset.encoder.context_columns("page").start,
+            items=modelled_items(min(facts.items, most_items), len(shares)),
+            **facts.model_dump(
+                include={"context_size", "item_feature_size", "several_clicks", "reward_scale"}
+            ),
         )
-        self.marks = Trail.concatenate([marks, Trail.blank(1, self.shape)[:, :1]])[:, 0]  # step -1 is padding
+        log = cls(dataset, shape)
+        if not (dataset.has_impressions and log.listed[dataset.parts == Part.TRAIN].any()):
+            raise InputError(
+                f"{name}: --task chain needs the lists that were shown, with what was not clicked. "
+                "Log 'impression' and 'click', or train without --task and with --context page."
+            )
+        pages = tuple(log._described(number, page, k) for number, page in enumerate(shape.pages))
+        log.shape = shape.model_copy(update={"pages": pages})
+        return log
+
+    @cached_property
+    def _marks(self) -> Trail:
+        """What each step leaves in a trail [S + 1]. Step -1 is padding."""
+        parts = torch.arange(len(self.pages))[:, None].split(2**15)
+        marks = [Trail.of(self.dataset.sequences.history(part), self.shape) for part in parts]
+        return Trail.concatenate([*marks, Trail.blank(1, self.shape)[:, :1]])[:, 0]
 
     def showings(self, steps: Tensor) -> Tensor:
         """How often each item was on each page [P, N], over the steps marked [S]."""
@@ -95,7 +103,7 @@ class ChainLog:
                 chosen = numbers[places]
                 users = sequences.step_users[chosen]
                 before = chosen[:, None] + torch.arange(-LENGTH, 0)
-                trail = self.marks[before.where(before >= sequences.step_offsets[users, None], -1)]
+                trail = self._marks[before.where(before >= sequences.step_offsets[users, None], -1)]
                 lists = sequences.history(chosen[:, None])[:, 0]
                 yield Lists(lists, trail, sequences.context[chosen], moves[chosen], owners, users)
 
@@ -118,6 +126,10 @@ class ChainLog:
                 "skip_reward": float(unpaid.sum()) / max(1, len(unpaid)),
             }
         )
+
+
+def modelled_items(items: int, pages: int) -> int:
+    return min(items, MOST_EFFECTS // (pages * (FIRST_MOVE + pages + 1)))
 
 
 def _page_shares(dataset: Dataset, name: str) -> dict[str, float]:

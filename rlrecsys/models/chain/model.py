@@ -12,7 +12,16 @@ from torch.nn.functional import elu, embedding, normalize, pad
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History
-from rlrecsys.models.chain.items import APPEAL, BURDEN, BUYING, FIRST_MOVE, SIZE, ItemEffects, ItemTable
+from rlrecsys.models.chain.items import (
+    APPEAL,
+    BURDEN,
+    BUYING,
+    FIRST_MOVE,
+    SIZE,
+    TRAITS,
+    ItemEffects,
+    ItemTable,
+)
 from rlrecsys.models.chain.shape import ChainShape
 from rlrecsys.models.chain.trail import TRACES, Recall, Trail, TrailReader
 from rlrecsys.models.choice import POSITIONS, ChoiceRule, Forecast
@@ -79,6 +88,17 @@ class ChainModel(nn.Module):
         self.steadiness = nn.Parameter(torch.zeros(pages))  # of the size of an item's purchases
         self.hidden = nn.Linear(TRACES * width + self.reader.fact_size + shape.context_size, HIDDEN)
         self.heads = nn.Parameter(torch.zeros(HIDDEN, pages * sum(self.sizes)))
+        # A mood acts directly and on every page, which is learned from far fewer visits than the heads are.
+        self.moods = nn.Parameter(torch.zeros(TRACES * TRAITS + HIDDEN, 4))
+        self.register_buffer(
+            "swayed",
+            torch.eye(sum(self.sizes))[[width + APPEAL, width + BUYING, width + SIZE, -1]],
+            persistent=False,
+        )
+        with torch.no_grad():
+            self.swayed[-1, width + effects - 1] = 1  # leaving, after a click as after a skip
+            self.moods[TRAITS, 1], self.moods[TRAITS + 1, 3] = 0.2, -0.2
+            self.gates[:, -TRAITS:] = 0
 
     def stance(self, trail: Trail, context: Tensor, table: ItemTable) -> Stance:
         count = len(self.shape.pages)
@@ -86,9 +106,11 @@ class ChainModel(nn.Module):
         summary = elu(self.hidden(torch.cat([recall.traces.flatten(1) / 4, recall.facts, context], 1)))
         rows = torch.arange(len(pages), device=pages.device)
         outputs = (summary @ self.heads).view(-1, sum(self.sizes)).index_select(0, rows * count + pages)
-        query, offsets, skip_moves = (outputs + pad(embedding(pages, self.usual), (self.sizes[0], 0))).split(
-            self.sizes, 1
+        moods = (
+            torch.cat([recall.traces[..., -TRAITS:].flatten(1), summary / 8], 1) @ self.moods @ self.swayed
         )
+        usual = pad(embedding(pages, self.usual), (self.sizes[0], 0))
+        query, offsets, skip_moves = (usual + moods + outputs).split(self.sizes, 1)
         alike = (_of(self.by_kinship, pages)[:, :TRACES, APPEAL, None] * self._focused(recall, pages)).sum(1)
         return Stance(pages, recall, summary, query / 4 + alike, offsets, skip_moves, outputs.square().sum(1))
 

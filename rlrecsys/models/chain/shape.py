@@ -10,12 +10,12 @@ from rlrecsys.core.settings import Settings
 
 class Page(Settings):
     name: str
-    size: int = Field(description="of its usual slate")
+    size: int = Field(1, description="of its usual slate")
     share: float = Field(description="of all steps, by which its entry in the context is centred")
-    opens: float = Field(description="the share of its steps that open a visit")
-    plain_reward: float = Field(description="of a mere click; one that pays more counts as a purchase")
-    largest_reward: float
-    skip_reward: float = Field(description="the mean reward of an item that was not clicked")
+    opens: float = Field(0, description="the share of its steps that open a visit")
+    plain_reward: float = Field(0, description="of a mere click; one that pays more counts as a purchase")
+    largest_reward: float = 0
+    skip_reward: float = Field(0, description="the mean reward of an item that was not clicked")
 
 
 class ChainShape(Settings):

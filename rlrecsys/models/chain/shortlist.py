@@ -45,7 +45,6 @@ class ChainRetriever(nn.Module):
 
     def survey(self, model: ChainModel, trails: Trail, context: Tensor) -> None:
         """Rank each page's items, for users like those at these logged moments."""
-        self.refresh(model)
         pages = model.shape.pages_in(context)
         with torch.no_grad():
             stance = model.stance(trails, context, self.table)
