@@ -86,9 +86,7 @@ def run(env: dict, visits: int, noise: float, users: int, seed: int, settings: d
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("env")
-    parser.add_argument(
-        "--world", nargs="+", default=[], metavar="KEY=VALUE", help="laid over the file"
-    )
+    parser.add_argument("--world", nargs="+", default=[], metavar="KEY=VALUE", help="laid over the file")
     parser.add_argument("--visits", type=int, default=30_000)
     parser.add_argument("--noise", type=float, default=1.0, help="of the logging policy")
     parser.add_argument("--users", type=int, default=6000, help="how many to score on")
