@@ -28,15 +28,20 @@ def pair(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def leaders(keys: np.ndarray) -> np.ndarray:
     """For each row, the first row with the same key. Quick where equal keys mostly stand together."""
     changed = changes(keys)
-    starts, heads = np.flatnonzero(changed), keys[changed]
-    lengths = 1 if len(starts) == len(keys) else np.diff(starts, append=len(keys))
-    ascending = ordered(heads)
-    scattered = ascending[~changes(ascending)]
-    if len(scattered):
-        again = pl.Series(heads).is_in(pl.Series(scattered).implode()).to_numpy()
-        _, firsts, groups = np.unique(heads[again], return_index=True, return_inverse=True)
-        starts[again] = starts[again][firsts[groups]]
-    return starts.repeat(lengths)
+    if np.count_nonzero(changed) > len(keys) / 2:
+        return _first_places(keys)
+    starts = np.flatnonzero(changed)
+    return starts[_first_places(keys[starts])].repeat(np.diff(starts, append=len(keys)))
+
+
+def _first_places(keys: np.ndarray) -> np.ndarray:
+    places, ascending = np.arange(len(keys)), ordered(keys)
+    repeated = ascending[~changes(ascending)]
+    if len(repeated):
+        again = np.flatnonzero(pl.Series(keys).is_in(pl.Series(repeated).implode()).to_numpy())
+        _, firsts, groups = np.unique(keys[again], return_index=True, return_inverse=True)
+        places[again] = again[firsts[groups]]
+    return places
 
 
 def ordered(keys: np.ndarray) -> np.ndarray:

@@ -123,9 +123,11 @@ def _spelt_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
 
 
 def positions(cells: pl.Series, options: DataOptions) -> pl.Series:
-    parsed = cells if cells.dtype.is_integer() else numbers(cells, options)
+    parsed = cells.cast(pl.Int32, strict=False) if cells.dtype == pl.String else cells
+    if not parsed.dtype.is_integer() or parsed.null_count() > cells.null_count():
+        parsed = numbers(cells, options)
     array = parsed.to_numpy()
-    bad = (array < 0) | (array > np.floor(array)) | (array >= 2**20)
+    bad = (array < 0) | (array >= 2**20) | (parsed.dtype.is_float() and array > np.floor(array))
     refuse(cells, bad, "is not a slot. Count slots from 0 or 1, and leave it empty outside a list.")
     return parsed if parsed.dtype == pl.Int64 else parsed.cast(pl.Int64)
 

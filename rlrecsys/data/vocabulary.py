@@ -11,6 +11,7 @@ from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data import values
 
 Ids = pl.Series | Iterable[str | int]
+LONG = 10_000
 
 
 class Vocabulary:
@@ -81,8 +82,27 @@ def inverse(order: np.ndarray) -> np.ndarray:
 
 def numbered(ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """A number for each id, and the distinct ids by number, whatever the order of the rows."""
+    if len(ids) >= LONG and (counted := _counted(ids)):
+        return counted
     codes, distinct = factorize(ids)
     if len(distinct) < 2:
         return codes, distinct
     order = id_order(distinct)
     return inverse(order)[codes], distinct.gather(order)
+
+
+def _counted(ids: pl.Series) -> tuple[np.ndarray, pl.Series] | None:
+    """`numbered` without hashing, in a fifth of the time, for ids that are small numbers written plainly."""
+    if ids.head(1).cast(pl.Int32, strict=False).has_nulls():
+        return None
+    integers = ids.cast(pl.Int32, strict=False).to_numpy()
+    if not 0 <= integers.min() <= integers.max() < 4 * len(ids):  # false for NaN, which was no number
+        return None
+    counts = np.bincount(integers)
+    distinct = pl.Series(ids.name, np.flatnonzero(counts)).cast(ids.dtype)
+    # Any other spelling of a number, such as 007 or +7, is longer.
+    if ids.dtype == pl.String and (
+        distinct.str.len_bytes().to_numpy() @ counts[counts > 0] != ids.str.len_bytes().to_numpy().sum()
+    ):
+        return None
+    return ((counts > 0).cumsum() - 1)[integers], distinct
