@@ -10,6 +10,7 @@ import polars as pl
 import torch
 
 from rlrecsys.agents.baskets.denoised import DenoisedPolicy
+from rlrecsys.agents.deepchain.policies import PageGreedyPolicy
 from rlrecsys.agents.policies import ClickGreedyPolicy, PopularPolicy
 from rlrecsys.agents.shipped import FittedPolicy
 from rlrecsys.bundle.growth import grown_encoder, grown_policy, item_features
@@ -85,7 +86,7 @@ def continue_run(run: Path, out: str | Path, log: Source, catalogues: Sequence[S
             policy.clicks += torch.bincount(
                 encoder.item_numbers(later.filter("click")["item"]), minlength=len(features)
             )
-        elif isinstance(policy, FittedPolicy | DenoisedPolicy):
+        elif isinstance(policy, FittedPolicy | DenoisedPolicy | PageGreedyPolicy):
             policy = policy.updated(dataset, Part.TEST, seed)
         algo = read_results(run).algo
         save_bundle(draft.folder, policy, encoder, algo=algo)
