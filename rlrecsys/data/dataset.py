@@ -102,6 +102,8 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     parts = splits.split_in_time(steps.times, options.held_out) if by_time else splits.split_last(steps)
     training, sizes = (parts == Part.TRAIN).numpy(), steps.row_offsets.diff().numpy()
 
+    # Looking ids up by number is far quicker than putting their columns in order.
+    ids = {"user": users.gather(slots.users), "item": items.gather(slots.items)}
     items = catalogue.extend(items) if catalogue else items
     counts = np.bincount(slots.items[training.repeat(sizes)], minlength=len(items))
     by_id = id_order(items)
@@ -109,7 +111,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     items = items.gather(ranking)
 
     rows, context = fit_context(source.rows, slots.rows[slots.firsts[training]], options)
-    table = prepared_table(rows, slots, first_position)
+    table = prepared_table(rows, slots, first_position, ids)
     conventions = Conventions(
         options=options.model_copy(update={"items": None, "users": None, "date_format": source.date_format}),
         objective=objective,

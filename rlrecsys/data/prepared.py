@@ -11,10 +11,12 @@ from rlrecsys.data.steps import Slots
 UNNAMED = "unnamed "
 
 
-def prepared_table(rows: pl.DataFrame, slots: Slots, first_position: int) -> pl.DataFrame:
-    """One row for each slot, in their order."""
-    table = rows.drop("time", "position", "click", EARNED, strict=False)[slots.rows]
-    inferred = {"click": pl.Series(slots.clicks), EARNED: pl.Series(slots.rewards)}
+def prepared_table(
+    rows: pl.DataFrame, slots: Slots, first_position: int, ready: dict[str, pl.Series] | None = None
+) -> pl.DataFrame:
+    """One row for each slot, in their order. The columns in `ready` are in that order already."""
+    table = rows.drop("time", "position", "click", EARNED, *(ready or ()), strict=False)[slots.rows]
+    inferred = (ready or {}) | {"click": pl.Series(slots.clicks), EARNED: pl.Series(slots.rewards)}
     inferred["session"] = _named(table.get_column("session", default=None), slots.visits)
     if "time" in rows:
         inferred["time"] = pl.Series(slots.times)

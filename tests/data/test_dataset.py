@@ -81,12 +81,13 @@ def test_each_kind_of_catalogue_column_becomes_finite_features(tmp_path):
             "released": ["2020-01-01", "2021-01-01", None, None, None, None],
             "embedding": [[1.0, 0.0], [0.0, 1.0], None, [1.0, 1.0], [0.0, 0.0], [0.5, 0.5]],
             "url": list("abcdef"),
+            "restocked": ["31 Jan 2024", "2 Feb 2024", "Mar 3, 2024", None, None, None],
         },
     )
     kinds = [kind.partition(",")[0] for kind in dataset.summary()["item_columns"].values()]
     assert kinds == [
         *("number", "unused", "number", "category", "categories"),
-        *("categories", "text", "date", "vector", "unused"),
+        *("categories", "text", "date", "vector", "unused", "date"),
     ]
     assert "1 such as 'unknown'" in dataset.summary()["item_columns"]["year"]
     assert dataset.item_features.isfinite().all()
