@@ -1,6 +1,6 @@
 """Agents in the arcade, beside its rules, on reward, true regret and coverage.
 
-python benchmarks/arcade.py --seeds 0 1 2 --set agent.steps=200000
+python benchmarks/arcade.py --seeds 0 1 2 --set agent.steps=240000 agent.users=256 agent.batch_size=256
 
 Regret is the expected reward of the best list for the true taste, less that of the list shown, were no play
 to fail. The best list is found by local search, so the true regret can only be larger.

@@ -94,9 +94,11 @@ def rbm(dataset: Dataset, upto: Part, seed: int, first: bool) -> Rows:
 
 
 def sequences(dataset: Dataset, upto: Part, seed: int, first: bool) -> Rows:
-    """Neither reads the catalogue, nor learns from the validation rows."""
+    """Neither network reads the catalogue, or learns from the validation rows."""
     dataset = replace(dataset, item_features=dataset.item_features[:, :0])
-    yield "gru", fit_gru(dataset, seed)
+    if first:
+        yield "gru", fit_gru(dataset, seed)
+        yield "ease ridge=500", fit("ease", dataset, upto, seed, ridge=500)
     yield "click-greedy", click_greedy(dataset, seed)
 
 

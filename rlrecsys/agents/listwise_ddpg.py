@@ -15,13 +15,14 @@ from rlrecsys.agents.agent import Layout, Transitions
 from rlrecsys.agents.layers import ObservationEncoder, at, only, points, zeroed
 from rlrecsys.agents.q_learning import QAgent, QConfig
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import MASKED, top_slates, without
+from rlrecsys.core.policy import MASKED, gumbel_like, top_slates, without
 
 
 class ListwiseConfig(QConfig):
     double: bool = Field(False, description="the next list is the actor's own, and not the target actor's")
     prioritised: bool = Field(True, description="replay steps more often the larger their error")
-    softness: float = Field(0.005, ge=0, description="the weight of entropy, which keeps the actor learning")
+    final_epsilon: float = Field(1.0, ge=0, le=1)
+    softness: float = Field(0.01, ge=0, description="the weight of entropy, which keeps the actor learning")
 
 
 class ListwiseDdpg(QAgent[ListwiseConfig]):
@@ -51,6 +52,12 @@ class ListwiseDdpg(QAgent[ListwiseConfig]):
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         return _filled(self.slot_scores(observation)[:, :k], observation.mask)
+
+    def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
+        """Noise on the scores keeps to lists that are worth trying. ε is its size, and 1 draws by softmax."""
+        scores, config = self.slot_scores(observation), self.config
+        epsilon = 1 - (1 - config.final_epsilon) * min(1, progress / config.exploration_share)
+        return _filled(scores + epsilon * gumbel_like(scores, generator), observation.mask)
 
     def list_values(self, user: Tensor, slots: Tensor) -> Tensor:
         """Q [B], from the encoded user and the encoded items [B, K, H]."""

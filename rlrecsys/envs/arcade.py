@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from rlrecsys.core.batch import Batch
-from rlrecsys.core.observation import NO_ITEM, Observation
-from rlrecsys.core.policy import Policy, uniform_like
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.policy import Policy, top_slates, uniform_like, without
 from rlrecsys.core.settings import Settings
 from rlrecsys.envs.list_reward import ListReward, Window
 from rlrecsys.envs.rules import ScoreRule
@@ -128,7 +128,23 @@ class Arcade(World[Player]):
         return {
             "click-greedy": ScoreRule(self.click_scores),
             "popular": ScoreRule(lambda seen: self.hooks),  # all tastes are equally likely
-        } | {f"appeal + {weight} × depth": self._depth_rule(weight) for weight in (0.25, 0.5, 1)}
+            "deep and varied, best last": VariedRule(self),
+        }
 
-    def _depth_rule(self, weight: float) -> Policy:
-        return ScoreRule(lambda seen: self.click_scores(seen) + weight * self.depths)
+
+@dataclass(frozen=True)
+class VariedRule:
+    """Knows what pays here: long plays, variety that finds the taste, and an order that evens the clicks."""
+
+    world: Arcade
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        world, mask, slots = self.world, observation.mask, []
+        scores = 1.5 * world.click_scores(observation) - 0.5 * world.hooks + 0.4 * world.depths
+        for _ in range(k):
+            slots.append(top_slates(scores, mask, 1))
+            mask = without(mask, slots[-1].choices)
+            scores = scores - 0.6 * world.directions[slots[-1].choices[:, 0]] @ world.directions.T
+        slates = Slates.stack(slots[::-1]).map(lambda tensor: tensor[..., 0].T)
+        filled_first = (slates.choices == NO_ITEM).argsort(dim=1, stable=True)
+        return slates.map(lambda tensor: tensor.gather(1, filled_first))
