@@ -82,7 +82,9 @@ class RlRbm(Classic[RlRbmConfig]):
                 f"rlrbm takes up to {MOST_ITEMS:,} items, and there are {self.width:,}. Use --algo mf."
             )
         generator, worth = generator_for(seed, "pre-training"), ratings.data[ratings.data > 0]
-        self.top = torch.tensor(np.quantile(worth, 0.95) if len(worth) else 1, dtype=torch.float)
+        if not len(worth):
+            raise InputError("rlrbm found no click with a reward above zero. Use --set agent.signal=clicks.")
+        self.top = torch.tensor(np.quantile(worth, 0.95), dtype=torch.float)
         sums = np.bincount(ratings.indices, (ratings.data / float(self.top)).clip(0, 1), self.width)
         self.rbm.begin(torch.from_numpy(sums / np.count_nonzero(row_sizes(ratings))).float(), generator)
         self._contrast(ratings, self.config.epochs, generator)

@@ -84,7 +84,9 @@ def test_fewer_items_than_slots():
     assert slates["score"].is_finite().all()
 
 
-def test_a_large_catalogue_is_refused(monkeypatch):
+def test_a_log_without_rewards_and_a_large_catalogue_are_refused(monkeypatch):
+    with pytest.raises(InputError, match="signal=clicks"):
+        fitted("rlrbm", dataset_of(fans().with_columns(reward=0)))
     monkeypatch.setattr(rlrbm, "MOST_ITEMS", 50)
     with pytest.raises(InputError, match="up to 50 items"):
         fitted("rlrbm", dataset_of(fans()))
