@@ -39,7 +39,7 @@ class DeepChainConfig(AgentConfig):
     )
     gamma: float = Field(0.98, ge=0, le=1)
     lr: float = Field(3e-3, ge=0)
-    steps: PositiveInt = 200_000
+    steps: PositiveInt = 160_000
     users: PositiveInt = 512
     fragment: PositiveInt = 4
     batch_size: PositiveInt = 256

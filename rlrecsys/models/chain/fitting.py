@@ -90,7 +90,6 @@ def _fit(
         model.reader.emphasis,
         model.by_kinship,
         model.by_match,
-        model.items.loadings,
         model.tastes,
     ]
 

@@ -11,6 +11,8 @@ APPEAL, SHOWING, BUYING, SIZE, BURDEN, FIRST_MOVE = range(6)
 and then when clicked on each next page and on leaving."""
 TRAITS = 2
 """The last entries of a vector give none of these, which leaves them to say what a click does to the user."""
+MAP_PRIOR = 30.0
+"""The precision of the prior on the maps from features to vectors, and from vectors to effects."""
 
 
 @dataclass
@@ -56,7 +58,9 @@ class ItemEffects(nn.Module):
     def divergence(self) -> Tensor:
         """Of the posterior from the standard normal prior."""
         posterior = (self.means.square() + (2 * self.log_deviations).exp() - 1) / 2 - self.log_deviations
-        return posterior.sum() + 10 * self.feature_map.square().sum()
+        return posterior.sum() + MAP_PRIOR / 2 * (
+            self.feature_map.square().sum() + self.loadings.square().sum()
+        )
 
     def _table(self, draws: Tensor, explained: Tensor | None = None) -> ItemTable:
         vectors = draws[:, : self.width] + (self.explained if explained is None else explained)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.distributions import Gamma
-from torch.nn.functional import binary_cross_entropy_with_logits, embedding
+from torch.nn.functional import binary_cross_entropy_with_logits, embedding, normalize
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import History
@@ -15,7 +15,7 @@ from rlrecsys.models.chain.model import ChainModel, Outlook, Stance
 from rlrecsys.models.chain.trail import purchases
 
 RIVALS = 192
-"""How many of a page's items estimate the softmax's denominator."""
+"""How many of a page's items estimate what the trail adds to a softmax's denominator."""
 MOST_PRECISION = 30.0
 
 
@@ -76,11 +76,18 @@ def _list_evidence(
     queries = of_trail[pages, None] * stance.query
     norms = torch.ones_like(outlook.matches[:, 0])
     for page in pages.unique().tolist():
-        rows, (rivals, weights) = (pages == page).nonzero()[:, 0], _rivals(showings[page].float())
-        vectors = embedding(rivals, table.vectors)
-        by_kind = of_kind[page] * (vectors * model.gates[page]) @ model.centred_tastes.T
-        by_user = torch.addmm(favour[rivals, page], queries.index_select(0, rows), vectors.T)
-        norms = norms.index_copy(0, rows, _odds(by_user) @ (weights[:, None] * _odds(by_kind)) + 1e-9)
+        rows = (pages == page).nonzero()[:, 0]
+        stock = showings[page].nonzero()[:, 0]
+        vectors, tastes = (
+            embedding(stock, table.vectors),
+            of_kind[page] * model.gates[page] * model.centred_tastes,
+        )
+        by_kind = _odds(torch.addmm(favour[stock, page, None], vectors, tastes.T))
+        # Noise in a kind's denominator would pass for evidence, so the sample only adds the trail's part.
+        rivals, weights = _rivals(showings[page, stock].float())
+        shares = normalize(weights[:, None] * embedding(rivals, by_kind), p=1, dim=0)
+        by_trail = _odds(queries.index_select(0, rows) @ embedding(rivals, vectors).T) @ shares
+        norms = norms.index_copy(0, rows, by_trail * by_kind.sum(0) + 1e-9)
 
     own = favour.take(items * favour.shape[1] + pages[:, None])
     own = own + (embedding(items, table.vectors) * queries[:, None]).sum(2)
@@ -93,9 +100,9 @@ def _list_evidence(
 
 def _rivals(showings: Tensor) -> tuple[Tensor, Tensor]:
     """Items of a page, and how many each stands for. One that is often shown is sure to be among them."""
-    chances = showings.sign()
-    if chances.sum() > RIVALS:
-        chances = (RIVALS * (showings / showings.sum() + chances / chances.sum()) / 2).clamp(max=1)
+    chances = torch.ones_like(showings)
+    if len(showings) > RIVALS:
+        chances = (RIVALS * (showings / showings.sum() + 1 / len(showings)) / 2).clamp(max=1)
     rivals = torch.bernoulli(chances).nonzero()[:, 0]
     return rivals, 1 / chances[rivals]
 
