@@ -10,6 +10,7 @@ Each method's lists are kept in --keep, and the table shows all that are there.
 import argparse
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -106,6 +107,8 @@ def ablations(problem: BasketProblem, levels: list[str]) -> Lists:
     seed, test = problem.config.seed, problem.test
     base = problem.base.updated(problem.dataset, Part.VALIDATION, seed)
     yield base.name, test.moments.slates(base, K)
+    if isinstance(problem, PlantedProblem):
+        yield f"{base.name} + true masks", without_noise(problem).moments.slates(base, K)
     for level in levels:
         settings = problem.config.method_settings().model_copy(update={"levels": level})
         record = train_agent(problem.task(), HRL4Ba, settings, seed)
@@ -122,6 +125,15 @@ def ablations(problem: BasketProblem, levels: list[str]) -> Lists:
                 print(f"  {who}:", *(f"{metric} {value:.3f}" for metric, value in row.items()))
         if level == "both":
             vary_recalled(policy, test)
+
+
+def without_noise(problem: PlantedProblem) -> HeldOut:
+    """The test baskets' histories, less all that was planted."""
+    test, kept = problem.test, ~problem.planted
+    log = test.sequences
+    rows = {name: getattr(log, name)[kept] for name in ("items", "clicks", "rewards", "positions")}
+    offsets = torch.nn.functional.pad(kept.cumsum(0), (1, 0))[log.row_offsets]
+    return replace(test, sequences=replace(log, **rows, row_offsets=offsets))
 
 
 def vary_recalled(policy: DenoisedPolicy, test: HeldOut) -> None:

@@ -54,7 +54,7 @@ class DenoisingView(MultiAgentEnv):
                 {"__all__": False},
                 {},
             )
-        return seen, {}, {"__all__": False}, {"__all__": False}, {}
+        return seen, dict.fromkeys(seen, 0.0), {"__all__": False}, {"__all__": False}, {}
 
     def _turn(self, agent: str, seen: Tensor) -> dict[str, np.ndarray]:
         self._acting, self._last_seen[agent] = agent, seen.numpy()

@@ -132,3 +132,11 @@ def test_masking_a_purchase_equals_never_having_read_it(name, grocer):
     )
     torch.testing.assert_close(cleaned.sums, afresh.sums, atol=1e-3, rtol=1e-3)
     assert not torch.allclose(cleaned.sums, shortlist.evidence.sums, atol=0.1)
+
+
+def test_retraining_brings_in_a_new_item(tmp_path):
+    rlrecsys.simulate(SMALL_GROCER, tmp_path / "log.csv", visits=300)
+    rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", algo="r4ba", settings={"agent.width": 8})
+    later = pl.DataFrame({"user": range(1, 40), "item": "novelty", "time": "2025-03-01"})
+    rlrecsys.retrain(tmp_path / "run", tmp_path / "next", later)
+    assert "novelty" in rlrecsys.load(tmp_path / "next").recommend(users=[1])["item"]

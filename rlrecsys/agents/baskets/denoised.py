@@ -17,6 +17,9 @@ from rlrecsys.models.baskets.scorer import placed
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset, Part
 
+FLOOR = -30
+"""The least score on the short list."""
+
 CELLS = 2**17
 """Candidates × purchases that the agents look at in one pass."""
 
@@ -56,13 +59,13 @@ class DenoisedPolicy(BasketPolicy):
         scorer, latest = self.base.scorer, purchases.latest(self.config.inspected)
         shortlist = scorer.shortlist(purchases, mask, at_least=self.config.recalled)
         shares = scorer.shares(shortlist)
-        scores, rows = shares / 2 - 1, torch.arange(len(shares))[:, None]
+        scores, rows = (shares / 2).log().clamp(min=FLOOR), torch.arange(len(shares))[:, None]
         recalled = shares.topk(min(self.config.recalled, shares.shape[1])).indices
         for places in recalled.split(max(1, CELLS // latest.items.numel()), 1):
             cleaning = Cleaning.of(scorer, latest, shortlist, places)
             shifts = cleaning.shifts(scorer, self.masks(latest, cleaning.targets))
             scores[rows, places] = shares[rows, places] * shifts.exp()
-        return placed(scores, shortlist.items, shortlist.rest - 1)
+        return placed(scores, shortlist.items, shortlist.rest + FLOOR)
 
     def masks(self, latest: Purchases, targets: Tensor) -> Tensor:
         """[B, M, L]"""
