@@ -10,9 +10,16 @@ from rlrecsys.training.task import Resources, Task
 
 SMALL_MODEL = {"user_model.width": 16, "user_model.updates": 50, "simulator.judge_slates": 500}
 SMALL_AGENT = {"steps": 2048, "users": 64, "batch_size": 128, "validations": 2, "width": 16}
+SMALL_BASKETS = {
+    "hrl4ba": SMALL_AGENT | {"steps": 256, "inspected": 16, "recommender": {"width": 8}},
+    "r4ba": {"width": 8},
+    **{name: {"width": 8, "updates": 10} for name in ("r4ba-paper", "fpmc", "dream")},
+}
 
 
 def quick_settings(algo):
+    if algo in SMALL_BASKETS:
+        return {"agent": SMALL_BASKETS[algo]}
     return SMALL_MODEL | ({"agent": SMALL_AGENT} if algo in AGENTS or algo is None else {})
 
 

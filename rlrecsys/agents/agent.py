@@ -40,6 +40,9 @@ class Layout(Settings):
 
 
 class AgentConfig(Settings):
+    of_the_world: ClassVar[tuple[str, ...]] = ()
+    """Settings that shape the world, which a sweep's trials share."""
+
     gamma: float = Field(0.95, ge=0, le=1)
     lr: float = Field(2e-3, ge=0)
     width: PositiveInt = 32

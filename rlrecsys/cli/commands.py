@@ -33,6 +33,7 @@ def demo(
 def inspect(
     log: options.Log,
     as_json: options.AsJson = False,
+    task: Annotated[str | None, Option(help="With basket, read the log as baskets.")] = None,
     set_: options.Overrides = None,
     column: options.Columns = None,
     reward: options.Reward = None,
@@ -48,7 +49,7 @@ def inspect(
 ) -> None:
     """Say what was understood of a log."""
     data = nested(options.settings_from(locals()))["data"]
-    summary = rlrecsys.inspect(log, **data)
+    summary = rlrecsys.inspect(log, task, **data)
     if as_json:
         print(json.dumps(summary, indent=2))
     else:

@@ -120,7 +120,7 @@ class ChainProblem(LogProblem):
         self.progress("scoring", 0, "")
         policies: dict[str, ShippedPolicy] = {
             GREEDY: greedy,
-            **baselines_beside(None, self._clicks(Part.TRAIN)),
+            **baselines_beside(None, self.dataset.clicks(Part.TRAIN)),
         }
         if trained is not None:
             policies = {trained.algo: _shipped(simulators.shortlisted, items, trained), **policies}

@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from rlrecsys.agents.agent import Agent, Layout
 from rlrecsys.agents.policies import (
     ClickGreedyPolicy,
@@ -76,7 +74,7 @@ class LogProblem:
         if trained is not None:
             layout = Layout.of(self.simulators.training)
             policies[trained.algo] = _reranker(model, trained, layout)
-        policies |= baselines_beside(model, self._clicks(Part.TRAIN))
+        policies |= baselines_beside(model, self.dataset.clicks(Part.TRAIN))
         tables = (
             self._visits(policies)
             | dialogues(next(iter(policies.values())), dataset)
@@ -147,18 +145,13 @@ class LogProblem:
         if isinstance(policy, FittedPolicy):
             return policy.refit(self.dataset, Part.TEST, self.config.seed, self.progress).eval()
         if isinstance(policy, PopularPolicy):
-            return popular_policy(self._clicks(Part.TEST))
+            return popular_policy(self.dataset.clicks(Part.TEST))
         if isinstance(policy, ClickGreedyPolicy):
             has_agent = isinstance(policy, RerankingPolicy)
             update_user_model(policy.model, self.dataset, self.config.seed, items_only=has_agent)
         if isinstance(policy, RerankingPolicy):
             policy.refresh()
         return policy
-
-    def _clicks(self, upto: Part) -> Tensor:
-        sequences = self.dataset.sequences
-        clicked = sequences.items[sequences.clicks & (self.dataset.parts <= upto)[sequences.row_steps]]
-        return clicked.bincount(minlength=len(self.dataset.item_features))
 
 
 def _reranker(model: UserModel, trained: TrainedAgent, layout: Layout) -> RerankingPolicy:

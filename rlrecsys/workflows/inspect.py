@@ -2,11 +2,18 @@
 
 from typing import Any
 
+from rlrecsys.agents.registry import DEFAULTS
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.settings import unknown
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.tables import Source
 
 
-def inspect(log: Source, **data_options: Any) -> dict[str, Any]:
+def inspect(log: Source, task: str | None = None, **data_options: Any) -> dict[str, Any]:
     """Read `log` as training does and report its size, columns, objective and split."""
-    return load_dataset(log, DataOptions.parse(data_options, "data")).summary()
+    if task not in (None, *DEFAULTS):
+        raise InputError(f"--task: {unknown('task', str(task), DEFAULTS)}")
+    return load_dataset(
+        log, DataOptions.parse({"baskets": task == "basket"} | data_options, "data")
+    ).summary()

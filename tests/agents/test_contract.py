@@ -18,34 +18,46 @@ from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.retrieved import retrieving
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.training.runner import Sampler
-from rlrecsys.workflows import from_log
+from rlrecsys.workflows import from_baskets, from_log
+from tests.baskets.shops import SMALL_GROCER
 from tests.quick import quick_settings
 from tests.serving.sites import Site
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
-every_method = pytest.mark.parametrize("algo", [*methods("slate"), *BASELINES])
+every_method = pytest.mark.parametrize("algo", [*methods("slate"), *methods("basket"), *BASELINES])
 every_agent = pytest.mark.parametrize("algo", [name for name in methods("slate") if name in AGENTS])
 LEARNING = {"steps": 40_000, "users": 128, "batch_size": 128, "validations": 4, "lr": 3e-3}
 
 
 @pytest.fixture(scope="module")
-def trained(shop_file, tmp_path_factory):
+def log_for(shop_file, tmp_path_factory):
+    rlrecsys.simulate(
+        SMALL_GROCER, purchases := tmp_path_factory.mktemp("logs") / "purchases.csv", visits=300
+    )
+    return lambda algo: purchases if algo in methods("basket") else shop_file
+
+
+@pytest.fixture(scope="module")
+def trained(log_for, tmp_path_factory):
     """For a method: its run, and the policy object that training saved."""
 
     @cache
     def train(algo, attempt=0, seed=0):
         run, saved = tmp_path_factory.mktemp("contract") / "run", []
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(from_log, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
-            rlrecsys.train(shop_file, run, algo=algo, seed=seed, settings=quick_settings(algo))
+            for workflow in (from_log, from_baskets):
+                patch.setattr(
+                    workflow, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k))
+                )
+            rlrecsys.train(log_for(algo), run, algo=algo, seed=seed, settings=quick_settings(algo))
         return run, saved[0]
 
     return train
 
 
-@pytest.fixture(scope="module")
-def history(shop_file):
-    return pl.read_csv(shop_file).filter(pl.col("user") < 30)
+@pytest.fixture
+def history(log_for, algo):
+    return pl.read_csv(log_for(algo)).filter(pl.col("user") < 30)
 
 
 @every_agent

@@ -36,6 +36,10 @@ class Axis:
     """The values of one setting, checked by the agent's config and in its own type."""
 
     def __init__(self, name: str, values: Values, base: AgentConfig) -> None:
+        if name in base.of_the_world:
+            raise InputError(
+                f"search: {name}: it shapes the world, and all trials share one. Set it under agent."
+            )
         given = values.choices or [values.low, values.high]
         checked = [getattr(with_point(base, {name: value}, "search"), name) for value in given]
         self.is_range, self.log = not values.choices, values.log
