@@ -18,6 +18,9 @@ from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.evaluation.ranking import HeldOut
 
+LEARNING = {"pgpr": "walks", "meta-path": "rounds"}
+"""The setting that turns each method's agent off."""
+
 
 def checked_paths(policy: GraphPolicy, seen: Observation) -> str:
     graph, items = policy.graph, policy.act(seen, 10).choices
@@ -35,17 +38,16 @@ def checked_paths(policy: GraphPolicy, seen: Observation) -> str:
     return f"{real:,} real of {found:,}, for {items.numel():,} items; {through_entities:,} by an entity"
 
 
-def main(folder: str, seeds: list[int]) -> None:
+def main(folder: str, algos: list[str], seeds: list[int]) -> None:
     dataset = load_dataset(
         f"{folder}/ml-100k.inter", DataOptions(split="last", items=f"{folder}/ml-100k.item")
     )
     files = {"triples": f"{folder}/ml-100k.kg", "links": f"{folder}/ml-100k.link"}
     rows = {"item-knn": ("item-knn", {}, 0)}
-    for algo in ("pgpr", "meta-path"):
+    for algo in algos:
         rows |= {f"{algo}, seed {seed}": (algo, files, seed) for seed in seeds}
         rows[f"{algo}, neighbours=0"] = algo, files | {"neighbours": 0}, seeds[0]
-    rows["pgpr, walks=0"] = "pgpr", files | {"walks": 0}, seeds[0]
-    rows["meta-path, rounds=0"] = "meta-path", files | {"rounds": 0}, seeds[0]
+        rows[f"{algo}, {LEARNING[algo]}=0"] = algo, files | {LEARNING[algo]: 0}, seeds[0]
 
     policies = {"popular": popular_policy(Clicks.among(dataset, dataset.parts == Part.TRAIN).counts)}
     seen, notes = Clicks.among(dataset, dataset.parts == Part.TEST).observation(50), {}
@@ -70,5 +72,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--algos", nargs="+", choices=LEARNING, default=list(LEARNING))
     arguments = parser.parse_args()
-    main(arguments.folder, arguments.seeds)
+    main(arguments.folder, arguments.algos, arguments.seeds)

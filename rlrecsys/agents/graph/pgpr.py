@@ -33,8 +33,9 @@ REACHED = 100
 
 
 class PGPRConfig(GraphConfig):
+    # Trained walks meet at a few favourites, so only a wide last hop finds paths for a whole list.
     beam: tuple[PositiveInt, ...] = Field(
-        (10, 8, 3), min_length=2, description="how many ways on, at each hop"
+        (10, 5, 40), min_length=2, description="how many ways on, at each hop"
     )
     actions: PositiveInt = Field(100, le=1000, description="edges on offer at a node")
     width: PositiveInt = 48
