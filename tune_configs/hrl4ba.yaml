@@ -2,7 +2,7 @@
 # All trials share one recommender, so `base`, `recommender` and `inspected` are set and not searched.
 env: noisy-baskets
 algo: hrl4ba
-agent: {base: r4ba-paper, steps: 40000, validations: 4}
+agent: {steps: 40000, validations: 4}
 
 search:
   lr: {low: 0.003, high: 0.03, log: true}

@@ -1,6 +1,7 @@
 """A grocer whose customers sometimes shop for somebody else, so that part of each history is noise."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -46,6 +47,8 @@ class NoisyBaskets(World[Customers]):
 
     name = "noisy-baskets"
     task = "basket"
+    # Our own recommender discounts this noise by itself, and would leave the agents nothing to find.
+    agent_settings: ClassVar[dict[str, Any]] = {"base": "r4ba-paper"}
     topics: Tensor
     appeal: Tensor
 

@@ -1,6 +1,8 @@
 """Training on purchases: fit a recommender, let the agents clean its input, and keep them if they help."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -21,7 +23,7 @@ from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.envs.denoising import DenoisingWorld
-from rlrecsys.evaluation.ranking import HeldOut
+from rlrecsys.evaluation.ranking import CUTOFF, HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import save_seen
 from rlrecsys.models.baskets.folds import with_a_past
@@ -30,7 +32,8 @@ from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.problem import TrainedAgent
 
 FREQUENCY = PersonalFrequency.name
-MOST_BASKETS = {"choosing": 2000, "confirming": 5000, "test": 20_000}
+HELD_OUT, CHOOSING, CONFIRMING = 20_000, 2000, 5000
+"""Baskets that are scored, at most."""
 
 
 class BasketProblem:
@@ -41,29 +44,26 @@ class BasketProblem:
             raise InputError("click-greedy is for slates. For baskets, its counterpart is --algo r4ba.")
         self.config, self.scratch, self.progress = config, scratch, progress
         self.dataset = dataset or load_dataset(config.log, config.data.model_copy(update={"baskets": True}))
-        self.test = self._held_out("test", self.dataset.parts == Part.TEST)
+        self.test, validation = self._held_out(Part.TEST), self._held_out(Part.VALIDATION).steps
         # The baskets that pick the agents' best moment would flatter it, so others decide if they ship.
-        validation = self.dataset.parts == Part.VALIDATION
-        odd = validation.cumsum(0) % 2 == 1
-        self.choosing = self._held_out("choosing", validation & odd)
-        self.confirming = self._held_out("confirming", validation & ~odd)
+        halves = validation[::2], validation[1::2] if len(validation) > 1 else validation
+        self.choosing, self.confirming = (
+            replace(self.test, steps=steps[:: math.ceil(len(steps) / most)])
+            for steps, most in zip(halves, (CHOOSING, CONFIRMING), strict=True)
+        )
 
     @cached_property
     def base(self) -> BaseRecommender:
         """It is kept in `scratch`, so that resumed agents meet the same one."""
         settings, dataset = self.config.method_settings(), self.dataset
-        method, kept = (
-            BASES[settings.base],
-            self.scratch and Location.of(self.scratch / "recommender.safetensors"),
-        )
+        method, own = BASES[settings.base], settings.base_settings
+        kept = self.scratch and Location.of(self.scratch / "recommender.safetensors")
         if kept and kept.is_file():
             with seeded(0):
-                base = method.blank(
-                    len(dataset.encoder.items), settings.base_settings, **method.facts(dataset)
-                )
+                base = method.blank(len(dataset.encoder.items), own, **method.facts(dataset))
             base.load_state_dict(load(kept.read()))
             return base.eval()
-        base = method.fit(dataset, Part.TRAIN, settings.base_settings, self.config.seed, self.progress)
+        base = method.fit(dataset, Part.TRAIN, own, self.config.seed, self.progress)
         if kept:
             kept.write(save({name: tensor.contiguous() for name, tensor in base.state_dict().items()}))
         return base.eval()
@@ -71,11 +71,8 @@ class BasketProblem:
     @cached_property
     def world(self) -> DenoisingWorld:
         log, seen, base = self.dataset.sequences, self.dataset.parts == Part.TRAIN, self.base
-        inspected, generator = (
-            self.config.method_settings().inspected,
-            generator_for(self.config.seed, "episodes"),
-        )
-        return DenoisingWorld(base.scorer, log, seen, base.memory, inspected, generator)
+        settings, generator = self.config.method_settings(), generator_for(self.config.seed, "episodes")
+        return DenoisingWorld(base.scorer, log, seen, base.memory, settings.inspected, generator)
 
     def task(self) -> Task:
         return Task(self.world, partial(_recall, self.base, self.choosing))
@@ -94,7 +91,9 @@ class BasketProblem:
         algo, choice = self.choose(policy) if isinstance(policy, DenoisedPolicy) else (policy.spec.algo, "")
         # The test baskets are predicted with all that came before them, as the next ones will be.
         own = self._updated(policy, Part.VALIDATION)
-        policies = own | self._baselines(Part.VALIDATION) | own
+        policies = own | {
+            name: other for name, other in self._baselines(Part.VALIDATION).items() if name not in own
+        }
         tables = self.tables(policies)
         evidence = tables["ranking"].judge("popular" if algo == FREQUENCY else algo)
         self.progress("scoring", 1, "")
@@ -110,7 +109,7 @@ class BasketProblem:
         return Results(algo=algo, verdict=verdict, comparisons=tables, curve=curve, data=dataset.summary())
 
     def tables(self, policies: Mapping[str, ShippedPolicy]) -> dict[str, Comparison]:
-        scores = {name: self.test.score(policy) for name, policy in policies.items()}
+        scores = {name: self.test.score(policy, self.config.k or CUTOFF) for name, policy in policies.items()}
         tables = {"ranking": self.test.comparison(scores, FREQUENCY)}
         if HRL4Ba.name in scores:
             pair = {name: scores[name] for name in (HRL4Ba.name, self.base.name)}
@@ -118,13 +117,13 @@ class BasketProblem:
             tables["denoising"] = denoising.model_copy(update={"title": "With and without the agents"})
         return tables
 
-    def _held_out(self, purpose: str, marked: torch.Tensor) -> HeldOut:
-        log = self.dataset.sequences
+    def _held_out(self, part: Part) -> HeldOut:
+        log, marked = self.dataset.sequences, self.dataset.parts == part
         returning = torch.zeros_like(marked).index_fill_(0, with_a_past(log, marked), True)
         if not returning.any():
             remedy = "Use a longer log, or another --split."
             raise InputError(f"{self.config.log}: too few users come back to hold any baskets out. {remedy}")
-        return HeldOut.among(log, self.dataset.encoder, returning, MOST_BASKETS[purpose])
+        return HeldOut.among(log, self.dataset.encoder, returning, HELD_OUT)
 
     def _fitted(self) -> ShippedPolicy:
         config, method = self.config, self.config.method
@@ -138,12 +137,13 @@ class BasketProblem:
 
     def _updated(self, policy: ShippedPolicy, upto: Part) -> dict[str, ShippedPolicy]:
         """By name: `policy` after the parts `upto`, and if it has agents, its recommender without them."""
-        if isinstance(policy, FittedPolicy | DenoisedPolicy):
-            policy = policy.updated(self.dataset, upto, self.config.seed).eval()
-            return {policy.spec.algo: policy} | (
-                {policy.base.name: policy.base} if isinstance(policy, DenoisedPolicy) else {}
-            )
-        return {policy.spec.algo: self._baselines(upto)[policy.spec.algo]}
+        algo = policy.spec.algo
+        if not isinstance(policy, FittedPolicy | DenoisedPolicy):
+            return {algo: self._baselines(upto)[algo]}
+        policy = policy.updated(self.dataset, upto, self.config.seed).eval()
+        return {algo: policy} | (
+            {policy.base.name: policy.base} if isinstance(policy, DenoisedPolicy) else {}
+        )
 
     def choose(self, denoised: DenoisedPolicy) -> tuple[str, str]:
         """The policy to ship, and why. The test baskets take no part in the choice."""

@@ -140,3 +140,11 @@ def test_retraining_brings_in_a_new_item(tmp_path):
     later = pl.DataFrame({"user": range(1, 40), "item": "novelty", "time": "2025-03-01"})
     rlrecsys.retrain(tmp_path / "run", tmp_path / "next", later)
     assert "novelty" in rlrecsys.load(tmp_path / "next").recommend(users=[1])["item"]
+
+
+@pytest.mark.parametrize("algo", ["r4ba", "frequency"])
+def test_the_smallest_of_logs_trains(algo, tmp_path):
+    (log := listed(ann="me me me", bob="xy xy xy")).write_csv(tmp_path / "log.csv")
+    rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", algo=algo)
+    slates = rlrecsys.load(tmp_path / "run").recommend(log, 2)
+    assert [set(items) for items in slates["item"].reshape((2, 2))] == [{"m", "e"}, {"x", "y"}]

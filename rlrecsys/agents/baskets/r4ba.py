@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rlrecsys.agents.baskets.policy import LearnedBasketPolicy
 from rlrecsys.agents.shipped import Config, PolicySpec
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation
 from rlrecsys.core.progress import Progress
 from rlrecsys.models.baskets.embedded import Attentive, EmbeddedConfig, fit_embedded
@@ -17,6 +18,9 @@ from rlrecsys.models.baskets.scorer import Scorer, placed
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset, Part
+
+MOST_ITEMS = 500_000
+"""Each has 2 kB of statistics, which are rebuilt for every fold."""
 
 
 class BaseRecommender(LearnedBasketPolicy[Config]):
@@ -48,6 +52,9 @@ class R4Ba(BaseRecommender[HabitsConfig]):
     def facts(cls, dataset: "Dataset") -> dict[str, Any]:
         from rlrecsys.data.categories import category_columns  # policies load without Polars
 
+        if (items := len(dataset.encoder.items)) > MOST_ITEMS:
+            remedy = "Leave the rarest out of the log and the catalogue, or use --algo frequency."
+            raise InputError(f"r4ba takes up to {MOST_ITEMS:,} items, and there are {items:,}. {remedy}")
         return {"categories": category_columns(dataset)}
 
     def learn(self, dataset: "Dataset", upto: "Part", seed: int, progress: Progress, afresh: bool) -> Self:

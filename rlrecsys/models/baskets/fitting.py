@@ -76,6 +76,7 @@ def fit_habits(
     afresh: bool = True,
 ) -> None:
     """Learn from the baskets `seen` [S], and stop by the steps `held_out`. Unless `afresh`, only adjust."""
+    afresh = afresh or not model.centre.any()  # an earlier fit had nothing to learn from
     if afresh:
         gaps = log.times.diff()[seen[1:] & (log.step_users.diff() == 0)]
         model.gap.fill_(gaps[gaps > 0].median().nan_to_num())

@@ -66,7 +66,9 @@ class Habits(Scorer):
     def as_of(self, log: Sequences, known: Tensor) -> Self:
         """The network is shared with the copy."""
         earlier = copy.copy(self)
-        earlier._modules = self._modules | {"market": Market.of(log, known, self.item_count)}
+        earlier._modules = self._modules | {
+            "market": Market.of(log, known, self.item_count, timed=bool(self.gap))
+        }
         return earlier
 
     def item_vectors(self) -> Tensor:

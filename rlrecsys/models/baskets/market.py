@@ -34,12 +34,12 @@ class Market(nn.Module):
         self.register_buffer("period_ends", torch.zeros(PERIODS, dtype=torch.double))
 
     @classmethod
-    def of(cls, log: Sequences, known: Tensor, items: int) -> "Market":
+    def of(cls, log: Sequences, known: Tensor, items: int, timed: bool) -> "Market":
         """From the `known` baskets [S] alone."""
         market, sales = cls(items), _Sales(log, known, items)
         market.rates, market.habits = sales.rates(), sales.habits()
         market.sources, market.targets = sales.relations()
-        market.timeline, market.period_ends = sales.timeline()
+        market.timeline, market.period_ends = sales.timeline(timed)
         return market
 
 
@@ -114,9 +114,9 @@ class _Sales:
         average = (events.sum() + 1) / (chances.sum() + 1)
         return ((events / average + SHRINKAGE) / (chances + SHRINKAGE)).log()
 
-    def timeline(self) -> tuple[Tensor, Tensor]:
+    def timeline(self, timed: bool) -> tuple[Tensor, Tensor]:
         log, every_time = self.log, self.log.times
-        if every_time.isnan().any():
+        if not timed:
             baskets = log.step_users[self.known].bincount(minlength=log.user_count)
             every_time = guessed_times(later_baskets(log, self.known), baskets[log.step_users])
         times = every_time[self.known].sort().values
