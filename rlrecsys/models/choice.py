@@ -38,22 +38,27 @@ class Forecast(Batch):
 
 
 class ChoiceRule(nn.Module):
-    """With one click at most, the user picks from a softmax over the slate and no click, whose score is 0.
+    """With one click at most, the user compares or scans, in a learned proportion.
 
-    With several, the user examines each slot or not, and then makes that choice for the slot alone.
+    One who compares picks from a softmax over the slate and no click, whose score is 0. One who scans makes
+    that choice for each examined slot alone, until a click. With several clicks, the scan goes on.
     """
 
     def __init__(self, several_clicks: bool) -> None:
         super().__init__()
         self.several_clicks, self.position_bias = several_clicks, PositionBias()
+        self.scanning = nn.Parameter(torch.zeros(()))
 
     def chances(self, scores: Tensor, positions: Tensor, listed: Tensor) -> Tensor:
         """From scores [B, K, Z]."""
         bias = self.position_bias(positions)
+        examined = ((bias + 2).sigmoid() * listed)[..., None]  # slots start out examined
         if self.several_clicks:
-            return scores.sigmoid() * ((bias + 2).sigmoid() * listed)[..., None]  # slots start out examined
-        odds = scores.clamp(-20, 20).exp() * (bias.exp() * listed)[..., None]
-        return odds / (1 + odds.sum(1, keepdim=True))
+            return scores.sigmoid() * examined
+        odds = scores.clamp(-20, 20).exp() * listed[..., None]
+        placed, scanning = odds * bias.exp()[..., None], (8 * self.scanning).sigmoid()
+        compared = placed * ((1 - scanning) / (1 + placed.sum(1, keepdim=True)))
+        return torch.addcmul(compared, odds * (scanning * examined), (-odds.log1p().cumsum(1)).exp())
 
     def log_likelihoods(self, forecast: Forecast, clicks: Tensor) -> tuple[Tensor, Tensor]:
         """Of looking and making `clicks` [B, Z], and of not looking [B, 1]. Rare double clicks are shared."""

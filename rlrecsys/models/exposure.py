@@ -14,8 +14,11 @@ from rlrecsys.core.observation import History
 from rlrecsys.models.scoring import scored_part
 from rlrecsys.models.state import DECAYS, UserState
 
-RIVALS = 256
-"""How many of a batch's items estimate the softmax's denominator."""
+RIVALS = 1024
+"""How many of a batch's items estimate the softmax's denominator.
+
+Its error is multiplied by all the items that a user was shown, and passes for evidence of their kind.
+"""
 
 
 @dataclass

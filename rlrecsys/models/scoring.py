@@ -12,6 +12,8 @@ from rlrecsys.models.state import DECAYS, RECENT_CLICKS, UserState
 
 TRAITS = 2
 """The last entries of an item's vector are never scored, which leaves them to say what consuming it does."""
+REPEAT_DECAYS = (0.0, 0.6, 0.9, 1.0)
+"""A repeat's bonus is a smooth curve of its age. Free at each age, it is noise that an agent exploits."""
 
 
 @dataclass
@@ -38,12 +40,16 @@ class Preference(Batch):
 
 
 class Scorer(nn.Module):
+    curves: Tensor
+
     def __init__(self, width: int, context_size: int, dropout: float) -> None:
         super().__init__()
-        self.sizes = [width, 1, 1, RECENT_CLICKS, len(DECAYS), len(DECAYS)]
+        self.sizes = [width, 1, 1, len(REPEAT_DECAYS), len(DECAYS), len(DECAYS)]
         inputs = (1 + len(DECAYS)) * width + 1 + context_size
         self.hidden = nn.Sequential(nn.Linear(inputs, 2 * width), nn.ELU(), nn.Dropout(dropout))
         self.output = nn.Linear(2 * width, sum(self.sizes))
+        curves = torch.tensor(REPEAT_DECAYS)[:, None] ** torch.arange(RECENT_CLICKS)
+        self.register_buffer("curves", curves, persistent=False)
 
     def forward(self, state: UserState, context: Tensor) -> Preference:
         inputs = torch.cat([state.summary, state.clicked.flatten(1), state.opens_visit[:, None], context], 1)
@@ -51,7 +57,7 @@ class Scorer(nn.Module):
         query, offset, attention, bonuses, affinities, aversions = outputs.split(self.sizes, 1)
         # Skipping an item can lower the appeal of its like, and never raise it.
         drift = affinities[..., None] * state.clicked - softplus(aversions - 2)[..., None] * state.skipped
-        bonuses = bonuses * (state.recent != NO_ITEM)
+        bonuses = bonuses @ self.curves * (state.recent != NO_ITEM)
         return Preference(scored_part(query + drift.sum(1)), offset, state.recent, bonuses, 2 + 2 * attention)
 
 

@@ -141,8 +141,7 @@ class UserModel(nn.Module):
             rows, steps = history.listed.any(2).nonzero(as_tuple=True)
             lists = history[rows, steps]
             before = shifted(start, after)[rows, steps]
-            forecast = self.forecast_lists(
-                self.choice(before, context[rows]), lists.items, lists.positions, self.vectors
-            )
+            preference = self.choice(before, context[rows] if lists.context is None else lists.context)
+            forecast = self.forecast_lists(preference, lists.items, lists.positions, self.vectors)
             kinds = kinds.index_add(0, rows, self._evidence(forecast, lists.clicks))
         return Belief(after[:, -1], carry, kinds.log_softmax(1))
