@@ -50,9 +50,15 @@ class Candidates(Batch):
         """The chance of a click × (its reward + what it is worth `later`)."""
         return self.chances * (self.values + later)
 
-    def myopic_logits(self) -> Tensor:
-        """The logarithm of the reward expected now, which is where a sampling policy starts."""
-        return (self.chances * self.values.clamp(min=0.05)).clamp(min=1e-9).log()
+
+def starting_logits(observation: Observation) -> Tensor:
+    """The logarithm of the reward expected now, plus the prospects [B, C]: where a sampling policy starts."""
+    logits = torch.zeros_like(observation.mask, dtype=torch.float)
+    if observation.click_chances is not None:
+        logits += observation.click_chances.clamp(min=1e-9).log()
+    if observation.click_values is not None:
+        logits += observation.click_values.clamp(min=0.05).log()
+    return logits if observation.click_prospects is None else logits + observation.click_prospects
 
 
 class ObservationEncoder(nn.Module):

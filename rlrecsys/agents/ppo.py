@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.layers import ObservationEncoder, only
+from rlrecsys.agents.layers import ObservationEncoder, only, starting_logits
 from rlrecsys.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from rlrecsys.agents.slots import SlotHeads
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
@@ -46,7 +46,7 @@ class SlatePPO(OnPolicyAgent[PPOConfig]):
         ).float()
         barred = MASKED * (taken.cumsum(1) - taken + ~observation.mask[:, None])
         return (
-            barred + candidates.myopic_logits()[:, None] + self.heads(user, slate, candidates)[1]
+            barred + starting_logits(observation)[:, None] + self.heads(user, slate, candidates)[1]
         ).log_softmax(2)
 
     def loss(self, batch: Transitions, target: None) -> Tensor:
@@ -64,5 +64,5 @@ class SlatePPO(OnPolicyAgent[PPOConfig]):
     def _fill(self, observation: Observation, k: int, generator: torch.Generator | None) -> Slates:
         user, candidates = self.encoder(observation, self.item_features)
         return self.heads.fill(
-            user, candidates, observation.mask, k, candidates.myopic_logits().add, generator
+            user, candidates, observation.mask, k, starting_logits(observation).add, generator
         )

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import elu
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.layers import ObservationEncoder, zeroed
+from rlrecsys.agents.layers import ObservationEncoder, starting_logits, zeroed
 from rlrecsys.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import sampled_slates, slot_log_probabilities, top_slates
@@ -45,7 +45,7 @@ class Reinforce(OnPolicyAgent[ReinforceConfig]):
     def logits(self, observation: Observation) -> tuple[Tensor, Tensor]:
         """Of π, and of an estimate of β whose gradient stays out of the encoder [B, C]."""
         user, candidates = self.encoder(observation, self.item_features)
-        prior, vectors = candidates.myopic_logits(), candidates.vectors
+        prior, vectors = starting_logits(observation), candidates.vectors
         policy = (vectors @ self.policy(elu(user))[..., None])[..., 0]
         behaviour = (vectors.detach() @ self.behaviour(elu(user.detach()))[..., None])[..., 0]
         return prior + policy, prior + behaviour

@@ -72,6 +72,7 @@ class Observation(Batch):
     # What a supervised model expects of each candidate. Agents learn long-term value on top of these.
     click_chances: Tensor | None = None  # [B, C] float: of a click, were it shown alone
     click_values: Tensor | None = None  # [B, C] float: the reward of that click
+    click_prospects: Tensor | None = None  # [B, C] float: the log of a factor for what it does to the visit
     # In a chain of pages:
     pages: Tensor | None = None  # [B] long: the page that is asking
     recent: Tensor | None = None  # [B, M] long: what was clicked at each of the last steps, or NO_ITEM

@@ -17,6 +17,7 @@ from rlrecsys.models.config import LogShape, UserModelConfig
 from rlrecsys.models.examples import Examples
 from rlrecsys.models.losses import exposure_losses, l2_game, step_losses
 from rlrecsys.models.replayed import Replayed, replay
+from rlrecsys.models.scoring import Preference
 from rlrecsys.models.user_model import UserModel
 
 CHECK_EVERY = (25, 150)
@@ -75,7 +76,7 @@ def fit_user_model(
             )
             if config.game == "l2":
                 fit.play_l2_game()
-            fit.find_promise()
+            fit.find_outlook()
     return model
 
 
@@ -198,17 +199,21 @@ class _Fit:
             torch.cat([l2_game(part) for part in parts]).mean().backward()
             players[turn % 2].step()
 
-    def find_promise(self) -> None:
-        """Shift every item's vector alike, and see how a click's value and the odds of staying respond."""
+    def find_outlook(self) -> None:
+        """For the promise, shift every item's vector alike, and see how the odds of staying respond."""
         model = self.model.eval()
         parts = [part for _ in range(4) for part in self._next_draw()]
-        values = [
-            model.click_values(part.before, part.context, part.steps.items, part.vectors)[part.steps.clicks]
-            for part in parts
-        ]
-        leaving = [model.leave_logits(part.after, part.context) for part in parts]
-        worth = torch.cat(values).sum() / max(1, sum(map(len, values))) - torch.cat(leaving).mean()
-        model.promising.copy_(torch.cat(torch.autograd.grad(worth, [part.vectors for part in parts])).sum(0))
+        leaving = torch.cat([model.leave_logits(part.after, part.context) for part in parts])
+        staying = torch.cat(torch.autograd.grad(-leaving.mean(), [part.vectors for part in parts])).sum(0)
+        with torch.no_grad():
+            promises = torch.cat([part.vectors for part in parts]) @ staying
+            model.outlook[1] = torch.cat([staying, -promises.mean()[None]]) / (
+                promises.std(correction=0) + 1e-6
+            )
+            model.outlook[0, -1] = 1
+            if model.value is not None:
+                usual = Preference.concatenate([model.value(part.before, part.context) for part in parts])
+                model.outlook[0] += torch.cat([usual.query, usual.offset], 1).mean(0)
 
     def _next_draw(self) -> list[Replayed]:
         return [replay(self.model, batch, self.features) for batch in next(self.draws)]

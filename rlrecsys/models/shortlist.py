@@ -2,13 +2,13 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, logsigmoid
+from torch.nn.functional import embedding, linear, logsigmoid
 
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import top_slates, varied_top
 from rlrecsys.models.user_model import Belief, UserModel
 
-PROMISE_WEIGHT = 2.0
+STEEPNESS = 2.0
 
 
 class Retriever(nn.Module):
@@ -20,16 +20,22 @@ class Retriever(nn.Module):
     item_features: Tensor
     groups: Tensor
     promise: Tensor
+    prospects: Tensor
+    merits: Tensor
 
     @torch.no_grad()
     def __init__(self, model: UserModel, size: int, k: int) -> None:
         super().__init__()
         self.size, self.k = size, k
         shares = model.tracker.satiation.groups(model.vectors)
-        promise = model.vectors @ model.promising
+        values, promise = linear(model.vectors, model.outlook[:, :-1], model.outlook[:, -1]).T
+        # Concave, so that ending the visit weighs heavily, and among good items the reward decides.
+        prospects = model.foresight * logsigmoid(STEEPNESS * promise)
         self.register_buffer("item_features", torch.cat([4 * model.vectors, shares], 1), persistent=False)
         self.register_buffer("groups", shares.argmax(1), persistent=False)
-        self.register_buffer("promise", promise - promise.mean(), persistent=False)
+        self.register_buffer("promise", promise.contiguous(), persistent=False)
+        self.register_buffer("prospects", prospects, persistent=False)
+        self.register_buffer("merits", prospects + values.clamp(min=0.05).log(), persistent=False)
 
     def forward(
         self, model: UserModel, belief: Belief, observation: Observation, scores: Tensor
@@ -37,7 +43,7 @@ class Retriever(nn.Module):
         """From the model's `scores` for the catalogue [B, N]."""
         state, mask = belief.state, observation.mask
         likeliest = top_slates(scores, mask, self.k)
-        worth = torch.add(scores.clamp(max=2), self.promise[: mask.shape[1]], alpha=PROMISE_WEIGHT)
+        worth = scores.clamp(max=2) + self.merits[: mask.shape[1]]
         found = varied_top(worth, mask, self.groups, self.size, first=likeliest.choices)
         items = found.clamp(min=0)
 
@@ -68,4 +74,5 @@ class Retriever(nn.Module):
             candidate_groups=groups,
             click_chances=chances,
             click_values=values,
+            click_prospects=self.prospects[items],
         )

@@ -32,8 +32,11 @@ class Belief(Batch):
 
 
 class UserModel(nn.Module):
-    promising: Tensor
-    """The direction among item vectors in which a visit's value grows, through rewards and staying."""
+    outlook: Tensor
+    """Affine maps [2, D + 1] from an item's vector to a click's usual value, and to its promise: how far
+    it keeps the user, in standard deviations among the items."""
+    foresight: Tensor
+    """The weight of an item's promise beside its reward now."""
 
     def __init__(self, config: UserModelConfig, shape: LogShape) -> None:
         super().__init__()
@@ -47,7 +50,8 @@ class UserModel(nn.Module):
         scorer = partial(Scorer, width, context_size, settled["dropout"])
         self.vectors = nn.Parameter(torch.zeros(shape.items, width))
         self.feature_map = nn.Parameter(torch.zeros(shape.item_feature_size, width))
-        self.register_buffer("promising", torch.zeros(width))
+        self.register_buffer("outlook", torch.zeros(2, width + 1))
+        self.register_buffer("foresight", torch.zeros(()))
         self.tracker = StateTracker(config.state, width, settled["dropout"])
         self.kinds = Kinds(settled["kinds"] if shape.has_impressions else 1, width)
         self.choice, self.rule = scorer(), ChoiceRule(shape.several_clicks)

@@ -1,6 +1,6 @@
 """The user models and worlds that a log gives: one to train in, and one from other users to judge by."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +8,20 @@ import torch
 from safetensors.torch import load_model, save_model
 from torch import Tensor
 
+from rlrecsys.agents.layers import starting_logits
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.progress import Progress
-from rlrecsys.core.seeding import generator_for
+from rlrecsys.core.seeding import derive_seed, generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.embeddings import item_embeddings
 from rlrecsys.envs.fitted import FittedWorld, Openings
 from rlrecsys.envs.list_reward import Window
 from rlrecsys.envs.nearest_history import NearestHistoryWorld, Patterns
+from rlrecsys.envs.rules import ScoreRule
 from rlrecsys.envs.shortlisted import ShortlistWorld
 from rlrecsys.evaluation.fidelity import fidelity
+from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.models.fitting import fit_user_model, log_shape
 from rlrecsys.models.user_model import UserModel
 from rlrecsys.workflows.config import TrainConfig
@@ -26,6 +29,7 @@ from rlrecsys.workflows.config import TrainConfig
 OPENINGS = 4096
 LONGEST_VISIT = 200
 FEWEST_USERS_FOR_A_JUDGE = 20
+FORESIGHTS = (0.0, 0.5, 1.0, 2.0, 3.5)
 
 
 class Simulators:
@@ -51,7 +55,10 @@ class Simulators:
         if settings.cautious and self.judge_users.any():
             # On half of the users, so that it errs in other ways.
             doubter = self._fitted("second opinion", users & (users.cumsum(0) % 2 == 1))
-        return ShortlistWorld(world, self.model, max(2 * self.slate_size, settings.candidates), doubter)
+        candidates = max(2 * self.slate_size, settings.candidates)
+        if self.judge_users.any():  # otherwise ranking decides, in which foresight earns nothing
+            self.model.foresight.fill_(max(FORESIGHTS, key=partial(self._visit_value, world, candidates)))
+        return ShortlistWorld(world, self.model, candidates, doubter)
 
     @cached_property
     def judge(self) -> FittedWorld | None:
@@ -74,6 +81,12 @@ class Simulators:
 
     def training_steps(self, users: Tensor) -> Tensor:
         return (self.dataset.parts == Part.TRAIN) & users[self.dataset.sequences.step_users]
+
+    def _visit_value(self, world: FittedWorld, candidates: int, foresight: float) -> float:
+        """Of the ranking from which an agent would start."""
+        self.model.foresight.fill_(foresight)
+        seen, seed = ShortlistWorld(world, self.model, candidates), derive_seed(self.config.seed, "foresight")
+        return mean_reward(seen, ScoreRule(starting_logits), users=self.visits_a_validation, seed=seed)
 
     def _draw_judge_users(self) -> Tensor:
         """A judge needs impressions, to see what users refuse, and a split that hides no leaves from it."""
