@@ -1,6 +1,7 @@
 """Faults under load, with two replicas. Fails if acknowledged feedback is lost, or a swap fails a request."""
 
 import argparse
+import asyncio
 import itertools
 import socket
 import threading
@@ -56,6 +57,26 @@ class Load:
         return statuses
 
 
+def burst(port, size=1900):
+    """More requests at once than two replicas' queues hold."""
+
+    async def ask(reader, writer):
+        began = time.perf_counter()
+        writer.write(REQUEST)
+        status = int((await reader.readline()).split()[1])
+        writer.close()
+        return status, time.perf_counter() - began
+
+    async def all_at_once():
+        connections = [await asyncio.open_connection("127.0.0.1", port) for _ in range(size)]
+        return await asyncio.gather(*itertools.starmap(ask, connections))
+
+    answers = asyncio.run(all_at_once())
+    for status, count in Counter(status for status, _ in answers).items():
+        slowest = max(seconds for each, seconds in answers if each == status)
+        print(f"a burst of {size:,}: {count:,} got {status}, within {slowest:.1f} s", flush=True)
+
+
 def replicas(server):
     def is_replica(process):
         with suppress(psutil.Error):
@@ -89,6 +110,7 @@ def main(folder, store):
                     impatient.sendall(REQUEST[:length])
                     time.sleep(0.002)
         assert set(statuses) == {200}
+        burst(port)
         with load.during("a replica is killed"):
             replicas(server)[0].kill()
         with load.during("the server is killed and restarted"):

@@ -1,6 +1,6 @@
 """The baselines, and the two ways in which a slate agent is shipped."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
@@ -11,6 +11,9 @@ from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import at_choices, top_slates, without
 from rlrecsys.models.shortlist import Retriever
 from rlrecsys.models.user_model import UserModel
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset, Part
 
 
 class PopularPolicy(ShippedPolicy):
@@ -26,6 +29,10 @@ class PopularPolicy(ShippedPolicy):
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         mask = observation.mask
         return top_slates(self.clicks[: mask.shape[1]].expand_as(mask), mask, k)
+
+    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+        self.clicks += dataset.clicks(upto) - dataset.clicks(type(upto).TRAIN)
+        return self
 
 
 class ClickGreedyPolicy(ShippedPolicy):
@@ -56,6 +63,16 @@ class ClickGreedyPolicy(ShippedPolicy):
             self.model.catalogue_scores(belief, observation.context, observation.mask), observation.mask, k
         )
 
+    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+        from rlrecsys.models.fitting import continue_user_model  # serving needs no fitting
+
+        continue_user_model(self.model, dataset, seed, items_only=self.spec.agent is not None)
+        self.refresh()
+        return self
+
+    def refresh(self, *ignored: Any) -> None:
+        """Bring what follows from the model's weights up to date."""
+
 
 class RerankingPolicy(ClickGreedyPolicy):
     """An agent orders the sequence model's short list. Past its slate size, the model's ranking goes on."""
@@ -69,7 +86,6 @@ class RerankingPolicy(ClickGreedyPolicy):
         self.model.register_load_state_dict_post_hook(self.refresh)
 
     def refresh(self, *ignored: Any) -> None:
-        """Bring what follows from the model's weights up to date."""
         self.retriever = Retriever(self.model, self.agent.layout.candidates, self.agent.layout.slate_size)
         self.agent.item_features = self.retriever.item_features
 

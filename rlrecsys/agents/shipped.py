@@ -55,6 +55,15 @@ class ShippedPolicy(nn.Module, RandomPolicy):
         """How many past steps the policy reads."""
         return self.spec.user_model.memory if self.spec.user_model else 1
 
+    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+        """The policy after `retrain`, whose log is gone.
+
+        The training part of `dataset` is each user's last `memory` steps, and the rest is new.
+        """
+        raise InputError(
+            f"{self.spec.algo} cannot go on from new rows alone. Train it again on the whole log."
+        )
+
     def set_aside(self, observation: Observation, items: Tensor) -> Tensor | None:
         """Which entries of the history [B, K, T, S] it took for noise in scoring each of `items` [B, K]."""
         return None
@@ -102,13 +111,6 @@ class FittedPolicy(ShippedPolicy, ABC, Generic[Config]):
     def refit(self, dataset: "Dataset", everything: "Part", seed: int, progress: Progress) -> Self:
         """The policy to ship, from all rows. Override this to keep what validation chose."""
         return self.fit(dataset, everything, self.config, seed, progress)
-
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
-        """The policy after `retrain`, whose log is gone.
-
-        The training part of `dataset` is each user's last `memory` steps, and the rest is new.
-        """
-        raise InputError(f"{self.name} cannot go on from new rows alone. Train it again on the whole log.")
 
 
 def _resize_buffers(policy: nn.Module, weights: Mapping[str, Tensor], prefix: str, *ignored: Any) -> None:

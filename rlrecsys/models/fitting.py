@@ -27,6 +27,7 @@ PATIENCE = 4
 """How often validation may stall. Each stall halves the learning rate."""
 GROUP_AFTER = 2
 """Validations, by which time the item vectors are worth clustering."""
+SET_ASIDE, FEWEST_TO_VALIDATE = 0.15, 50
 GAME_ROUNDS, NEW_ITEM_UPDATES = 200, 30
 
 
@@ -102,6 +103,18 @@ def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only:
             fit.anneal(0.2, min(2 * fit.epoch, config.updates // 5 + 1))
 
 
+def continue_user_model(model: UserModel, dataset: Dataset, seed: int, items_only: bool) -> None:
+    """Go on with later rows, the part TEST, for as long as that helps a share of their users."""
+    memory, users = model.config.memory, dataset.sequences.user_count
+    aside = torch.rand(users, generator=generator_for(seed, "set aside")) < SET_ASIDE
+    training = examples(dataset, memory, list(Part), ~aside)
+    validation = examples(dataset, memory, [Part.TEST], aside)
+    if training.steps and validation.steps >= FEWEST_TO_VALIDATE:
+        with seeded(seed, "continue"), _Fit(model, dataset, training, items_only) as fit:
+            fit.until_stalled(validation, lambda *state: None, afresh=False)
+    update_user_model(model, dataset, seed, items_only)
+
+
 class _Fit:
     """While fitting, `model.vectors` holds only what the items' features do not explain."""
 
@@ -157,12 +170,15 @@ class _Fit:
         for done in range(updates):
             self.update(rate * (1 - done / updates), first_item)
 
-    def until_stalled(self, validation: Examples, report: Callable[[float, str], None]) -> None:
+    def until_stalled(
+        self, validation: Examples, report: Callable[[float, str], None], afresh: bool = True
+    ) -> None:
         model, limit = self.model, self.model.config.updates
         interval = min(max(self.epoch, CHECK_EVERY[0]), CHECK_EVERY[1], limit)
-        best, best_weights, stalls = math.inf, model.state_dict(), 0
+        best = math.inf if afresh else self._validation_loss(validation)
+        best_weights, stalls = copy.deepcopy(model.state_dict()), 0
         for check in range(limit // interval):
-            if check == GROUP_AFTER and model.shape.has_impressions:
+            if afresh and check == GROUP_AFTER and model.shape.has_impressions:
                 known = slice(self.trained_items)
                 model.tracker.satiation.cluster(
                     model.vectors[known] + self.features[known] @ model.feature_map

@@ -1,5 +1,6 @@
 """The Ray Serve application. Its import path for `serve run` and `serve deploy` ends in `:build`."""
 
+import asyncio
 from contextlib import suppress
 
 from fastapi import FastAPI
@@ -37,16 +38,27 @@ class Recommendations:
     # Nobody waits for company: a batch is whatever arrived while the last one was answered.
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
     async def answer(self, queries: list[Query]) -> list[Reply | Exception]:
+        await _admit(len(queries))
         return isolated(self.service.recommend, queries)
 
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
     async def record(self, reports: list[Feedback]) -> list[bool | Exception]:
+        await _admit(len(reports))
         return isolated(self.service.feedback, reports)
 
     async def check_health(self) -> None:
         """Keeps an idle replica up to date. A new replica would not mend the store, so that fails nothing."""
         with suppress(StoreError):
             self.service.follow()
+
+
+async def _admit(connections: int) -> None:
+    """The event loop accepts one connection a turn, and a batch is one long turn.
+
+    Without more turns a burst would wait outside for minutes, where it can be neither answered nor refused.
+    """
+    for _ in range(connections):
+        await asyncio.sleep(0)
 
 
 def build(options: ServeOptions) -> serve.Application:

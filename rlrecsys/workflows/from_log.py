@@ -149,7 +149,6 @@ class LogProblem:
         if isinstance(policy, ClickGreedyPolicy):
             has_agent = isinstance(policy, RerankingPolicy)
             update_user_model(policy.model, self.dataset, self.config.seed, items_only=has_agent)
-        if isinstance(policy, RerankingPolicy):
             policy.refresh()
         return policy
 

@@ -2,35 +2,25 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import torch
 
-from rlrecsys.agents.baskets.denoised import DenoisedPolicy
-from rlrecsys.agents.deepchain.policies import PageGreedyPolicy
-from rlrecsys.agents.policies import ClickGreedyPolicy, PopularPolicy
-from rlrecsys.agents.shipped import FittedPolicy
 from rlrecsys.bundle.growth import grown_encoder, grown_policy, item_features
 from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.continued import continued_dataset, prepared_later
-from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.dataset import Part
 from rlrecsys.data.tables import Source
 from rlrecsys.evaluation.results import Results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
-from rlrecsys.models.fitting import update_user_model
 from rlrecsys.serving.models import catalogue_of
 from rlrecsys.serving.options import WAIT_MINUTES
 from rlrecsys.serving.rows import as_log, settled_until
 from rlrecsys.serving.store import Store, now
 from rlrecsys.workflows.runs import CONFIG, drafting, read_results
-
-MOST_UPDATES, MOST_SPEED_UP = 6, 8
 
 
 def retrain(
@@ -78,16 +68,8 @@ def continue_run(run: Path, out: str | Path, log: Source, catalogues: Sequence[S
     with drafting(out, config, resume=False) as draft:
         features = item_features(encoder, np.arange(len(encoder.items)))
         dataset = continued_dataset(encoder, old.known.rows, later, features, known)
-        policy = grown_policy(old.policy, len(encoder.items), features)
+        policy = grown_policy(old.policy, len(encoder.items), features).updated(dataset, Part.TEST, seed)
         met = pl.concat([seen.rename({"clicks": "click"}), later], how="diagonal_relaxed")
-        if isinstance(policy, ClickGreedyPolicy):
-            _update(policy, dataset, len(later) / len(dataset.table), seed)
-        elif isinstance(policy, PopularPolicy):
-            policy.clicks += torch.bincount(
-                encoder.item_numbers(later.filter("click")["item"]), minlength=len(features)
-            )
-        elif isinstance(policy, FittedPolicy | DenoisedPolicy | PageGreedyPolicy):
-            policy = policy.updated(dataset, Part.TEST, seed)
         algo = read_results(run).algo
         save_bundle(draft.folder, policy, encoder, algo=algo)
         save_histories(draft.folder, dataset, policy.memory)
@@ -111,17 +93,6 @@ def trained_until(run: Path) -> int:
     seen = read_seen(run)
     latest = round(seen.select(pl.col("time").max()).item() * 1e6) + 1 if "time" in seen else 0
     return latest if latest < now() else 0
-
-
-def _update(policy: ClickGreedyPolicy, dataset: Dataset, new_share: float, seed: int) -> None:
-    """An update is gentle. The more of the data is new, the more follow, and the faster they learn."""
-    model, items_only, config = policy.model, policy.spec.agent is not None, policy.model.config
-    update_user_model(model, dataset, seed, items_only)
-    dataset = replace(dataset, trained_items=policy.spec.items)
-    model.config = config.model_copy(update={"lr": config.lr * max(1, MOST_SPEED_UP * new_share)})
-    for number in range(int(MOST_UPDATES * new_share)):
-        update_user_model(model, dataset, derive_seed(seed, number), items_only)
-    model.config = config
 
 
 def _new_rows(old: Recommender, seen: pl.DataFrame, log: Source) -> pl.DataFrame:

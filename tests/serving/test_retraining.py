@@ -10,6 +10,7 @@ from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.seen import read_seen
 from tests.bundle.runs import film_log, lists
+from tests.quick import SMALL_AGENT
 from tests.serving.sites import items
 
 SMALL = {"user_model.width": 16, "user_model.updates": 150, "user_model.lr": 0.05, "data.repeats": True}
@@ -135,3 +136,15 @@ def test_a_log_without_times_or_skips_goes_on_with_a_later_one(tmp_path, algo):
     assert lists(rlrecsys.load(tmp_path / "new").recommend(users=["u3", "u4"], candidates=["x"])) == {
         "u4": ["x"]
     }
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_an_agent_follows_new_tastes_through_its_item_vectors(tmp_path):
+    shop(range(60), liked=[0, 2, 4]).write_parquet(tmp_path / "log.parquet")
+    settings = SMALL | {"agent": SMALL_AGENT, "simulator.judge_slates": 500}
+    rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", algo="ppo", settings=settings)
+    later = shop(range(100, 700), liked=[1]).with_columns(pl.col("time") + 10**6)
+    rlrecsys.retrain(tmp_path / "run", tmp_path / "new", later)
+    old, new = (rlrecsys.load(tmp_path / name) for name in ("run", "new"))
+    assert [each.recommend(users=[-1], k=1)["item"].item() == 1 for each in (old, new)] == [False, True]
+    assert all(map(torch.equal, old.policy.agent.parameters(), new.policy.agent.parameters()))
