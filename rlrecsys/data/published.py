@@ -8,7 +8,7 @@ from pydantic import StrictInt, TypeAdapter, ValidationError
 
 from rlrecsys.core.errors import InputError
 
-LISTS_OF_BASKETS = re.compile(rb'\s*\{\s*"[^"]*"\s*:\s*\[\s*\[\s*["\d\]-]')
+LISTS_OF_BASKETS = re.compile(rb'\s*\{\s*"[^"]*"\s*:\s*\[\s*\[')
 ORDERS = ("order_id", "user_id", "order_number", "days_since_prior_order")
 LINES = ("order_id", "product_id")
 
@@ -40,20 +40,20 @@ def instacart_rows(tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
     lines = [t.select(LINES) for t in tables.values() if {*LINES} <= {*t.columns} and "user_id" not in t]
     if not orders or not lines:
         return None
-    numbers = pl.col("order_number", "days_since_prior_order").cast(pl.String).replace(["", "NA"], None)
+    name = next(iter(orders))
+    waits = (
+        pl.col("days_since_prior_order").replace(["", "NA"], None).cast(pl.Float64).fill_nan(0).fill_null(0)
+    )
     try:
-        dated = pl.concat(
-            table.select(pl.col(ORDERS[:2]).cast(pl.String), numbers.cast(pl.Float64))
-            for table in orders.values()
+        dated = (
+            pl.concat(table.select(ORDERS).cast(pl.String) for table in orders.values())
+            .drop_nulls("order_id")
+            .sort(pl.col("order_number").cast(pl.Float64), maintain_order=True)
+            .select("user_id", "order_id", time=waits.cum_sum().over("user_id").cast(pl.Int32).cast(pl.Date))
         )
     except pl.exceptions.InvalidOperationError:
-        raise InputError(
-            f"{next(iter(orders))}: order_number and days_since_prior_order must be numbers."
-        ) from None
-    days = pl.col("days_since_prior_order").fill_null(0).cum_sum().over("user_id").cast(pl.Int32)
-    return (
-        dated.drop_nulls("order_id")
-        .sort("order_number", maintain_order=True)
-        .select("user_id", "order_id", time=days.cast(pl.Date))
-        .join(pl.concat(table.cast(pl.String) for table in lines), on="order_id", maintain_order="left_right")
-    )
+        raise InputError(f"{name}: order_number and days_since_prior_order must be numbers.") from None
+    bought = pl.concat(table.cast(pl.String) for table in lines)
+    if (rows := dated.join(bought, on="order_id", maintain_order="left_right")).is_empty():
+        raise InputError(f"{name}: none of its order_id values is in the files of products. Write ids alike.")
+    return rows
