@@ -164,7 +164,10 @@ def _match(sheet: Sheet, layout: Layout, options: DataOptions, training: bool) -
             raise missing_column(sheet.name, ours, header, remedy)
     for name in context if training else ():
         if name not in match:
-            raise missing_column(sheet.name, name, header, "Correct --context.")
+            remedy = (
+                f"Name it with --column {name}=NAME." if name in layout.optional else "Correct --context."
+            )
+            raise missing_column(sheet.name, name, header, remedy)
     return match
 
 

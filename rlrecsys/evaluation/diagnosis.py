@@ -28,11 +28,11 @@ def diagnose(
     return {
         "calibration": calibration(model, dataset),
         "lists": describe_lists(dataset, policies, shipped, model.vectors.detach(), k),
-        **_off_policy(dataset, policies[shipped]),
+        **replayed_off_policy(dataset, policies[shipped]),
     }
 
 
-def _off_policy(dataset: Dataset, policy: ShippedPolicy) -> dict[str, Any]:
+def replayed_off_policy(dataset: Dataset, policy: ShippedPolicy) -> dict[str, Any]:
     sequences, tested = dataset.sequences, dataset.parts == Part.TEST
     users = torch.rand(sequences.user_count, generator=generator_for(0, "off-policy")) < STEPS / tested.sum()
     log = BanditLog.of(sequences, dataset.table, (tested & users[sequences.step_users]).numpy())

@@ -85,16 +85,19 @@ class LogProblem:
         diagnosis = diagnose(dataset, model, policies, algo, self.simulators.slate_size)
         self.progress("scoring", 1, "")
 
-        self.progress("update on all rows", 0, "")
-        policy = self._brought_up_to_date(policies[algo])
-        save_bundle(folder, policy, dataset.encoder, algo=algo)
-        save_histories(folder, dataset, policy.memory)
-        save_seen(folder, dataset.table)
-        self.progress("update on all rows", 1, "")
+        self._ship(policies[algo], algo, folder)
         curve = trained.curve if trained else []
         return Results(
             algo=algo, verdict=verdict, comparisons=tables, curve=curve, data=dataset.summary(), **diagnosis
         )
+
+    def _ship(self, policy: ShippedPolicy, algo: str, folder: Path) -> None:
+        self.progress("update on all rows", 0, "")
+        policy = self._brought_up_to_date(policy)
+        save_bundle(folder, policy, self.dataset.encoder, algo=algo)
+        save_histories(folder, self.dataset, policy.memory)
+        save_seen(folder, self.dataset.table)
+        self.progress("update on all rows", 1, "")
 
     def _held_out(self, part: Part) -> HeldOut:
         dataset = self.dataset

@@ -1,7 +1,9 @@
 """The user models and worlds that a log gives: one to train in, and one from other users to judge by."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +32,7 @@ OPENINGS = 4096
 LONGEST_VISIT = 200
 FEWEST_USERS_FOR_A_JUDGE = 20
 FORESIGHTS = (0.0, 0.5, 1.0, 2.0, 3.5)
+Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 class Simulators:
@@ -79,6 +82,10 @@ class Simulators:
         length = 2 * float(self.dataset.sequences.visit_lengths.float().mean())
         return max(100, int(self.config.simulator.judge_slates / length))
 
+    @property
+    def horizon(self) -> int:
+        return min(int(self.dataset.sequences.visit_lengths.max()), LONGEST_VISIT)
+
     def training_steps(self, users: Tensor) -> Tensor:
         return (self.dataset.parts == Part.TRAIN) & users[self.dataset.sequences.step_users]
 
@@ -99,27 +106,25 @@ class Simulators:
         return draws <= draws[active].sort().values[round((len(active) - 2) * config.simulator.judge_share)]
 
     def _fitted(self, stage: str, users: Tensor) -> UserModel:
-        saved, config = self.scratch / f"{stage}.safetensors", self.config
-        if saved.exists():
-            model = UserModel(config.user_model, log_shape(self.dataset))
-            load_model(model, saved)
+        settings, seed = self.config.user_model, self.config.seed
+        fit = partial(fit_user_model, self.dataset, settings, seed, users, stage, self.progress)
+        return self._kept(stage, fit, blank=lambda: UserModel(settings, log_shape(self.dataset)))
+
+    def _kept(self, stage: str, fit: Callable[[], Model], blank: Callable[[], Model]) -> Model:
+        if (saved := self.scratch / f"{stage}.safetensors").exists():
+            load_model(model := blank(), saved)
             return model.eval()
-        model = fit_user_model(self.dataset, config.user_model, config.seed, users, stage, self.progress)
+        model = fit()
         with written_whole(saved) as scratch:
             save_model(model, str(scratch))
         return model
 
     def _world(self, model: UserModel, users: Tensor, nearest: bool = False) -> FittedWorld:
         dataset, settings, sequences = self.dataset, self.config.simulator, self.dataset.sequences
-        firsts = (self.training_steps(users) & sequences.ends.roll(1)).nonzero()[:, 0]
-        firsts = firsts[
-            torch.randperm(len(firsts), generator=generator_for(self.config.seed, "openings"))[:OPENINGS]
-        ]
-        allowed = dataset.allowed_at(firsts, min(dataset.trained_items, settings.items))
-        openings = Openings.at(sequences, firsts, model.config.memory, allowed)
-        horizon = min(int(sequences.visit_lengths.max()), LONGEST_VISIT)
+        firsts = self.training_steps(users) & sequences.ends.roll(1)
+        openings = self._openings(firsts, model.config.memory, min(dataset.trained_items, settings.items))
         recovered, window = settings.reward == "recovered", self._window()
-        fitted = model, openings, self.slate_size, horizon, dataset.repeats, recovered, window
+        fitted = model, openings, self.slate_size, self.horizon, dataset.repeats, recovered, window
         if not nearest:
             return FittedWorld(*fitted)
         steps = self.training_steps(users)
@@ -127,6 +132,12 @@ class Simulators:
         known = steps & dataset.leave_known(Part.TRAIN)
         patterns = Patterns.logged(sequences, known, embeddings, self.slate_size, settings.nearest)
         return NearestHistoryWorld(settings.nearest, patterns, embeddings, *fitted)
+
+    def _openings(self, marked: Tensor, memory: int, items: int) -> Openings:
+        """At a sample of the steps `marked` [S], among the first so many `items`."""
+        steps, generator = marked.nonzero()[:, 0], generator_for(self.config.seed, "openings")
+        steps = steps[torch.randperm(len(steps), generator=generator)[:OPENINGS]]
+        return Openings.at(self.dataset.sequences, steps, memory, self.dataset.allowed_at(steps, items))
 
     def _window(self) -> Window | None:
         """The cap on dwell is the 95th percentile of what a click earned in training."""

@@ -24,9 +24,17 @@ from tests.quick import quick_settings
 from tests.serving.sites import Site
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
-every_method = pytest.mark.parametrize("algo", [*methods("slate"), *methods("basket"), *BASELINES])
-every_agent = pytest.mark.parametrize("algo", [name for name in methods("slate") if name in AGENTS])
+every_method = pytest.mark.parametrize("algo", [*methods(), *BASELINES])
+every_agent = pytest.mark.parametrize("algo", sorted(AGENTS.keys() - methods("basket").keys()))
 LEARNING = {"steps": 40_000, "users": 128, "batch_size": 128, "validations": 4, "lr": 3e-3}
+
+
+@pytest.fixture(scope="module")
+def shop_file(shop_file, tmp_path_factory):
+    """With two pages, which only a chain reads."""
+    path = tmp_path_factory.mktemp("logs") / "pages.csv"
+    pl.read_csv(shop_file).with_columns(page=pl.col("impression") % 2).write_csv(path)
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -60,10 +68,16 @@ def history(log_for, algo):
     return pl.read_csv(log_for(algo)).filter(pl.col("user") < 30)
 
 
+def train_on_bait(algo, folder, settings):
+    """To a chain's method, it is a chain of one page."""
+    task = AGENTS[algo].task
+    return rlrecsys.train(env="bait", out=folder / "run", task=task, algo=algo, settings={"agent": settings})
+
+
 @every_agent
 def test_learns_the_known_optimum(algo, tmp_path):
     """Bait pays 1 and ends the visit. The optimum, 3.4, takes bait only on the last step."""
-    results = rlrecsys.train(env="bait", out=tmp_path / "run", algo=algo, settings={"agent": LEARNING})
+    results = train_on_bait(algo, tmp_path, LEARNING)
     assert results.curve[0][1] < 2.5
     assert (
         mean_reward(
@@ -76,7 +90,7 @@ def test_learns_the_known_optimum(algo, tmp_path):
 @every_agent
 def test_takes_the_bait_without_foresight(algo, tmp_path):
     settings = LEARNING | {"gamma": 0, "validations": 1, "steps": 20_000}
-    results = rlrecsys.train(env="bait", out=tmp_path / "run", algo=algo, settings={"agent": settings})
+    results = train_on_bait(algo, tmp_path, settings)
     assert results.curve[-1][1] == pytest.approx(1)
 
 
