@@ -3,6 +3,9 @@
 from importlib import import_module
 from importlib.metadata import entry_points
 from pkgutil import walk_packages
+from typing import Any
+
+from rlrecsys.core.errors import InputError
 
 
 def import_all(package: str) -> None:
@@ -11,3 +14,12 @@ def import_all(package: str) -> None:
         import_module(module.name)
     for plugin in entry_points(group=package):
         plugin.load()
+
+
+def imported(path: str) -> Any:
+    """What `module:name` names."""
+    module, _, name = path.partition(":")
+    try:
+        return getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import '{path}': {error}. Is its folder on PYTHONPATH?") from None

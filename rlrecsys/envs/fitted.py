@@ -1,6 +1,7 @@
 """A world in which a fitted user model plays the users."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -49,11 +50,12 @@ class FittedWorld(World[Visitor]):
     def __init__(
         self, model: UserModel, openings: Openings, slate_size: int, horizon: int, repeats: bool,
         recovered_reward: bool = False, window: Window | None = None,
+        own_reward: Callable[[Response], Tensor] | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         self.model, self.openings = model.eval(), openings
         self.slate_size, self.horizon = slate_size, horizon
-        self.repeats, self.recovered_reward = repeats, recovered_reward
+        self.repeats, self.recovered_reward, self.own_reward = repeats, recovered_reward, own_reward
         self.window, self.click_scale = window, 1.0 if recovered_reward else model.shape.reward_scale
         self.reward_scale = self.click_scale if window is None else window.scale(self.click_scale)
         self.register_buffer("item_features", model.vectors.detach()[: openings.mask.shape[1]])
@@ -70,9 +72,12 @@ class FittedWorld(World[Visitor]):
         return Observation(state.mask, self.openings.context[state.opening])
 
     def step(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
-        if self.window is None:
-            return self.look(state, choices, generator)
-        return self.window.gather(self, self.look, state, choices, generator)
+        if self.window is not None:
+            return self.window.gather(self, self.look, state, choices, generator)
+        after, response = self.look(state, choices, generator)
+        if self.own_reward is not None:
+            response = replace(response, rewards=self.own_reward(response) * (choices != NO_ITEM)).realised()
+        return after, response
 
     def look(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
         belief, seen = state.belief, self.observe(state)

@@ -1,11 +1,10 @@
 """The worlds that `--env` names."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from rlrecsys.core.discovery import import_all
+from rlrecsys.core.discovery import import_all, imported
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import read_yaml, unknown
 from rlrecsys.envs.world import WORLDS, World
@@ -30,12 +29,6 @@ def make_world(env: str | Path | Mapping[str, Any]) -> World:
 def world_class(env: str | Path | Mapping[str, Any]) -> type[World]:
     """`world` is one of WORLDS or `module:Class`, whose constructor takes an annotated `config`."""
     name = str(describe_world(env).get("world", ""))
-    module, _, attribute = name.partition(":")
-    if name in WORLDS:
-        return WORLDS[name]
-    if not attribute:
+    if name not in WORLDS and ":" not in name:
         raise InputError(unknown("world", name, WORLDS))
-    try:
-        return getattr(import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"cannot import the world '{name}': {error}. Is its folder on PYTHONPATH?") from None
+    return WORLDS.get(name) or imported(name)

@@ -6,7 +6,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from rlrecsys.agents.agent import Agent
 from rlrecsys.agents.registry import BASELINES, DEFAULTS, Method, method_class, methods
-from rlrecsys.core.settings import Settings
+from rlrecsys.core.discovery import imported
+from rlrecsys.core.settings import Settings, unknown
 from rlrecsys.data.options import DataOptions
 from rlrecsys.envs.list_reward import ListReward
 from rlrecsys.envs.nearest_history import NearestConfig
@@ -14,13 +15,15 @@ from rlrecsys.envs.registry import world_class
 from rlrecsys.models.config import UserModelConfig
 from rlrecsys.training.task import Resources
 
+REWARDS = ("objective", "recovered", "list")
+
 
 class SimulatorConfig(Settings):
     candidates: PositiveInt = Field(40, description="the length of the short list that an agent ranks")
     items: PositiveInt = Field(10_000, description="the simulator holds this many of the commonest items")
     users: Literal["model", "nearest-history"] = Field("model", description="who answers in training")
     nearest: NearestConfig = NearestConfig()
-    reward: Literal["objective", "recovered", "list"] = "objective"
+    reward: str = Field("objective", description="or recovered, list, or your own as module:function")
     list_reward: ListReward = ListReward()
     cautious: bool = Field(False, description="fit a second model, and train on the lower of their forecasts")
     judge_share: float = Field(0.25, gt=0, lt=1, description="of users, kept for the judge's user model")
@@ -28,12 +31,18 @@ class SimulatorConfig(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if ":" in self.reward:
+            imported(self.reward)
+        elif self.reward not in REWARDS:
+            raise ValueError(unknown("reward", self.reward, [*REWARDS, "module:function"]))
         if self.list_reward != ListReward() and self.reward != "list":
             raise ValueError("list_reward would do nothing without simulator.reward=list.")
         if self.nearest != NearestConfig() and self.users == "model":
             raise ValueError("nearest would do nothing without simulator.users=nearest-history.")
-        if self.cautious and self.reward == "list":
-            raise ValueError("cautious compares single slates, so it cannot go with reward=list.")
+        if self.cautious and self.reward not in ("objective", "recovered"):
+            raise ValueError(
+                f"cautious compares the models' own rewards, so it cannot go with {self.reward}."
+            )
         if self.users != "model" and self.reward == "recovered":
             raise ValueError("only the user model can recover a reward.")
         return self

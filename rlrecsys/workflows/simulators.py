@@ -11,6 +11,7 @@ from safetensors.torch import load_model, save_model
 from torch import Tensor
 
 from rlrecsys.agents.layers import starting_logits
+from rlrecsys.core.discovery import imported
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.progress import Progress
@@ -22,6 +23,7 @@ from rlrecsys.envs.list_reward import Window
 from rlrecsys.envs.nearest_history import NearestHistoryWorld, Patterns
 from rlrecsys.envs.rules import ScoreRule
 from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.envs.world import Response
 from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.models.fitting import fit_user_model, log_shape
@@ -124,7 +126,8 @@ class Simulators:
         firsts = self.training_steps(users) & sequences.ends.roll(1)
         openings = self._openings(firsts, model.config.memory, min(dataset.trained_items, settings.items))
         recovered, window = settings.reward == "recovered", self._window()
-        fitted = model, openings, self.slate_size, self.horizon, dataset.repeats, recovered, window
+        rewards = recovered, window, self._own_reward
+        fitted = model, openings, self.slate_size, self.horizon, dataset.repeats, *rewards
         if not nearest:
             return FittedWorld(*fitted)
         steps = self.training_steps(users)
@@ -138,6 +141,12 @@ class Simulators:
         steps, generator = marked.nonzero()[:, 0], generator_for(self.config.seed, "openings")
         steps = steps[torch.randperm(len(steps), generator=generator)[:OPENINGS]]
         return Openings.at(self.dataset.sequences, steps, memory, self.dataset.allowed_at(steps, items))
+
+    @cached_property
+    def _own_reward(self) -> Callable[[Response], Tensor] | None:
+        encoder, reward = self.dataset.encoder, self.config.simulator.reward
+        catalogue = encoder.items.to_frame() if encoder.catalogue is None else encoder.catalogue
+        return imported(reward)(catalogue) if ":" in reward else None
 
     def _window(self) -> Window | None:
         """The cap on dwell is the 95th percentile of what a click earned in training."""
