@@ -5,7 +5,7 @@ is the chance that a random walk along it ends there: a product of row-normalise
 An agent searches for good meta-paths, and the policy ranks by a mixture of those that it found.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -138,8 +138,8 @@ class MetaPaths(GraphPolicy[MetaPathConfig]):
             paths[users, slots] = pad(torch.stack(trail, 1), (0, paths.shape[2] - len(trail)), value=NO_ITEM)
         return paths
 
-    def _chunks(self, rows: Tensor) -> Iterator[Tensor]:
-        return iter(rows.split(max(1, CELLS // self.graph.nodes)))
+    def _chunks(self, rows: Tensor) -> Sequence[Tensor]:
+        return rows.split(max(1, CELLS // self.graph.nodes))
 
 
 class _Judge:
