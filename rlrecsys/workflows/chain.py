@@ -5,26 +5,23 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_model, save_model
 from torch import Tensor
 
 from rlrecsys.agents.agent import Agent, Layout
 from rlrecsys.agents.deepchain.policies import ChainPolicy, PageGreedyPolicy
 from rlrecsys.agents.policies import baselines_beside
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.files import written_whole
 from rlrecsys.core.progress import Progress
-from rlrecsys.core.seeding import derive_seed, generator_for
+from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.envs.chain.fitted import FittedChain, ShortlistedChain
-from rlrecsys.envs.fitted import Openings
 from rlrecsys.evaluation.chain_fidelity import OURS, chain_fidelity
+from rlrecsys.evaluation.diagnosis import replayed_off_policy
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Results
 from rlrecsys.evaluation.rollouts import mean_reward
-from rlrecsys.evaluation.seen import save_seen
+from rlrecsys.evaluation.variety import describe_lists
 from rlrecsys.models.chain.fitting import fit_chain_model, surveyed
 from rlrecsys.models.chain.log import ChainLog
 from rlrecsys.models.chain.model import ChainModel
@@ -33,7 +30,9 @@ from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.from_log import GREEDY, LogProblem
 from rlrecsys.workflows.problem import TrainedAgent
-from rlrecsys.workflows.simulators import LONGEST_VISIT, OPENINGS, Simulators
+from rlrecsys.workflows.simulators import Simulators
+
+SIMULATOR_SETTINGS = {"candidates", "items", "judge_share", "judge_slates"}
 
 
 class ChainSimulators(Simulators):
@@ -68,28 +67,15 @@ class ChainSimulators(Simulators):
         return any(table.gains[OURS].below_zero for table in tables.values())
 
     def _fitted_chain(self, stage: str, users: Tensor) -> ChainModel:
-        saved, config = self.scratch / f"{stage}.safetensors", self.config
-        if saved.exists():
-            model = ChainModel(config.user_model, self.log.shape)
-            load_model(model, saved)
-            return model.eval()
-        model = fit_chain_model(self.log, config.user_model, config.seed, users, stage, self.progress)
-        with written_whole(saved) as scratch:
-            save_model(model, str(scratch))
-        return model
+        settings = self.config.user_model
+        fit = partial(fit_chain_model, self.log, settings, self.config.seed, users, stage, self.progress)
+        return self._kept(stage, fit, blank=partial(ChainModel, settings, self.log.shape))
 
     def _chain_world(self, model: ChainModel, users: Tensor) -> FittedChain:
-        dataset, sequences = self.dataset, self.dataset.sequences
-        firsts = (self.training_steps(users) & self.log.opens).nonzero()[:, 0]
-        firsts = firsts[
-            torch.randperm(len(firsts), generator=generator_for(self.config.seed, "openings"))[:OPENINGS]
-        ]
-        openings = Openings.at(
-            sequences, firsts, model.config.memory, dataset.allowed_at(firsts, model.shape.items)
+        openings = self._openings(
+            self.training_steps(users) & self.log.opens, model.config.memory, model.shape.items
         )
-        return FittedChain(
-            model, openings, min(int(sequences.visit_lengths.max()), LONGEST_VISIT), dataset.repeats
-        )
+        return FittedChain(model, openings, self.horizon, self.dataset.repeats)
 
 
 class ChainProblem(LogProblem):
@@ -97,8 +83,8 @@ class ChainProblem(LogProblem):
 
     def __init__(self, config: TrainConfig, scratch: Path, progress: Progress) -> None:
         assert config.log is not None
-        if config.simulator.cautious or config.simulator.reward != "objective":
-            raise InputError("simulator.cautious and simulator.reward are for --task slate alone.")
+        for name in sorted(config.simulator.model_dump(exclude_defaults=True).keys() - SIMULATOR_SETTINGS):
+            raise InputError(f"simulator.{name} would do nothing with --task chain.")
         self.config, self.progress = config, progress
         context = tuple(dict.fromkeys((*config.data.context, "page")))
         self.dataset = load_dataset(config.log, config.data.model_copy(update={"context": context}))
@@ -127,22 +113,24 @@ class ChainProblem(LogProblem):
         tables = self._visits(policies) | {"ranking": self.test.compare(policies, GREEDY)}
         tables |= chain_fidelity(simulators.chain, simulators.log, Part.TEST)
         algo, verdict = self._choose(policies, tables)
+        vectors = simulators.retriever.vectors[torch.arange(items).clamp(max=simulators.chain.shape.items)]
+        diagnosis = replayed_off_policy(dataset, policies[algo])
+        diagnosis["lists"] = describe_lists(dataset, policies, algo, vectors, simulators.slate_size)
         self.progress("scoring", 1, "")
 
-        self.progress("update on all rows", 0, "")
-        policy = self._brought_up_to_date(policies[algo])
-        policy.spec = policy.spec.model_copy(update={"pages": greedy.spec.pages})
-        save_bundle(folder, policy, dataset.encoder, algo=algo)
-        save_histories(folder, dataset, policy.memory)
-        save_seen(folder, dataset.table)
-        self.progress("update on all rows", 1, "")
+        self._ship(policies[algo], algo, folder)
         curve = trained.curve if trained else []
-        return Results(algo=algo, verdict=verdict, comparisons=tables, curve=curve, data=dataset.summary())
+        return Results(
+            algo=algo, verdict=verdict, comparisons=tables, curve=curve, data=dataset.summary(), **diagnosis
+        )
 
     def _brought_up_to_date(self, policy: ShippedPolicy) -> ShippedPolicy:
-        if not isinstance(policy, PageGreedyPolicy):
-            return super()._brought_up_to_date(policy)
-        return policy.updated(self.dataset, Part.TEST, self.config.seed, policy.chain.shape.items)
+        shape = self.simulators.log.shape
+        if isinstance(policy, PageGreedyPolicy):
+            return policy.updated(self.dataset, Part.TEST, self.config.seed, shape.items)
+        policy = super()._brought_up_to_date(policy)
+        policy.spec = policy.spec.model_copy(update={"pages": shape.slate_sizes})
+        return policy
 
 
 def _shipped(world: ShortlistedChain, items: int, trained: TrainedAgent) -> ChainPolicy:

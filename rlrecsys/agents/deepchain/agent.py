@@ -43,7 +43,7 @@ class DeepChainConfig(AgentConfig):
     users: PositiveInt = 512
     fragment: PositiveInt = 4
     batch_size: PositiveInt = 256
-    validations: PositiveInt = 4
+    validations: PositiveInt = 2
 
 
 @dataclass

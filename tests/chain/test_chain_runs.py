@@ -1,0 +1,143 @@
+"""A chain from a log, as its user meets it."""
+
+import shutil
+
+import polars as pl
+import pytest
+import torch
+from ray.rllib.algorithms.ppo import PPOConfig
+
+import rlrecsys
+from rlrecsys.core.progress import silent
+from rlrecsys.envs.registry import make_world
+from rlrecsys.evaluation.rollouts import mean_reward
+from rlrecsys.evaluation.true_world import RecommenderPolicy
+from rlrecsys.models.chain.model import ChainModel
+from rlrecsys.training.multi_agent_view import ChainView
+from rlrecsys.workflows.chain import ChainProblem
+from rlrecsys.workflows.config import TrainConfig
+from tests.serving.sites import Site, items
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+WORLD = {"world": "funnel", "items": 16, "topics": 2, "slate_sizes": [3, 2, 1]}
+SETTINGS = {
+    "user_model": {"updates": 150, "kinds": 4, "batch_size": 512},
+    "simulator": {"judge_slates": 4000, "candidates": 12},
+    "agent": {"steps": 16_000, "users": 128, "batch_size": 128, "validations": 1, "width": 16},
+    "data.reward": {"purchase": 20, "click": 1},
+}
+
+
+@pytest.fixture(scope="module")
+def log():
+    """With purchases as rows of their own, and an item that only the entrance shows."""
+    shown = rlrecsys.simulate(WORLD, visits=4000, noise=3).with_columns(pl.col("item").cast(pl.String))
+    shown = shown.with_columns(item=pl.when(position=3, item="0").then(pl.lit("banner")).otherwise("item"))
+    bought = shown.filter(pl.col("reward") > 1).select(
+        "user", "session", "time", "item", event=pl.lit("purchase")
+    )
+    return pl.concat([shown.drop("reward"), bought], how="diagonal")
+
+
+@pytest.fixture(scope="module")
+def run(log, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chain")
+    log.write_csv(folder / "log.csv")
+    rlrecsys.train(folder / "log.csv", folder / "run", task="chain", settings=SETTINGS)
+    return folder / "run"
+
+
+def test_from_a_log_alone_the_chain_is_far_ahead_of_click_greedy(run):
+    results, world, shipped = rlrecsys.evaluate(run), make_world(WORLD), rlrecsys.load(run)
+    assert results.verdict.startswith("RL wins")
+    assert results.comparisons["behaviour"].gains["user model"].below_zero
+    recommend = shipped.recommend
+    shipped.recommend = lambda *given, **named: recommend(*given, exclude=["banner"], **named)
+    earned = mean_reward(world, RecommenderPolicy(shipped, list(world.pages)), users=3000, seed=1)
+    assert earned > 1.5 * mean_reward(world, world.rules()["true click-greedy"], users=3000, seed=1)
+    assert earned > 0.7 * world.optimum().values[0, :, -1].mean()
+
+
+def test_the_page_picks_the_agent_and_an_unknown_one_is_refused(run):
+    policy = rlrecsys.load(run)
+    lists = {
+        page: policy.recommend(users=["new"], k=20, page=page)["item"].to_list()
+        for page in (None, "entrance", "item", "cart")
+    }
+    assert lists[None] == lists["entrance"] != lists["item"] != lists["cart"]
+    assert lists["item"][-1] == lists["cart"][-1] == "banner"
+    with pytest.raises(rlrecsys.InputError, match="known pages are entrance, item, cart"):
+        policy.recommend(users=["new"], page="checkout")
+
+
+def test_over_http_each_page_has_its_own_size(run, log, tmp_path):
+    site = Site(shutil.copytree(run, tmp_path / "run"))
+    assert [len(site.slate(user=7, **page)) for page in ({}, {"page": "item"}, {"page": "cart"})] == [3, 2, 1]
+    direct = rlrecsys.load(run).recommend(log.filter(user=7), 5, page="cart")
+    assert site.slate(user=7, page="cart", k=5) == direct["item"].to_list()
+    refusal = site.post("/recommend", json={"user": 7, "page": "checkout"})
+    assert refusal.is_client_error
+    assert "entrance, item, cart" in refusal.text
+
+
+def test_the_policy_sees_on_which_page_each_past_list_was(run, tmp_path, monkeypatch):
+    def follow(model, *given):
+        belief, names = original(model, *given), [page.name for page in model.shape.pages]
+        trails.append([names[page] for page in belief.trail.pages[0] if page < len(names)])
+        return belief
+
+    site, original, trails = Site(shutil.copytree(run, tmp_path / "run")), ChainModel.follow, []
+    monkeypatch.setattr(ChainModel, "follow", follow)
+    for page in ("entrance", "cart"):
+        reply = site.ask(user="new", page=page)
+        site.tell(impression=reply["impression"], item=items(reply)[0], click=True)
+    site.ask(user="new", page="item")
+    assert trails[-1] == ["entrance", "cart"]
+    site.ask(history=[{"item": "1", "page": "item"}, {"item": "2", "page": "entrance"}], page="cart")
+    assert trails[-1] == ["item", "entrance"]
+
+
+def test_retraining_learns_new_items_and_keeps_the_agents(run, tmp_path):
+    later = rlrecsys.simulate(WORLD, visits=1500, seed=1).drop("reward")
+    later = later.with_columns(item=pl.format("new {}", "item"))
+    rlrecsys.retrain(run, tmp_path / "later", later)
+    old, new = rlrecsys.load(run), rlrecsys.load(tmp_path / "later")
+    assert all(map(torch.equal, old.policy.agent.parameters(), new.policy.agent.parameters()))
+    ranked = new.recommend(users=["new"], k=40)["item"].to_list()
+    assert ranked.index("new 7") < ranked.index("new 13")  # 7 leads on, and 13 is more clicked bait
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda log: log.drop("page"), "no column 'page'.*--column page=NAME"),
+        (lambda log: log.with_columns(page=None), "needs a 'page' column"),
+        (lambda log: log.with_columns(page=pl.col("impression") % 40), "has 40 values"),
+        (lambda log: log.filter(click=1).drop("click", "impression", "position"), "what was not clicked"),
+    ],
+)
+def test_a_log_that_is_no_chain_is_refused(spoil, message, tmp_path):
+    spoil(rlrecsys.simulate(WORLD, visits=100)).write_csv(tmp_path / "log.csv")
+    with pytest.raises(rlrecsys.InputError, match=message):
+        rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", task="chain")
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+def test_stock_rllib_trains_on_the_multi_agent_view(fitted, tmp_path):
+    world = make_world(WORLD)
+    if fitted:
+        rlrecsys.simulate(WORLD, tmp_path / "log.csv", visits=200)
+        config = TrainConfig(log=str(tmp_path / "log.csv"), task="chain", user_model={"updates": 5})
+        world = ChainProblem(config, tmp_path, silent).simulators.shortlisted
+    algorithm = (
+        PPOConfig()
+        .environment(ChainView, env_config={"world": world})
+        .env_runners(num_env_runners=0)
+        .multi_agent(policies=set(world.pages), policy_mapping_fn=lambda page, *_, **__: page)
+        .training(train_batch_size_per_learner=128, minibatch_size=128, num_epochs=1)
+        .debugging(seed=0)
+        .build_algo()
+    )
+    learners = algorithm.train()["learners"]
+    algorithm.stop()
+    assert all(torch.tensor(learners[page]["total_loss"]).isfinite() for page in ("entrance", "item"))
