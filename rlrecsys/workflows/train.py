@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.errors import InputError
@@ -75,9 +76,16 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
         return IN_WORLDS[config.settled_task](config)
     problem = FROM_LOGS[config.settled_task](config, scratch, progress)
     begun_on = Location.of(scratch) / "rows.hash"
-    rows = str(problem.dataset.table.hash_rows().sum()).encode()
+    dataset = problem.dataset
+    features = (
+        crc32(each.contiguous().numpy()) for each in (dataset.item_features, dataset.sequences.context)
+    )
+    rows = str([dataset.table.hash_rows().sum(), *features]).encode()
     if begun_on.is_file() and begun_on.read() != rows:
-        raise InputError(f"{config.log} has changed since the run began. Put it back, or start a new run.")
+        raise InputError(
+            f"{config.log}, or a file of its items or users, has changed since the run began. "
+            "Put it back, or start a new run."
+        )
     begun_on.write(rows)
     return problem
 
