@@ -6,8 +6,10 @@ python benchmarks/prepare.py --stream 40000000 --cap-gb 4
 
 import argparse
 import multiprocessing
+import os
 import resource
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
@@ -72,15 +74,26 @@ def prepare(log: Path, catalogue: Path | None) -> str:
     return load_dataset(log, DataOptions(items=catalogue)).provenance.get("sample", "")
 
 
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def die_past(cap_gb: float) -> None:
+    """As in a container, the cap is on resident memory. `ulimit` would count what allocators only reserve."""
+    while peak_gb() <= cap_gb:
+        time.sleep(0.1)
+    os.abort()
+
+
 def measure(job, arguments, cap_gb: float | None) -> tuple[float, float, str]:
     """CPU seconds without imports, the process's peak memory in GB, and what the job has to say."""
     if job is prepare:
         import_module("rlrecsys.data.dataset")
     if cap_gb:
-        resource.setrlimit(resource.RLIMIT_DATA, (int(cap_gb * 1e9),) * 2)
+        threading.Thread(target=die_past, args=[cap_gb], daemon=True).start()
     start = time.process_time()
     note = job(*arguments)
-    return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, note
+    return time.process_time() - start, peak_gb(), note
 
 
 def in_new_process(job, *arguments, cap_gb: float | None = None) -> tuple[float, float, str]:
@@ -122,7 +135,7 @@ if __name__ == "__main__":
     parser.add_argument("--items", type=int, nargs="*", default=[100_000, 1_000_000])
     parser.add_argument("--stream", type=int, metavar="ROWS", help="prepare one long log instead")
     parser.add_argument("--suffix", choices=["csv", "parquet"], default="csv", help="of that log")
-    parser.add_argument("--cap-gb", type=float, default=4, help="the memory that it may allocate")
+    parser.add_argument("--cap-gb", type=float, default=4, help="the resident memory at which it is killed")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if options.stream:

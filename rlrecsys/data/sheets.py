@@ -29,7 +29,9 @@ class Sheet:
     def where(self, kept: np.ndarray) -> Self:
         numbers = self.numbers
         numbers = np.flatnonzero(kept) + numbers.start if isinstance(numbers, range) else numbers[kept]
-        return replace(self, frame=self.frame.filter(pl.Series(kept)), numbers=numbers)
+        # Filtered text still points into the bytes of all rows; written anew, it lets those go.
+        frame = self.frame.filter(pl.Series(kept)).with_columns(pl.col(pl.String) + "")
+        return replace(self, frame=frame, numbers=numbers)
 
 
 def in_sequence(name: str, frames: Iterable[pl.DataFrame]) -> Iterator[Sheet]:

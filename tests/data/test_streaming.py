@@ -105,6 +105,14 @@ def test_little_more_than_the_limit_is_ever_held(monkeypatch):
     assert max(held) <= sampling.SLACK * 200 + 50
 
 
+def test_the_text_of_rows_that_were_left_out_is_let_go():
+    (sheet,) = in_sequence(
+        "log", [pl.select(note=pl.format("a note of some length {}", pl.int_range(10_000)))]
+    )
+    kept = sheet.where(np.arange(10_000) % 100 == 0).frame.to_arrow(compat_level=pl.CompatLevel.newest())
+    assert kept.get_total_buffer_size() < 10_000
+
+
 def test_a_bad_cell_of_the_sample_is_named_by_its_row_in_the_file(tmp_path):
     last = int(read(LONG, max_rows=500).rows["time"][-1])
     spoilt = LONG.with_columns(pl.col("time").cast(pl.String).replace(str(last), "soon"))
