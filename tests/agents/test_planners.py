@@ -86,6 +86,13 @@ def test_a_saved_planner_takes_new_items_and_ranks_them_last(algo, settings, bai
     assert set(grown[:2]) == set(before[:2])
 
 
+@pytest.mark.parametrize("algo", ["ngram-q", "mdp", "fqi", "dj-mc"])
+def test_a_simulator_may_offer_only_the_first_items(algo, bait):
+    mask = torch.tensor([[True, False, True], [False, False, False]])
+    slates = fit(algo, bait).act(Observation(mask, torch.zeros(2, 0), History.empty(2)), 3)
+    assert slates.choices.sort().values.tolist() == [[NO_ITEM, 0, 2], [NO_ITEM] * 3]
+
+
 def test_a_log_past_the_limit_is_refused(bait, monkeypatch):
     monkeypatch.setattr(trails, "MAX_COUNTS", 2000)
     with pytest.raises(rlrecsys.InputError, match="takes 100 clicks"):

@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from rlrecsys.agents.planning.trails import MEMORY, Trails, best_slates, in_tiers, latest
+from rlrecsys.agents.planning.trails import MEMORY, Trails, allowed_among, best_slates, in_tiers, latest
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
 from rlrecsys.core.policy import top_slates
@@ -93,7 +93,7 @@ class DjMc(FittedPolicy[DjConfig]):
     @classmethod
     def fit(cls, dataset: "Dataset", upto: "Part", config: DjConfig, seed: int, progress: Progress) -> Self:
         items = len(dataset.item_features)
-        policy, trails = cls.blank(items, config), Trails.of(dataset, upto)
+        policy, trails = cls.blank(items, config), Trails.of(dataset, upto, NEIGHBOURS)
         measured = _descriptors(trails, items, config.factors, seed)
         policy.bins = _binned(torch.cat([measured, dataset.item_features[:, :CATALOGUE_DESCRIPTORS]], 1))
         previous = trails.before(1)[:, 0]
@@ -170,7 +170,7 @@ class DjMc(FittedPolicy[DjConfig]):
         return in_tiers(planned, ~planned.isnan(), now)
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        history, mask = observation.history, observation.mask[:, : len(self.bins)]
+        history, mask = observation.history, allowed_among(observation.mask, len(self.bins))
         assert history is not None
         chunks = [slice(first, first + USERS_AT_ONCE) for first in range(0, len(mask), USERS_AT_ONCE)]
         scores = torch.cat([self._scores(history[rows], mask[rows]) for rows in chunks])

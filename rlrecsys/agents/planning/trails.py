@@ -43,7 +43,7 @@ class Trails:
         if len(rows) > (most := MAX_COUNTS // counts_a_click):
             raise InputError(
                 f"with these settings the method takes {most:,} clicks, and the log has {len(rows):,}. "
-                "Lower agent.order or agent.lookahead, use fewer users, or choose another --algo."
+                "Keep fewer users with --set data.max_rows=N, or choose another --algo."
             )
         steps, last_steps = log.row_steps[rows], log.ends.nonzero()[:, 0]
         visits = torch.searchsorted(last_steps, steps)
@@ -98,8 +98,14 @@ def in_tiers(scores: Tensor, first: Tensor, others: Tensor) -> Tensor:
     return scores.where(first, lowest - 1 + others - others.amax(-1, keepdim=True))
 
 
+def allowed_among(mask: Tensor, known: int) -> Tensor:
+    """A mask for the first `known` items. A simulator offers fewer, and a catalogue that has grown more."""
+    return pad(mask, (0, known - mask.shape[1]))
+
+
 def best_slates(scores: Tensor, mask: Tensor, k: int) -> Slates:
     """Items that have no column in `scores`, such as those added after fitting, rank last."""
+    scores = scores[:, : mask.shape[1]]
     unscored = mask.shape[1] - scores.shape[1]
     last = scores.amin(1, keepdim=True) - 1 - torch.arange(unscored) / mask.shape[1]
     return top_slates(torch.cat([scores, last], 1), mask, k)
