@@ -15,7 +15,9 @@ import rlrecsys
 from rlrecsys.agents.deepchain.policies import PageGreedyPolicy
 from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.cli.options import overrides
+from rlrecsys.core.policy import top_slates
 from rlrecsys.core.seeding import derive_seed
+from rlrecsys.envs.chain.funnel import Funnel
 from rlrecsys.envs.chain.portal import TASTES, Portal
 from rlrecsys.envs.registry import describe_world, make_world
 from rlrecsys.envs.rules import ScoreRule
@@ -52,6 +54,29 @@ class InferringTaste:
         return self.planner.act(replace(observation, context=context), k)
 
 
+class InferringFavourite:
+    """The funnel's optimal rule, averaged over what Bayes' rule says of the favourite topic."""
+
+    memory = 100
+
+    def __init__(self, world: Funnel) -> None:
+        self.world, self.merits = world, world.optimum().merits
+
+    def act(self, observation, k, generator=None):
+        world, evidence = self.world, torch.zeros(len(observation), self.world.config.topics)
+        focus = torch.full((len(observation),), world.config.topics)
+        for age in range(observation.history.items.shape[1]):
+            step = observation.history[:, age]
+            appeal = world.appeal[step.context.argmax(1)[:, None], :, focus[:, None], step.items]
+            odds = (appeal - world.config.position_bias * step.positions[..., None]).exp() * step.shown[
+                ..., None
+            ]
+            evidence += odds.where(step.clicks[..., None], 1).log().sum(1) - odds.sum(1).log1p()
+            focus = world.topic[(step.items * step.clicks).sum(1)].where(step.clicks.any(1), focus)
+        merits = (evidence.softmax(1)[:, None] @ self.merits[observation.pages, :, focus])[:, 0]
+        return top_slates(merits, observation.mask, k)
+
+
 def run(env: dict, visits: int, noise: float, users: int, seed: int, settings: dict, folder: Path) -> None:
     rlrecsys.simulate(env, folder / "log.parquet", visits=visits, noise=noise, seed=seed)
     began = time.process_time()
@@ -77,6 +102,8 @@ def run(env: dict, visits: int, noise: float, users: int, seed: int, settings: d
     }
     if isinstance(world, Portal):
         policies["the same, inferring taste"] = InferringTaste(world, rules[best])
+    elif isinstance(world, Funnel):
+        policies["the same, inferring taste"] = InferringFavourite(world)
     truth = compare_visits(world, policies, "click-greedy", users, derive_seed(seed, "truth"), "")
     for name, row in truth.rows.items():
         share = truth.rows["shipped"][REWARD].mean / row[REWARD].mean

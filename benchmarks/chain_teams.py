@@ -20,9 +20,9 @@ from rlrecsys.evaluation.rollouts import REWARD, visit_totals
 
 STUDIES = {
     "teams": {
-        "shared critic": ("deepchain", {}),
-        "independent agents": ("deepchain", {"team": "independent"}),
-        "one agent for all pages": ("deepchain", {"team": "single"}),
+        "shared": ("deepchain", {}),
+        "independent": ("deepchain", {"team": "independent"}),
+        "single": ("deepchain", {"team": "single"}),
         "model-free": ("deepchain", {"targets": "model-free"}),
     },
     "layout": {"deeppage": ("deeppage", {}), "ppo": ("ppo", {})},
@@ -54,6 +54,7 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--users", type=int, default=10_000, help="to score each seed on")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--only", nargs="+", help="of the study's rows")
     given = parser.parse_args()
     world = make_world(given.env)
     if hasattr(world, "optimum"):
@@ -62,6 +63,8 @@ if __name__ == "__main__":
         show(name, world, [rule] * len(given.seeds), given.users)
     with local_ray():
         for name, (algo, settings) in STUDIES[given.study].items():
+            if given.only and name not in given.only:
+                continue
             budget = {"steps": given.steps, "validations": 2}
             agents = [trained(given.env, algo, settings | budget, seed) for seed in given.seeds]
             show(name, retrieving(world, 40), agents, given.users)
