@@ -134,8 +134,8 @@ class ChainProblem(LogProblem):
 
 
 def _shipped(world: ShortlistedChain, items: int, trained: TrainedAgent) -> ChainPolicy:
-    spec = {"algo": trained.algo, "agent": trained.settings, "layout": Layout.of(world)}
-    policy = ChainPolicy.around(world.model, world.retriever, items, **spec)
+    spec = {"agent": trained.settings, "layout": Layout.of(world)}
+    policy = ChainPolicy.around(world.model, world.retriever, items, trained.algo, **spec)
     policy.agent.load_state_dict(trained.weights)
     return policy
 
@@ -143,9 +143,8 @@ def _shipped(world: ShortlistedChain, items: int, trained: TrainedAgent) -> Chai
 def _validate(
     world: ShortlistedChain, items: int, score: Callable[[ShippedPolicy], float], agent: Agent
 ) -> float:
-    return score(
-        _shipped(world, items, TrainedAgent(agent.name, agent.config.model_dump(), agent.state_dict(), []))
-    )
+    trained = TrainedAgent(agent.name, agent.config.model_dump(), agent.state_dict(), curve=[])
+    return score(_shipped(world, items, trained))
 
 
 def _ranking_score(held_out: HeldOut, policy: ShippedPolicy) -> float:

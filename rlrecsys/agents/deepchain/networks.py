@@ -99,7 +99,9 @@ class Behaviour(nn.Module):
     def forward(self, observation: Observation, item_features: Tensor) -> Foresight:
         chances, rewards = observation.click_chances, observation.click_values
         if observation.moves is not None:
-            assert chances is not None and rewards is not None and observation.burdens is not None  # noqa: PT018
+            assert chances is not None
+            assert rewards is not None
+            assert observation.burdens is not None
             return Foresight(chances.logit(1e-6).exp(), rewards, observation.moves, observation.burdens)
         products, offsets, skip = self.heads(observation, item_features)
         outputs = 3 * (products + offsets)

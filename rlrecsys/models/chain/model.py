@@ -63,6 +63,8 @@ class Outlook(Batch):
 class ChainModel(nn.Module):
     offered: Tensor
     """Which items the log shows on each page [P, N]."""
+    swayed: Tensor
+    """The outputs that each of the four moods adds to."""
 
     def __init__(self, config: UserModelConfig, shape: ChainShape) -> None:
         super().__init__()
@@ -90,13 +92,12 @@ class ChainModel(nn.Module):
         self.heads = nn.Parameter(torch.zeros(HIDDEN, pages * sum(self.sizes)))
         # A mood acts directly and on every page, which is learned from far fewer visits than the heads are.
         self.moods = nn.Parameter(torch.zeros(TRACES * TRAITS + HIDDEN, 4))
+        outputs = torch.eye(sum(self.sizes))[width:]
+        leaving = outputs[effects - 1] + outputs[-1]  # after a click, and after a skip
         self.register_buffer(
-            "swayed",
-            torch.eye(sum(self.sizes))[[width + APPEAL, width + BUYING, width + SIZE, -1]],
-            persistent=False,
+            "swayed", torch.stack([*outputs[[APPEAL, BUYING, SIZE]], leaving]), persistent=False
         )
-        with torch.no_grad():
-            self.swayed[-1, width + effects - 1] = 1  # leaving, after a click as after a skip
+        with torch.no_grad():  # the two traits start out as what recent clicks do to buying and to staying
             self.moods[TRAITS, 1], self.moods[TRAITS + 1, 3] = 0.2, -0.2
             self.gates[:, -TRAITS:] = 0
 
@@ -106,11 +107,9 @@ class ChainModel(nn.Module):
         summary = elu(self.hidden(torch.cat([recall.traces.flatten(1) / 4, recall.facts, context], 1)))
         rows = torch.arange(len(pages), device=pages.device)
         outputs = (summary @ self.heads).view(-1, sum(self.sizes)).index_select(0, rows * count + pages)
-        moods = (
-            torch.cat([recall.traces[..., -TRAITS:].flatten(1), summary / 8], 1) @ self.moods @ self.swayed
-        )
+        moods = torch.cat([recall.traces[..., -TRAITS:].flatten(1), summary / 8], 1) @ self.moods
         usual = pad(embedding(pages, self.usual), (self.sizes[0], 0))
-        query, offsets, skip_moves = (usual + moods + outputs).split(self.sizes, 1)
+        query, offsets, skip_moves = (usual + moods @ self.swayed + outputs).split(self.sizes, 1)
         alike = (_of(self.by_kinship, pages)[:, :TRACES, APPEAL, None] * self._focused(recall, pages)).sum(1)
         return Stance(pages, recall, summary, query / 4 + alike, offsets, skip_moves, outputs.square().sum(1))
 
@@ -137,9 +136,8 @@ class ChainModel(nn.Module):
         """Of a slate whose items are those of `outlook`."""
         positions = positions.clamp(0, POSITIONS - 1)
         scores = outlook.scores + embedding(stance.pages, self.slot_biases).gather(1, positions)[..., None]
-        return Forecast(
-            self.rule.chances(scores, positions, shown), scores.new_full((len(scores), 1), ATTENTIVE)
-        )
+        attention = scores.new_full((len(scores), 1), ATTENTIVE)
+        return Forecast(self.rule.chances(scores, positions, shown), attention)
 
     def chances_alone(self, stance: Stance, outlook: Outlook) -> Tensor:
         """Of a click on each item by each kind, were it all that is shown [B, C, Z]."""
@@ -169,9 +167,8 @@ class ChainModel(nn.Module):
         clicked = (normalize(clicks.float(), p=1)[..., None] * effects[..., FIRST_MOVE:]).sum(1)
         clicked = clicked + bought.any(1, keepdim=True) * embedding(stance.pages, self.after_purchase)
         moves = settled(clicked.where(clicks.any(1, keepdim=True), stance.skip_moves))
-        return moves + pad(
-            (self.burdens(stance, effects) * shown).sum(1, keepdim=True), (moves.shape[1] - 1, 0)
-        )
+        burden = (self.burdens(stance, effects) * shown).sum(1, keepdim=True)
+        return moves + pad(burden, (moves.shape[1] - 1, 0))
 
     def burdens(self, stance: Stance, effects: Tensor) -> Tensor:
         """What showing each item adds to the log-odds of leaving [B, C]."""
@@ -196,12 +193,10 @@ class ChainModel(nn.Module):
         for part in filter(len, present.split(4096)):
             rows, places = part.unbind(1)
             steps = history[rows, places]
-            stance = self.stance(
-                trails[rows, places], context[rows] if steps.context is None else steps.context, table
-            )
-            forecast = self.forecast(
-                stance, self.outlook(stance, steps.items, table), steps.positions, steps.shown
-            )
+            back_then = context[rows] if steps.context is None else steps.context
+            stance = self.stance(trails[rows, places], back_then, table)
+            outlook = self.outlook(stance, steps.items, table)
+            forecast = self.forecast(stance, outlook, steps.positions, steps.shown)
             kinds = kinds.index_add(0, rows, self.evidence(forecast, steps.clicks))
 
         # A request need not say whether it opens a visit, but often its page does.
