@@ -34,6 +34,8 @@ OPENINGS = 4096
 LONGEST_VISIT = 200
 FEWEST_USERS_FOR_A_JUDGE = 20
 FORESIGHTS = (0.0, 0.5, 1.0, 2.0, 3.5)
+NEAR_BEST = 0.05
+"""The least foresight that comes this near is taken, since a model overrates the items that it likes best."""
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 
@@ -62,7 +64,9 @@ class Simulators:
             doubter = self._fitted("second opinion", users & (users.cumsum(0) % 2 == 1))
         candidates = max(2 * self.slate_size, settings.candidates)
         if self.judge_users.any():  # otherwise ranking decides, in which foresight earns nothing
-            self.model.foresight.fill_(max(FORESIGHTS, key=partial(self._visit_value, world, candidates)))
+            values = torch.tensor([self._visit_value(world, candidates, each) for each in FORESIGHTS])
+            near_best = values >= values.max() - NEAR_BEST * values.max().abs()
+            self.model.foresight.fill_(FORESIGHTS[int(near_best.byte().argmax())])
         return ShortlistWorld(world, self.model, candidates, doubter)
 
     @cached_property
