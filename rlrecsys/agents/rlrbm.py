@@ -137,7 +137,7 @@ class RlRbm(Classic[RlRbmConfig]):
             active = dataset.sequences.step_users[new].unique().numpy()
             policy._contrast(ratings[active], math.ceil(self.config.epochs / 10), generator)
         else:
-            list(islice(policy._passes(dataset, new, seed), self.config.passes or 1))
+            next(policy._passes(dataset, new, seed))  # once: more passes over few events learn their noise
         return policy
 
     def copy(self, **settings: Any) -> Self:
