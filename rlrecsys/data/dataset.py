@@ -48,6 +48,7 @@ class Dataset:
     slate_size: int | None
     encoder: LogEncoder
     provenance: dict[str, Any]  # what became of the files' rows and columns
+    late_rows: pl.DataFrame | None = None  # `user, item, time` of rows dated after their user's last step
 
     @property
     def repeats(self) -> bool:
@@ -93,6 +94,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         slots = arrange_baskets(source.rows, user_numbers, item_codes, objective)
     else:
         slots = arrange(source.rows, user_numbers, item_codes, objective, options.gap_seconds, first_position)
+    late_rows = _late_rows(source.rows, user_numbers, slots)
     del user_numbers, item_codes
     if not slots.clicks.any():
         raise InputError(f"{source.name}: no row was clicked or consumed. Check --column click=NAME.")
@@ -146,7 +148,17 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         slate_size=int(np.bincount(sizes[listed]).argmax()) if listed.any() else None,
         encoder=encoder,
         provenance=provenance(source, table, objective, catalogue, profiles),
+        late_rows=late_rows,
     )
+
+
+def _late_rows(rows: pl.DataFrame, users: np.ndarray, slots: Slots) -> pl.DataFrame | None:
+    """A step has one time, though a click or a purchase that belongs to it may come later."""
+    if "time" not in rows:
+        return None
+    last_steps = np.full(users.max() + 1, -np.inf)
+    last_steps[slots.users[slots.firsts]] = slots.times[slots.firsts]
+    return rows.select("user", "item", "time").filter(rows["time"] > last_steps[users])
 
 
 def _for_baskets(source: Table, options: DataOptions) -> DataOptions:

@@ -11,8 +11,13 @@ SEEN = "seen.parquet"
 USER = pl.col("user").cast(pl.String)
 
 
-def save_seen(run: Path, table: pl.DataFrame) -> None:
-    """One row for each user and item that met: how often it was clicked, and when they last met."""
+def save_seen(run: Path, table: pl.DataFrame, as_logged: pl.DataFrame | None = None) -> None:
+    """One row for each user and item that met: how often it was clicked, and when they last met.
+
+    A prepared `table` gives each row the time of its step. The rows `as_logged` add their own, and no click.
+    """
+    if as_logged is not None and "time" in as_logged:
+        table = pl.concat([table, as_logged.select("user", "item", "time")], how="diagonal_relaxed")
     clicks = pl.col("click").sum() if "click" in table.columns else pl.len()
     times = [pl.col("time").max()] if "time" in table.columns else []
     table.group_by("user", "item").agg(clicks.alias("clicks"), *times).write_parquet(run / SEEN)

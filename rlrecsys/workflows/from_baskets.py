@@ -102,7 +102,7 @@ class BasketProblem:
         policy = self._updated(policies[algo], Part.TEST)[algo]
         save_bundle(folder, policy, dataset.encoder, algo=algo)
         save_histories(folder, dataset, policy.memory)
-        save_seen(folder, dataset.table)
+        save_seen(folder, dataset.table, dataset.late_rows)
         self.progress("update on all rows", 1, "")
         verdict = f"{evidence} {choice}The bundle holds {algo}{', as asked' if asked else ''}."
         curve = trained.curve if trained else []

@@ -96,7 +96,7 @@ class LogProblem:
         policy = self._brought_up_to_date(policy)
         save_bundle(folder, policy, self.dataset.encoder, algo=algo)
         save_histories(folder, self.dataset, policy.memory)
-        save_seen(folder, self.dataset.table)
+        save_seen(folder, self.dataset.table, self.dataset.late_rows)
         self.progress("update on all rows", 1, "")
 
     def _held_out(self, part: Part) -> HeldOut:

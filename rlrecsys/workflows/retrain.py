@@ -73,7 +73,7 @@ def continue_run(run: Path, out: str | Path, log: Source, catalogues: Sequence[S
         algo = read_results(run).algo
         save_bundle(draft.folder, policy, encoder, algo=algo)
         save_histories(draft.folder, dataset, policy.memory)
-        save_seen(draft.folder, met)
+        save_seen(draft.folder, met, rows)
         counts = {
             "new_rows": len(rows),
             "new_users": len(dataset.users) - len(old.known.users),
