@@ -5,7 +5,7 @@ import polars as pl
 
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.objective import Events, Objective, numbers_in
-from rlrecsys.data.runs import leaders, pair, stable_order
+from rlrecsys.data.runs import leaders, pair, running_max, stable_order
 from rlrecsys.data.steps import Slots, groups_of, in_time_order
 from rlrecsys.data.times import DAY, EARLIEST_DATE
 
@@ -14,7 +14,7 @@ PURCHASES = ("purchase", "purchased", "buy", "bought", "order", "ordered", "tran
 
 
 def arrange_baskets(table: pl.DataFrame, users: np.ndarray, items: np.ndarray, objective: Objective) -> Slots:
-    """`users` and `items` hold a code for each row. A log without times gives baskets whose time is NaN."""
+    """`users` and `items` hold a code for each row. A basket's time is that of its last purchase, or NaN."""
     events = Events(table)
     bought = objective.clicks(table, events) & (~events.given | events.among(*PURCHASES))
     worth = np.add(*objective.worth(table, events, bought))
@@ -26,6 +26,8 @@ def arrange_baskets(table: pl.DataFrame, users: np.ndarray, items: np.ndarray, o
     kept = np.flatnonzero(slots == np.arange(len(slots)))
     kept = kept[stable_order(baskets[kept])]
     rows, steps = order[kept], baskets[kept]
+    closed = np.full(len(order), -np.inf)
+    np.maximum.at(closed, baskets, times[order])
     return Slots(
         rows=rows,
         users=users[rows],
@@ -35,7 +37,7 @@ def arrange_baskets(table: pl.DataFrame, users: np.ndarray, items: np.ndarray, o
         clicks=np.ones(len(rows), bool),
         rewards=np.bincount(slots, worth[order], len(slots))[kept].astype(np.float32),
         positions=np.full(len(rows), OUTSIDE_LIST),
-        times=times[order[steps]] if "time" in table else np.full(len(rows), np.nan),
+        times=running_max(closed[steps], users[rows]) if "time" in table else np.full(len(rows), np.nan),
     )
 
 
