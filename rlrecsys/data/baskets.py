@@ -41,6 +41,12 @@ def arrange_baskets(table: pl.DataFrame, users: np.ndarray, items: np.ndarray, o
     )
 
 
+def with_basket_ids(table: pl.DataFrame) -> pl.DataFrame:
+    """Where sessions stand for baskets, say so, or days would take over once rows with times are added."""
+    by_session = "session" in table and "basket" not in table and "time" not in table
+    return table.with_columns(basket="session") if by_session else table
+
+
 def _baskets(table: pl.DataFrame, order: np.ndarray, users: np.ndarray) -> np.ndarray:
     """The leader of each row: by `basket`, else by the day, else by `session`, and else it stands alone."""
     times = numbers_in(table, "time")

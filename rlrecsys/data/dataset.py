@@ -13,7 +13,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
-from rlrecsys.data.baskets import PURCHASES, arrange_baskets
+from rlrecsys.data.baskets import PURCHASES, arrange_baskets, with_basket_ids
 from rlrecsys.data.catalogue import SideTable
 from rlrecsys.data.columns import CATALOGUE, LOG, USERS
 from rlrecsys.data.embeddings import item_embeddings
@@ -90,7 +90,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     catalogue = SideTable.read(options.items, CATALOGUE, options, items) if options.items else None
     profiles = SideTable.read(options.users, USERS, options, users) if options.users else None
     if options.baskets:
-        options = _for_baskets(source, options)
+        options, source = _for_baskets(source, options), replace(source, rows=with_basket_ids(source.rows))
         slots = arrange_baskets(source.rows, user_numbers, item_codes, objective)
     else:
         slots = arrange(source.rows, user_numbers, item_codes, objective, options.gap_seconds, first_position)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.baskets import arrange_baskets
+from rlrecsys.data.baskets import arrange_baskets, with_basket_ids
 from rlrecsys.data.columns import AVAILABILITY, LOG
 from rlrecsys.data.features import Category, Number, with_blank_row
 from rlrecsys.data.objective import Objective, numbers_in
@@ -105,7 +105,8 @@ class LogEncoder:
     def read(self, log: Source) -> pl.DataFrame:
         """`log` as a validated table under our column names."""
         numeric = [name for name, column in self.conventions.context.items() if isinstance(column, Number)]
-        return read_table(log, LOG, self.conventions.options, training=False, numeric=numeric).rows
+        rows = read_table(log, LOG, self.conventions.options, training=False, numeric=numeric).rows
+        return with_basket_ids(rows) if self.baskets else rows
 
     def familiar(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Later `rows`, which all have `click`, less what a model that never saw a skip cannot read."""

@@ -16,11 +16,13 @@ def save_seen(run: Path, table: pl.DataFrame, as_logged: pl.DataFrame | None = N
 
     A prepared `table` gives each row the time of its step. The rows `as_logged` add their own, and no click.
     """
+    # Without times, only its id tells a basket from one that repeats it.
+    baskets = ["basket"] if "basket" in table and ("time" not in table or table["time"].has_nulls()) else []
     if as_logged is not None and "time" in as_logged:
         table = pl.concat([table, as_logged.select("user", "item", "time")], how="diagonal_relaxed")
     clicks = pl.col("click").sum() if "click" in table.columns else pl.len()
     times = [pl.col("time").max()] if "time" in table.columns else []
-    table.group_by("user", "item").agg(clicks.alias("clicks"), *times).write_parquet(run / SEEN)
+    table.group_by("user", "item", *baskets).agg(clicks.alias("clicks"), *times).write_parquet(run / SEEN)
 
 
 def read_seen(run: Path) -> pl.DataFrame:
@@ -30,9 +32,10 @@ def read_seen(run: Path) -> pl.DataFrame:
 
 
 def unseen(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:
-    """Marks rows after their user's last in training, or without times those whose pair of ids is new."""
+    """Marks rows after their user's last in training, or without times those of a new basket or item."""
     if not _timed(table, seen):
-        return ~_ids(table).is_in(_ids(seen).implode()).to_numpy()
+        baskets = "basket" in table and "basket" in seen
+        return ~_ids(table, baskets).is_in(_ids(seen, baskets).implode()).to_numpy()
     latest = seen.group_by(USER).agg(latest=pl.col("time").max())
     rows = table.select(USER, "time").join(latest, on="user", how="left", maintain_order="left")
     later = pl.col("latest").is_null() | (pl.col("time") > pl.col("latest")).fill_null(False)
@@ -51,5 +54,7 @@ def _timed(table: pl.DataFrame, seen: pl.DataFrame) -> bool:
     return "time" in table.columns and "time" in seen.columns
 
 
-def _ids(table: pl.DataFrame) -> pl.Series:
-    return table.select(pl.struct(USER, pl.col("item").cast(pl.String))).to_series()
+def _ids(table: pl.DataFrame, baskets: bool) -> pl.Series:
+    item = pl.col("item").cast(pl.String)
+    key = pl.format("basket {}", "basket").fill_null(item) if baskets else item
+    return table.select(pl.struct(user=USER, key=key)).to_series()

@@ -1,6 +1,5 @@
 """What happens to a run on baskets once more purchases arrive."""
 
-import polars as pl
 import pytest
 
 import rlrecsys
@@ -28,3 +27,18 @@ def test_feedback_that_was_retrained_on_counts_once(tmp_path):
     rlrecsys.retrain(run, tmp_path / "next", wait_minutes=0)
     site.admin("swap", run=str(tmp_path / "next"))
     assert counted(site.ask(user="ann")) == {"m": 3, "e": 3, "x": 1, "y": 1}
+
+
+@pytest.mark.parametrize("grouping", ["basket", "session"])
+def test_without_times_a_new_basket_keeps_what_it_repeats(grouping, tmp_path):
+    run = trained(LOG.rename({"basket": grouping}), tmp_path)
+    longer = listed(ann="me me me mx", bob="xy xy xy xy").rename({"basket": grouping})
+    assert rlrecsys.evaluate(run, longer).data["rows_seen_in_training"] == len(LOG)
+    assert rlrecsys.retrain(run, tmp_path / "next", longer).data["new_rows"] == 4
+    assert counted(Site(tmp_path / "next").ask(user="ann")) == {"m": 4, "e": 3, "x": 1, "y": 0}
+
+
+def test_baskets_by_session_stay_apart_once_feedback_brings_times(tmp_path):
+    Site(run := trained(LOG.rename({"basket": "session"}), tmp_path)).tell(user="ann", item="x")
+    rlrecsys.retrain(run, tmp_path / "next", wait_minutes=0)
+    assert counted(Site(tmp_path / "next").ask(user="bob", k=2)) == {"x": 3, "y": 3}
