@@ -64,6 +64,10 @@ class ShippedPolicy(nn.Module, RandomPolicy):
             f"{self.spec.algo} cannot go on from new rows alone. Train it again on the whole log."
         )
 
+    def at_home(self, observation: Observation) -> Tensor:
+        """Which items [B, N] the log has shown where each visitor is. The others rank last."""
+        return torch.ones((), dtype=torch.bool).expand_as(observation.mask)
+
     def set_aside(self, observation: Observation, items: Tensor) -> Tensor | None:
         """Which entries of the history [B, K, T, S] it took for noise in scoring each of `items` [B, K]."""
         return None

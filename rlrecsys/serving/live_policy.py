@@ -1,5 +1,6 @@
 """What serving adds to a policy: popular items for strangers, and exploration with exact propensities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -10,20 +11,27 @@ from rlrecsys.core.policy import Policy, top_slates, uniform_like
 
 HALF_LIFE_SHARE, SHORTEST_HALF_LIFE = 0.1, 100
 
+AtHome = Callable[[Observation], Tensor] | None
+"""`ShippedPolicy.at_home`, where pages have items of their own."""
+
 
 @dataclass(frozen=True)
 class WithFallback:
     """Whoever has no history gets the most popular of the allowed items."""
 
     policy: Policy
-    popularity: Tensor  # [N]
+    popularity: Tensor  # [N], each at most 1
+    at_home: AtHome = None
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         assert observation.history is not None
         known = observation.history.shown.flatten(1).any(1)
         if known.all():
             return self.policy.act(observation, k, generator)
-        slates = top_slates(self.popularity.expand_as(observation.mask), observation.mask, k)
+        scores = self.popularity.expand_as(observation.mask)
+        if self.at_home:
+            scores = scores.where(self.at_home(observation), scores - 2)
+        slates = top_slates(scores, observation.mask, k)
         rows = known.nonzero()[:, 0]
         return (
             slates.with_rows(rows, self.policy.act(observation[rows], k, generator)) if len(rows) else slates
@@ -37,6 +45,7 @@ class Exploring:
     policy: Policy
     rate: float
     among: int
+    at_home: AtHome = None
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         ranking = self.policy.act(observation, max(k, self.among), generator)
@@ -44,10 +53,14 @@ class Exploring:
         # A policy that samples explores already, and only it knows the chances of what it did not draw.
         rate = self.rate * ((ranking.propensities == 1) | ~left).all(1, keepdim=True)
         strays, lots = uniform_like(left[:, :k], generator) < rate, uniform_like(left[:, :k], generator)
-        places, chances = [], []
+        # A page's own items lead the ranking, and no slot strays past them.
+        own = (
+            left & self.at_home(observation).gather(1, ranking.choices.clamp(min=0)) if self.at_home else left
+        )
+        choices, places, chances = own.sum(1, keepdim=True), [], []
         for slot in range(k):
             counts = left.cumsum(1)
-            total = counts[:, -1:]
+            total = counts[:, -1:].minimum((choices - slot).clamp(min=1))
             skipped = (lots[:, slot, None] * total).long() * strays[:, slot, None]
             place = (counts > skipped).byte().argmax(1, keepdim=True)
             places.append(place)

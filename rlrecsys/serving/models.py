@@ -103,8 +103,12 @@ class Loader:
         encoder, options = model.recommender.encoder, self._options
         clicked = torch.cat([encoder.item_numbers(clicks), model.logged_clicks])
         popular = popularity(clicked[clicked != NO_ITEM][:LATEST_CLICKS], len(encoder.items))
-        policy = WithFallback(model.recommender.policy, popular)
-        return Exploring(policy, options.explore, options.explore_among) if options.explore else policy
+        shipped = model.recommender.policy
+        at_home = shipped.at_home if shipped.spec.pages else None
+        policy = WithFallback(shipped, popular, at_home)
+        return (
+            Exploring(policy, options.explore, options.explore_among, at_home) if options.explore else policy
+        )
 
     def _model_of(self, trained: Recommender) -> Model:
         rows = trained.known.rows

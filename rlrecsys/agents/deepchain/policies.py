@@ -68,6 +68,10 @@ class PageGreedyPolicy(ShippedPolicy):
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         return top_slates(self._scores(self._belief(observation), observation, LIKELY), observation.mask, k)
 
+    def at_home(self, observation: Observation) -> Tensor:
+        offered = self.chain.offered[self.chain.shape.pages_in(observation.context) % len(self.chain.offered)]
+        return pad(offered, (0, observation.mask.shape[1] - offered.shape[1]))
+
     def _belief(self, observation: Observation) -> ChainBelief:
         assert observation.history is not None
         return self.chain.follow(observation.history, observation.context, self.retriever.table)
