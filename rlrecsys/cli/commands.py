@@ -125,6 +125,7 @@ def recommend(
     out: Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write.")],
     k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
     explain: Annotated[bool, Option("--explain", help="Add the reasons for each item.")] = False,
+    page: Annotated[str | None, Option(help="For a chain. By default, the entrance.")] = None,
 ) -> None:
     """Write a list for every user in a log."""
-    print(f"Wrote {len(rlrecsys.recommend(run, log, k, out, explain)):,} rows to {out}.")
+    print(f"Wrote {len(rlrecsys.recommend(run, log, k, out, explain, page)):,} rows to {out}.")

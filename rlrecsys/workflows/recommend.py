@@ -11,13 +11,18 @@ from rlrecsys.data.writing import check_destination, write_table
 
 
 def recommend(
-    run: str | Path, log: Source, k: int = 10, out: str | Path | None = None, explain: bool = False
+    run: str | Path,
+    log: Source,
+    k: int = 10,
+    out: str | Path | None = None,
+    explain: bool = False,
+    page: str | None = None,
 ) -> pl.DataFrame:
     """`user, rank, item, score` for each user in `log`, from their rows there, and with `explain` why."""
     if out is not None:
         logs = [log] if isinstance(log, str | Path) else []
         check_destination(out, Path(run, BUNDLE), Path(run, HISTORIES), *logs)
-    slates = load(run).recommend(log, k, explain=explain)
+    slates = load(run).recommend(log, k, page=page, explain=explain)
     if out is not None:
         write_table(slates, out)
     return slates

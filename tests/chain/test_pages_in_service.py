@@ -35,3 +35,8 @@ def test_exploration_stays_within_the_pages_own_stock(run, tmp_path):
     assert pages_of(items(reply))[:8] == ["item"] * 8
     chances = [1 / left for left in range(8, 0, -1)] + [1, 1]
     assert [slot["propensity"] for slot in reply["items"]] == pytest.approx(chances)
+
+
+def test_lists_for_a_whole_log_are_for_the_page_that_is_named(run):
+    slates = rlrecsys.recommend(run, run.parent / "log.csv", 2, page="cart")
+    assert set(pages_of(slates["item"])) == {"cart"}
