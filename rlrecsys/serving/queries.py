@@ -35,6 +35,8 @@ class Query:
     def of(cls, request: RecommendRequest, models: Models, erased: frozenset[str]) -> Self:
         user = as_text(request.user) or f"anonymous {as_text(request.session) or secrets.token_hex(16)}"
         unrecorded = request.user is None or (erased and digest(user) in erased)
+        if request.history and all(entry == [] for entry in request.history):  # nothing but empty baskets
+            request = request.model_copy(update={"history": []})
         query = cls(request, models.for_user(user), user, NOBODY if unrecorded else user)
         if request.history and not {dict, list}.isdisjoint(map(type, request.history)):
             with blamed("history"):

@@ -42,3 +42,7 @@ def test_baskets_by_session_stay_apart_once_feedback_brings_times(tmp_path):
     Site(run := trained(LOG.rename({"basket": "session"}), tmp_path)).tell(user="ann", item="x")
     rlrecsys.retrain(run, tmp_path / "next", wait_minutes=0)
     assert counted(Site(tmp_path / "next").ask(user="bob", k=2)) == {"x": 3, "y": 3}
+
+
+def test_a_history_of_empty_baskets_is_a_new_visitor(tmp_path):
+    assert Site(trained(LOG, tmp_path)).ask(history=[[]])["fallback"]
