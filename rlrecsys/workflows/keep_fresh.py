@@ -55,8 +55,13 @@ def keep_fresh(
     home = Path(run).expanduser().resolve()
     with Store(home, store) as opened:
         lineup = opened.site().lineup
-        if lineup.started_with != load(home).model:
+        if lineup.started_with != (served := load(home)).model:
             raise InputError(f"{run}: is not the run that the server of {opened.name} was started with.")
+        if served.encoder.baskets:
+            raise InputError(
+                "a run on baskets has no off-policy estimate, so no round could show a new model to be "
+                "better. Retrain with --out and swap by hand."
+            )
         if not lineup.explore:
             raise InputError(
                 "the server does not explore, so its log cannot show whether a new model is better. "

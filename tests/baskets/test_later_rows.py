@@ -3,6 +3,7 @@
 import pytest
 
 import rlrecsys
+from rlrecsys.workflows.keep_fresh import keep_fresh
 from tests.baskets.shops import listed
 from tests.serving.sites import Site
 
@@ -46,3 +47,9 @@ def test_baskets_by_session_stay_apart_once_feedback_brings_times(tmp_path):
 
 def test_a_history_of_empty_baskets_is_a_new_visitor(tmp_path):
     assert Site(trained(LOG, tmp_path)).ask(history=[[]])["fallback"]
+
+
+def test_watching_is_refused_since_it_could_never_swap(tmp_path):
+    Site(run := trained(LOG, tmp_path), explore=0.1).tell(user="ann", item="x")
+    with pytest.raises(rlrecsys.InputError, match="swap by hand"):
+        next(keep_fresh(run, after_events=1, wait_minutes=0))
