@@ -91,6 +91,12 @@ def test_visitors_err_as_often_as_they_should():
     assert (said_yes != is_red)[answered].float().mean() == pytest.approx(0.3, abs=0.03)
 
 
+def test_one_dialogue_may_run_out_of_questions_while_others_still_ask():
+    with seeded(0):
+        turns = played(Hierarchy(5, 2, segments=1).explore, small_talk=0)[2]
+    assert any((turn.move.questions == 5).any() and (turn.move.acts == ASK).any() for turn in turns)
+
+
 def test_leaving_costs_as_much_as_any_failure():
     def deaf(view, generator):
         return Move(0 * view.goals + ASK, 0 * view.goals, view.items)

@@ -97,10 +97,10 @@ class Simulator:
 
     def _answers(self, move: Move, wanted: Tensor, luck: Tensor) -> Tensor:
         questions = self.questions
-        if not (move.acts == ASK).any():
+        if not (asks := move.acts == ASK).any():
             return torch.full_like(wanted, UNSURE)
         chances = questions.chances[wanted.clamp(max=len(questions.chances) - 1)]
-        sums = (chances * questions.members.T[move.questions]).cumsum(1)
+        sums = (chances * questions.members.T[move.questions * asks]).cumsum(1)
         return (sums <= luck[:, None] * sums[:, -1:]).sum(1)
 
 
