@@ -16,6 +16,8 @@ from rlrecsys.evaluation.results import Comparison, PerUser
 from rlrecsys.models.baskets.purchases import basket_items
 
 CUTOFF = 10
+BASKETS_AT_ONCE = 256
+"""They are padded to the largest, and the day of a till's "guest" can hold the whole catalogue."""
 
 
 def ranking_metrics(ranked: Tensor, truth: Tensor) -> dict[str, Tensor]:
@@ -78,7 +80,14 @@ class HeldOut:
     def score_lists(self, ranked: Tensor) -> dict[str, Tensor]:
         """`ranked` [B, k] has a row for each of `steps`."""
         if self.encoder.baskets:
-            return basket_metrics(ranked, basket_items(self.sequences, self.steps), self.had_before(ranked))
+            whole = ranked, self.steps, self.had_before(ranked)
+            parts = [
+                basket_metrics(lists, basket_items(self.sequences, steps), repeats)
+                for lists, steps, repeats in zip(
+                    *(each.split(BASKETS_AT_ONCE) for each in whole), strict=True
+                )
+            ]
+            return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         taken = self.sequences.history(self.steps[:, None])[:, 0]
         return ranking_metrics(ranked, taken.items.where(taken.clicks, NO_ITEM))
 

@@ -134,6 +134,20 @@ def test_masking_a_purchase_equals_never_having_read_it(name, grocer):
     assert not torch.allclose(cleaned.sums, shortlist.evidence.sums, atol=0.1)
 
 
+def test_one_huge_basket_does_not_widen_all_the_others(monkeypatch):
+    def measured(ranked, truth, repeats):
+        cells.append(truth.numel())
+        return basket_metrics(ranked, truth, repeats)
+
+    users = pl.DataFrame({"user": range(3000), "item": 0})
+    day, cells = pl.concat([users, pl.DataFrame({"user": -1, "item": range(500)}).cast(users.schema)]), []
+    held_out = last_baskets(baskets_of(day.join(pl.DataFrame({"time": range(3)}), how="cross")))
+    monkeypatch.setattr("rlrecsys.evaluation.ranking.basket_metrics", measured)
+    recalls = held_out.score_lists(torch.zeros((3001, 1), dtype=torch.long))["recall@1"]
+    assert recalls.sum() == pytest.approx(3000 + 1 / 500)
+    assert sum(cells) < 3001 * 500 / 5
+
+
 def test_retraining_brings_in_a_new_item(tmp_path):
     rlrecsys.simulate(SMALL_GROCER, tmp_path / "log.csv", visits=300)
     rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", algo="r4ba", settings={"agent.width": 8})
