@@ -22,8 +22,9 @@ if __name__ == "__main__":
         )
         print(results.data["objective"], results.verdict, results.curve)
         show_comparison(results.comparisons["ranking"])
-        users = [str(user) for user in range(1, 51)]
-        slates = rlrecsys.load(run).recommend(users=users).group_by("user").agg("item")
+        recommender = rlrecsys.load(run)
+        users = [user for user in recommender.known.users if int(user) <= 50]  # strangers get a fallback
+        slates = recommender.recommend(users=users).group_by("user").agg("item")
         with serving(run, port=0) as url:
             same = sum(served(url, user) == items for user, items in slates.iter_rows())
         print(f"Served and loaded slates agree for {same} of {len(slates)} users.")
