@@ -35,7 +35,7 @@ class DenoisingView(MultiAgentEnv):
         self.observation_spaces = dict.fromkeys(
             self.agents, gym.spaces.Box(-BOUND, BOUND, (size,), np.float32)
         )
-        self.action_spaces = dict.fromkeys(self.agents, gym.spaces.Discrete(2))
+        self.action_spaces: dict[str, gym.Space] = dict.fromkeys(self.agents, gym.spaces.Discrete(2))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
         super().reset(seed=seed)
