@@ -198,5 +198,5 @@ def test_the_sweeps_file_is_valid_and_the_recommender_cannot_be_searched():
     assert SweepConfig.parse(values).settled_task == "basket"
     with pytest.raises(rlrecsys.InputError, match="share one"):
         SweepConfig.parse(values | {"search": {"inspected": [8, 16]}})
-    with pytest.raises(rlrecsys.InputError, match="did you mean 'epochs'"):
-        SweepConfig.parse(values | {"agent": {"recommender": {"epoch": 1}}})
+    with pytest.raises(rlrecsys.InputError, match="did you mean 'updates'"):
+        SweepConfig.parse(values | {"agent": {"recommender": {"update": 1}}})
