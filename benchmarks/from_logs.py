@@ -21,9 +21,9 @@ from rlrecsys.workflows.evaluate import baselines_of
 
 def run(env: str, visits: int, users: int, seed: int, settings: dict, folder: Path) -> None:
     rlrecsys.simulate(env, folder / "log.parquet", visits=visits, seed=seed)
-    began = time.perf_counter()
+    began = time.process_time()
     results = rlrecsys.train(folder / "log.parquet", folder / "run", seed=seed, settings=settings)
-    print(f"\n{env}, {visits:,} visits, seed {seed}: trained in {time.perf_counter() - began:.0f} s")
+    print(f"\n{env}, {visits:,} visits, seed {seed}: trained in {time.process_time() - began:.0f} CPU seconds")
     print(results.verdict, "Validation:", [round(score, 2) for _, score in results.curve])
 
     world, shipped = make_world(env), rlrecsys.load(folder / "run")

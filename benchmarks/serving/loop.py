@@ -15,7 +15,7 @@ from rlrecsys.evaluation.rollouts import REWARD, visit_totals
 from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.serving.messages import MAX_BULK
 
-SHOP = {"world": "shop", "items": 16, "slate_size": 2, "taste": 3}
+SHOP = {"world": "shop", "slate_size": 2, "taste": 3}
 FIRST_VISITS, TEST_USERS = 20, 3000
 
 
@@ -52,8 +52,8 @@ def true_rewards(world, run):
     return visit_totals(world, RecommenderPolicy(rlrecsys.load(run)), TEST_USERS, seed=0)[REWARD]
 
 
-def loop(folder, algo, rounds, visits, gate, bait, seed):
-    shop = SHOP | {"bait_share": bait}
+def loop(folder, algo, rounds, visits, gate, bait, items, seed):
+    shop = SHOP | {"bait_share": bait, "items": items}
     world, run = make_world(shop), folder / "run"
     rlrecsys.simulate(shop, folder / "log.parquet", visits=FIRST_VISITS, seed=seed)
     rlrecsys.train(folder / "log.parquet", run, algo=algo, seed=seed)
@@ -84,6 +84,7 @@ if __name__ == "__main__":
     parser.add_argument("--visits", type=int, default=5000, help="in each round")
     parser.add_argument("--gate", choices=["visit", "impression", "none"], default="impression")
     parser.add_argument("--bait", type=float, default=0, help="the share of tempting but poor items")
+    parser.add_argument("--items", type=int, default=16)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     settings = vars(parser.parse_args())
     torch.set_num_threads(1)

@@ -78,7 +78,7 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
     begun_on = Location.of(scratch) / "rows.hash"
     dataset = problem.dataset
     features = (
-        crc32(each.contiguous().numpy()) for each in (dataset.item_features, dataset.sequences.context)
+        crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context)
     )
     rows = str([dataset.table.hash_rows().sum(), *features]).encode()
     if begun_on.is_file() and begun_on.read() != rows:
