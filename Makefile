@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/rlrecsys demo
 
 test: setup
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

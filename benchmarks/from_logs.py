@@ -23,7 +23,7 @@ def run(env: str, visits: int, users: int, seed: int, settings: dict, folder: Pa
     rlrecsys.simulate(env, folder / "log.parquet", visits=visits, seed=seed)
     began = time.process_time()
     results = rlrecsys.train(folder / "log.parquet", folder / "run", seed=seed, settings=settings)
-    print(f"\n{env}, {visits:,} visits, seed {seed}: trained in {time.process_time() - began:.0f} CPU seconds")
+    print(f"\n{env}, {visits:,} visits, seed {seed}: trained in {time.process_time() - began:.0f} CPU s")
     print(results.verdict, "Validation:", [round(score, 2) for _, score in results.curve])
 
     world, shipped = make_world(env), rlrecsys.load(folder / "run")

@@ -77,9 +77,7 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
     problem = FROM_LOGS[config.settled_task](config, scratch, progress)
     begun_on = Location.of(scratch) / "rows.hash"
     dataset = problem.dataset
-    features = (
-        crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context)
-    )
+    features = (crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context))
     rows = str([dataset.table.hash_rows().sum(), *features]).encode()
     if begun_on.is_file() and begun_on.read() != rows:
         raise InputError(
