@@ -16,7 +16,6 @@ from rlrecsys.agents.baskets.hrl4ba import HRL4Ba, HRL4BaConfig
 from rlrecsys.agents.baskets.r4ba import BASES, BaseRecommender
 from rlrecsys.agents.policies import baselines_beside
 from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
-from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress
@@ -25,11 +24,11 @@ from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.envs.denoising import DenoisingWorld
 from rlrecsys.evaluation.ranking import CUTOFF, HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
-from rlrecsys.evaluation.seen import save_seen
 from rlrecsys.models.baskets.folds import with_a_past
 from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.problem import TrainedAgent
+from rlrecsys.workflows.runs import save_run
 
 FREQUENCY = PersonalFrequency.name
 HELD_OUT, CHOOSING, CONFIRMING = 20_000, 2000, 5000
@@ -100,9 +99,7 @@ class BasketProblem:
 
         self.progress("update on all rows", 0, "")
         policy = self._updated(policies[algo], Part.TEST)[algo]
-        save_bundle(folder, policy, dataset.encoder, algo=algo)
-        save_histories(folder, dataset, policy.memory)
-        save_seen(folder, dataset.table, dataset.late_rows)
+        save_run(folder, policy, algo, dataset)
         self.progress("update on all rows", 1, "")
         verdict = f"{evidence} {choice}The bundle holds {algo}{', as asked' if asked else ''}."
         curve = trained.curve if trained else []

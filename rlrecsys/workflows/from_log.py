@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,6 @@ from rlrecsys.agents.policies import (
 )
 from rlrecsys.agents.registry import BASELINES
 from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
-from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed
@@ -27,13 +27,13 @@ from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.rollouts import REWARD, compare_visits, mean_reward
-from rlrecsys.evaluation.seen import save_seen
 from rlrecsys.models.fitting import update_user_model
 from rlrecsys.models.user_model import UserModel
 from rlrecsys.training.logged import logged_transitions
 from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.problem import TrainedAgent
+from rlrecsys.workflows.runs import save_run
 from rlrecsys.workflows.simulators import Simulators
 
 GREEDY = "click-greedy"
@@ -82,6 +82,8 @@ class LogProblem:
             | fidelity(model, dataset)
         )
         algo, verdict = self._choose(policies, tables)
+        if trained and algo == trained.algo and max(trained.curve, key=itemgetter(1)) == trained.curve[0]:
+            verdict += " Its training did not improve on the ranking that it started from, which is kept."
         diagnosis = diagnose(dataset, model, policies, algo, self.simulators.slate_size)
         self.progress("scoring", 1, "")
 
@@ -94,9 +96,7 @@ class LogProblem:
     def _ship(self, policy: ShippedPolicy, algo: str, folder: Path) -> None:
         self.progress("update on all rows", 0, "")
         policy = self._brought_up_to_date(policy)
-        save_bundle(folder, policy, self.dataset.encoder, algo=algo)
-        save_histories(folder, self.dataset, policy.memory)
-        save_seen(folder, self.dataset.table, self.dataset.late_rows)
+        save_run(folder, policy, algo, self.dataset)
         self.progress("update on all rows", 1, "")
 
     def _held_out(self, part: Part) -> HeldOut:

@@ -18,7 +18,7 @@ from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.retrieved import retrieving
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.training.runner import Sampler
-from rlrecsys.workflows import from_baskets, from_log
+from rlrecsys.workflows import runs
 from tests.baskets.shops import SMALL_GROCER
 from tests.quick import quick_settings
 from tests.serving.sites import Site
@@ -53,10 +53,7 @@ def trained(log_for, tmp_path_factory):
     def train(algo, attempt=0, seed=0):
         run, saved = tmp_path_factory.mktemp("contract") / "run", []
         with pytest.MonkeyPatch.context() as patch:
-            for workflow in (from_log, from_baskets):
-                patch.setattr(
-                    workflow, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k))
-                )
+            patch.setattr(runs, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
             rlrecsys.train(log_for(algo), run, algo=algo, seed=seed, settings=quick_settings(algo))
         return run, saved[0]
 

@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from rlrecsys.agents.policies import agent_of
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates, without
 from rlrecsys.models.chain.model import ChainBelief, ChainModel
@@ -53,6 +54,8 @@ class PageGreedyPolicy(ShippedPolicy):
         from rlrecsys.models.chain.fitting import surveyed, updated_chain_model  # serving needs no fitting
 
         model, log = updated_chain_model(self.chain, dataset, items or self.spec.items, seed)
+        if items is None and not log.listed[dataset.parts == upto].any():
+            raise InputError(f"no new list names a known page; they are {', '.join(self.spec.pages)}.")
         retriever = surveyed(model, log, upto, self.retriever.size)
         policy = self.around(
             model, retriever, self.spec.items, self.spec.algo, agent=self.spec.agent, layout=self.spec.layout
