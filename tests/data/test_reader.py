@@ -230,7 +230,7 @@ def test_one_message_names_the_file_and_the_fault(tmp_path, content, message):
     ("name", "content", "message"),
     [
         ("b.csv", b"user,item,time\n1,a,soon\n", "column 'time', row 2: 'soon'"),
-        ("b.csv.gz", gzip.compress(CSV)[:-12], "cannot be read"),
+        ("b.csv.gz", gzip.compress(CSV, mtime=0)[:-12], "cannot be read"),
         ("b.zip", b"PK", "cannot be read"),
         ("b.jsonl", b'{"user": 1, "item": 2}\n{"user": 1,\n', "row 2 is not a JSON object"),
         ("b.jsonl", b'{"user": 1, "item": [2, 3], "time": 1}\n', "column 'item', row 1: holds lists"),
