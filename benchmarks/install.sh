@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Installs a wheel, and then this repository by its git URL, each in a new environment outside the checkout,
+# and runs the demo, a sweep and the server there. WRAPPER may name a command to start Ray under.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+git clone --quiet "$root" source
+python3 -m pip wheel --quiet --no-deps ./source
+
+use() {
+  venv/bin/rlrecsys demo | tail -n 12
+  venv/bin/rlrecsys sweep ../source/tune_configs/quick.yaml --set trials=2 --out run | tail -n 3
+  venv/bin/rlrecsys serve run --port 8123 &
+  trap "kill $!; wait" EXIT
+  curl -fs --retry 60 --retry-delay 2 --retry-all-errors -d '{"user": 7, "k": 2}' localhost:8123/recommend
+}
+
+for package in "$work"/rlrecsys-*.whl "git+file://$work/source"; do
+  cd "$(mktemp -d -p "$work")"
+  python3 -m venv venv
+  venv/bin/pip install --quiet --no-compile --constraint ../source/constraints.txt "$package"
+  ${WRAPPER:-} bash -c "set -euo pipefail; $(declare -f use); use"
+  printf '\nPassed: %s\n' "${package##*/}"
+done
