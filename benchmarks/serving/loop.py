@@ -52,8 +52,8 @@ def true_rewards(world, run):
     return visit_totals(world, RecommenderPolicy(rlrecsys.load(run)), TEST_USERS, seed=0)[REWARD]
 
 
-def loop(folder, algo, rounds, visits, gate, bait, items, seed):
-    shop = SHOP | {"bait_share": bait, "items": items}
+def loop(folder, algo, rounds, visits, gate, bait, items, disappointment, seed):
+    shop = SHOP | {"bait_share": bait, "items": items, "disappointment": disappointment}
     world, run = make_world(shop), folder / "run"
     rlrecsys.simulate(shop, folder / "log.parquet", visits=FIRST_VISITS, seed=seed)
     rlrecsys.train(folder / "log.parquet", run, algo=algo, seed=seed)
@@ -85,6 +85,7 @@ if __name__ == "__main__":
     parser.add_argument("--gate", choices=["visit", "impression", "none"], default="impression")
     parser.add_argument("--bait", type=float, default=0, help="the share of tempting but poor items")
     parser.add_argument("--items", type=int, default=16)
+    parser.add_argument("--disappointment", type=float, default=0, help="how far poor items drive users off")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     settings = vars(parser.parse_args())
     torch.set_num_threads(1)

@@ -21,7 +21,7 @@ from rlrecsys.data.encoder import Encoded, LogEncoder
 from rlrecsys.serving.messages import Id
 from rlrecsys.serving.models import Model
 from rlrecsys.serving.queries import Query
-from rlrecsys.serving.rows import in_seconds, log_rows
+from rlrecsys.serving.rows import context_columns, in_seconds, log_rows
 from rlrecsys.serving.store import Activity, now
 
 Reply = dict[str, Any]
@@ -132,6 +132,8 @@ class _Pasts:
         """A run that was trained on an export has the earlier rows in its record."""
         encoder = self.recommender.encoder
         rows = in_seconds(encoder.familiar(log_rows(activity, encoder.first_position)))
+        if context := context_columns(encoder):
+            rows = rows.with_columns(**context)
         recorded = self.recommender.known.last("time", rows["user"]).cast(pl.Float64).to_numpy()
         return rows.filter(
             pl.Series(~((rows["time"].to_numpy() <= recorded + 5e-7) & (recorded < now() / 1e6)))

@@ -46,6 +46,15 @@ def in_seconds(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.col("time") / 1e6)
 
 
+def context_columns(encoder: LogEncoder) -> dict[str, pl.Expr]:
+    """The columns that `--context` named, out of the JSON that is stored with each list."""
+    return {
+        name: pl.col("context").str.json_decode(pl.Struct({name: pl.String})).struct[0]
+        for name in encoder.conventions.context
+        if name not in LOG.optional  # the store has columns for those
+    }
+
+
 def settled_until(wait_minutes: float) -> int:
     return now() - round(wait_minutes * MINUTE)
 
@@ -54,11 +63,7 @@ def as_log(store: Store, encoder: LogEncoder, start: int, stop: int) -> pl.DataF
     """A period in the log's schema, with the id types, context columns and first position of `encoder`."""
     rows = log_rows(store.between(start, stop), encoder.first_position)
     ours = [name for name in LOG.required + LOG.optional if name in rows]
-    context = {
-        name: pl.col("context").str.json_decode(pl.Struct({name: pl.String})).struct[0]
-        for name in encoder.conventions.context
-        if name not in ours
-    }
+    context = context_columns(encoder)
     log = rows.select(*ours, *({"model"} - context.keys()), **context).with_columns(
         pl.col("time").cast(pl.Datetime("us", "UTC")),
         pl.col("click").cast(pl.Int8),

@@ -41,6 +41,8 @@ def test_the_served_history_is_the_log_followed_by_the_export(start, run, store)
         map(encoder.read, [shop_log().filter(user=3), exported(run, store)]), how="diagonal_relaxed"
     )
     assert site.slate(user=3, context=context) == lists(load(run).recommend(log))["3"]
+    served = [slot["score"] for slot in site.ask(user=3, context=context)["items"]]
+    assert served == pytest.approx(load(run).recommend(log)["score"].to_list(), abs=1e-4)
 
 
 def test_a_model_that_never_saw_a_skip_is_told_only_of_clicks(start, tmp_path):
