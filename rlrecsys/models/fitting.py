@@ -28,7 +28,7 @@ PATIENCE = 4
 GROUP_AFTER = 2
 """Validations, by which time the item vectors are worth clustering."""
 SET_ASIDE, FEWEST_TO_VALIDATE = 0.15, 50
-GAME_ROUNDS, NEW_ITEM_UPDATES = 200, 30
+GAME_ROUNDS, NEW_ITEM_UPDATES, NEW_ITEM_RATE = 200, 30, 5.0
 
 
 def log_shape(dataset: Dataset) -> LogShape:
@@ -95,7 +95,7 @@ def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only:
                 model, dataset, examples(dataset, config.memory, list(Part), users), items_only=True
             ) as fit:
                 fit.anneal(
-                    2.0,
+                    NEW_ITEM_RATE,
                     min(NEW_ITEM_UPDATES + 2 * fit.epoch, config.updates // 10 + 1),
                     dataset.trained_items,
                 )

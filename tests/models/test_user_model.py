@@ -126,6 +126,7 @@ def test_the_l2_games_best_response_is_the_projection_onto_the_simplex():
         # Rewards of 0.9, 0.5 and -2, and 0 for no click.
         model.adversary_bias.steps[:3] = torch.tensor([0.9, -0.4, -2.5]) / model.adversary_bias.pace[:3]
         model.choice.output.bias[9] = 10  # this user always looks
+        model.rule.scanning.fill_(-3)  # and compares the whole list
         replayed = replay(model, next(examples(load_dataset(log), 9, [Part.TRAIN]).batches(9)))
     ascent = torch.optim.Adam([*model.choice.parameters(), *model.rule.parameters()], 0.05, maximize=True)
     for _ in range(600):

@@ -43,7 +43,7 @@ def test_training_reads_its_log_resumes_and_ends_in_a_bucket(s3, shop_file, tmp_
         rlrecsys.train(**arguments, progress=interrupt)
     assert not Location.of(out).files()
 
-    monkeypatch.delattr(simulators, "fit_user_model")
+    monkeypatch.setattr(simulators, "fit_user_model", lambda *_: pytest.fail("it was fitted again"))
     stages = []
     results = rlrecsys.train(**arguments, resume=True, progress=lambda stage, *_: stages.append(stage))
     assert stages.count("agent") == 1

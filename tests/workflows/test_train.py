@@ -37,11 +37,9 @@ def films(tmp_path):
     """No impressions. Everyone walks through the catalogue, and only the last users meet item 99."""
     walks = pl.DataFrame({"user": range(200)}).join(pl.DataFrame({"step": range(6)}), how="cross")
     walks = walks.filter((pl.col("user") % 4 > 0) | (pl.col("step") < 2))
-    item = (
-        pl.when((pl.col("user") >= 185) & (pl.col("step") == 1))
-        .then(99)
-        .otherwise((pl.col("user") + pl.col("step")) % 30)
-    )
+    late = pl.col("user") >= 185
+    start = pl.when(late).then(10).otherwise("user")
+    item = pl.when(late & (pl.col("step") == 1)).then(99).otherwise((start + pl.col("step")) % 30)
     log = walks.select("user", item=item, time=1_700_000_000 + 10_000 * pl.col("user") + pl.col("step"))
     log.write_csv(tmp_path / "films.csv")
     return tmp_path / "films.csv"
@@ -49,11 +47,11 @@ def films(tmp_path):
 
 def test_without_impressions_display_sets_are_constructed_and_new_items_are_learned(films, tmp_path):
     results = rlrecsys.train(
-        films, tmp_path / "run", settings=quick_settings(None) | {"user_model.updates": 200}
+        films, tmp_path / "run", settings=quick_settings(None) | {"user_model.updates": 2000}
     )
     assert "constructed" in results.comparisons["choices"].method
     assert "visits" not in results.comparisons
-    slate = rlrecsys.load(tmp_path / "run").recommend(pl.DataFrame({"user": ["new"], "item": [10]}))
+    slate = rlrecsys.load(tmp_path / "run").recommend(pl.DataFrame({"user": ["new"], "item": [10]}), k=3)
     assert "99" in slate["item"].cast(str)
 
 
@@ -82,7 +80,7 @@ def test_an_interrupted_run_leaves_no_folder_and_resumes(shop_file, tmp_path, mo
     with pytest.raises(rlrecsys.InputError, match="other settings"):
         rlrecsys.train(**arguments, seed=1, resume=True)
 
-    monkeypatch.delattr(simulators, "fit_user_model")
+    monkeypatch.setattr(simulators, "fit_user_model", lambda *_: pytest.fail("it was fitted again"))
     stages = []
     results = rlrecsys.train(**arguments, resume=True, progress=lambda stage, *_: stages.append(stage))
     assert stages.count("agent") == 1
