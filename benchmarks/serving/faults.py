@@ -57,7 +57,7 @@ class Load:
         return statuses
 
 
-def burst(port, size=1900):
+def burst(port, size=3000):
     """More requests at once than two replicas' queues hold."""
 
     async def ask(reader, writer):

@@ -38,12 +38,12 @@ class Recommendations:
     # Nobody waits for company: a batch is whatever arrived while the last one was answered.
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
     async def answer(self, queries: list[Query]) -> list[Reply | Exception]:
-        await _admit(len(queries))
+        await _admit(2 * len(queries))
         return isolated(self.service.recommend, queries)
 
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
     async def record(self, reports: list[Feedback]) -> list[bool | Exception]:
-        await _admit(len(reports))
+        await _admit(2 * len(reports))
         return isolated(self.service.feedback, reports)
 
     async def check_health(self) -> None:

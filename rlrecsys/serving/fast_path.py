@@ -1,11 +1,14 @@
 """The switches that put HAProxy in front of the replicas. Serve's Python proxy is many times slower."""
 
+import resource
 import socket
 import sys
 from pathlib import Path
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving.options import LOOPBACK
+
+CONNECTIONS = 4096
 
 
 def fast_path(folder: Path) -> dict[str, str]:
@@ -18,6 +21,7 @@ def fast_path(folder: Path) -> dict[str, str]:
         "RAY_SERVE_HAPROXY_EXPORTER_SOCKET_PATH": str(folder / "exporter"),
         "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(folder),
         "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": str(folder / "state"),
+        "RAY_SERVE_HAPROXY_MAXCONN": str(_most_connections()),
         "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
         "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": str(free_port()),
         "RAY_worker_niceness": "0",  # at Ray's 15, any other busy process starves the replicas
@@ -29,6 +33,12 @@ def fast_path(folder: Path) -> dict[str, str]:
         # Requests under way still finish. The default adds 30 idle seconds to every stop.
         "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0.1",
     }
+
+
+def _most_connections() -> int:
+    """HAProxy will not start unless it may open 2.5 files for each."""
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    return CONNECTIONS if files == resource.RLIM_INFINITY else min(CONNECTIONS, (files - 100) * 2 // 5)
 
 
 def free_port(wanted: int = 0, host: str = LOOPBACK) -> int:
