@@ -1,7 +1,7 @@
 """The commands. Each calls the public function of the same name, which is imported only then."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -30,26 +30,15 @@ def demo(
 
 
 @app.command()
+@options.with_settings
 def inspect(
+    settings: dict[str, Any],
     log: options.Log,
     as_json: options.AsJson = False,
     task: Annotated[str | None, Option(help="With basket, read the log as baskets.")] = None,
-    set_: options.Overrides = None,
-    column: options.Columns = None,
-    reward: options.Reward = None,
-    items: options.Items = None,
-    users: options.Users = None,
-    context: options.Context = None,
-    gap_minutes: options.Gap = None,
-    split: options.Split = None,
-    repeats: options.Repeats = None,
-    date_format: options.DateFormat = None,
-    encoding: options.Encoding = None,
-    separator: options.Separator = None,
 ) -> None:
     """Say what was understood of a log."""
-    data = nested(options.settings_from(locals()))["data"]
-    summary = rlrecsys.inspect(log, task, **data)
+    summary = rlrecsys.inspect(log, task, **nested(settings)["data"])
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
@@ -57,7 +46,9 @@ def inspect(
 
 
 @app.command()
+@options.with_settings
 def train(
+    settings: dict[str, Any],
     out: Annotated[str, Option(metavar="RUN", help="The folder to write.")],
     log: Annotated[str | None, Argument(help="A file, folder or glob.")] = None,
     env: Env = None,
@@ -67,23 +58,10 @@ def train(
         int | None, Option("-k", help="Slate size. By default the log's usual one, else 10.")
     ] = None,
     seed: options.Seed = 0,
-    set_: options.Overrides = None,
     resume: options.Resume = False,
     address: options.Address = None,
-    column: options.Columns = None,
-    reward: options.Reward = None,
-    items: options.Items = None,
-    users: options.Users = None,
-    context: options.Context = None,
-    gap_minutes: options.Gap = None,
-    split: options.Split = None,
-    repeats: options.Repeats = None,
-    date_format: options.DateFormat = None,
-    encoding: options.Encoding = None,
-    separator: options.Separator = None,
 ) -> None:
     """Train a recommender from a log, or an agent in a known world."""
-    settings = options.settings_from(locals())
     with printing.progress_bars() as progress:
         results = rlrecsys.train(
             log,

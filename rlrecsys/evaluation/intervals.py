@@ -1,11 +1,12 @@
 """Means with 95% intervals, in which users are the independent units."""
 
 import math
+from typing import TYPE_CHECKING
 
-import torch
 from pydantic import BaseModel
-from scipy.special import stdtrit
-from torch import Tensor
+
+if TYPE_CHECKING:  # stored results are read without torch and SciPy
+    from torch import Tensor
 
 
 class Estimate(BaseModel):
@@ -33,13 +34,15 @@ class Estimate(BaseModel):
         return f"{self.mean:{spec}}{margin}"
 
 
-def estimate(values: Tensor, users: Tensor | None = None) -> Estimate:
+def estimate(values: "Tensor", users: "Tensor | None" = None) -> Estimate:
     """The mean of `values`. Those of one user count as one draw, since they are not independent."""
+    from scipy.special import stdtrit
+
     values = values.double()
     mean = float(values.mean())
     deviations = values - mean
     if users is not None:
-        deviations = torch.bincount(users.unique(return_inverse=True)[1], weights=deviations)
+        deviations = users.unique(return_inverse=True)[1].bincount(deviations)
     count = len(deviations)
     if count < 2:
         return Estimate(mean=mean, low=None, high=None)

@@ -1,16 +1,22 @@
 """What a run found, as it is stored in `metrics.json`, printed and drawn."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel
-from torch import Tensor
+from pydantic import BaseModel, ValidationError
 
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.location import Location
 from rlrecsys.evaluation.intervals import Estimate, estimate
 from rlrecsys.evaluation.off_policy.answers import Gate, OffPolicy
 
+if TYPE_CHECKING:  # stored results are read without torch
+    from torch import Tensor
+
+METRICS = "metrics.json"
 Source = Literal["held-out", "simulated"]
-PerUser = Mapping[str, Tensor]
+PerUser = Mapping[str, "Tensor"]
 """For each metric, one value for each user or step. The first metric is the one that decides."""
 
 
@@ -30,7 +36,7 @@ class Comparison(BaseModel):
     @classmethod
     def of(
         cls, title: str, source: Source, method: str, scores: Mapping[str, PerUser], baseline: str,
-        users: Tensor | None = None,
+        users: "Tensor | None" = None,
     ) -> "Comparison":  # fmt: skip
         rows = {
             name: {key: estimate(values, users) for key, values in row.items()}
@@ -119,3 +125,10 @@ class Results(BaseModel):
     lists: Lists | None = None
     trials: list[dict[str, Any]] = []
     """One flat record for each trial of a sweep."""
+
+
+def read_results(run: str | Path) -> Results:
+    try:
+        return Results.model_validate_json((Location.of(run) / METRICS).read())
+    except (OSError, ValidationError):
+        raise InputError(f"{run} is not a finished run: it has no readable {METRICS}.") from None

@@ -11,10 +11,10 @@ from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.envs.registry import make_world
+from rlrecsys.evaluation.later_results import baselines_of
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.rollouts import compare_visits
 from rlrecsys.evaluation.true_world import RecommenderPolicy
-from rlrecsys.workflows.evaluate import baselines_of
 from rlrecsys.workflows.serve import serving
 from rlrecsys.workflows.simulate import simulate
 from rlrecsys.workflows.train import train
