@@ -9,11 +9,13 @@ from rlrecsys.agents.foresight import now_and_later
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import at_choices, top_slates, without
+from rlrecsys.core.progress import Progress
+from rlrecsys.data.splits import Part
 from rlrecsys.models.shortlist import Retriever
 from rlrecsys.models.user_model import UserModel
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 
 class PopularPolicy(ShippedPolicy):
@@ -30,8 +32,12 @@ class PopularPolicy(ShippedPolicy):
         mask = observation.mask
         return top_slates(self.clicks[: mask.shape[1]].expand_as(mask), mask, k)
 
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
-        self.clicks += dataset.clicks(upto) - dataset.clicks(type(upto).TRAIN)
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
+        self.clicks.copy_(dataset.clicks(everything))
+        return self
+
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
+        self.clicks += dataset.clicks(upto) - dataset.clicks(Part.TRAIN)
         return self
 
 
@@ -63,8 +69,15 @@ class ClickGreedyPolicy(ShippedPolicy):
             self.model.catalogue_scores(belief, observation.context, observation.mask), observation.mask, k
         )
 
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
-        from rlrecsys.models.fitting import continue_user_model  # serving needs no fitting
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
+        from rlrecsys.models.fitting import update_user_model  # serving needs no fitting
+
+        update_user_model(self.model, dataset, seed, items_only=self.spec.agent is not None)
+        self.refresh()
+        return self
+
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
+        from rlrecsys.models.fitting import continue_user_model
 
         continue_user_model(self.model, dataset, seed, items_only=self.spec.agent is not None)
         self.refresh()

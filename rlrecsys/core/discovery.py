@@ -3,9 +3,21 @@
 from importlib import import_module
 from importlib.metadata import entry_points
 from pkgutil import walk_packages
-from typing import Any
+from typing import Any, ClassVar
 
 from rlrecsys.core.errors import InputError
+
+
+class Named:
+    """A subclass that sets its own `name` is entered under it in its family's `_registry`."""
+
+    name: ClassVar[str]
+    _registry: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" in vars(cls):
+            cls._registry[cls.name] = cls
 
 
 def import_all(package: str) -> None:

@@ -18,6 +18,11 @@ def generator_for(seed: int, *purpose: str | int, device: torch.device | str = "
     return torch.Generator(device).manual_seed(derive_seed(seed, *purpose))
 
 
+def at_most(values: torch.Tensor, limit: int, generator: torch.Generator) -> torch.Tensor:
+    """Up to `limit` of `values`, drawn without replacement."""
+    return values[torch.randperm(len(values), generator=generator)[:limit]]
+
+
 @contextmanager
 def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
     """Seed torch's global stream, which initial weights and dropout use, and put it back afterwards."""

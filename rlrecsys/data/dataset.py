@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import OUTSIDE_LIST
+from rlrecsys.core.observation import OUTSIDE_LIST, Observation
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
 from rlrecsys.data.baskets import PURCHASES, arrange_baskets, with_basket_ids
@@ -64,6 +64,12 @@ class Dataset:
         return self.encoder.allowed(
             sequences, sequences.step_users[steps], steps, sequences.times[steps], items
         )
+
+    def observation_at(self, steps: Tensor, memory: int, items: int | None = None) -> Observation:
+        """What was known just before each of `steps`, with the first `items` as candidates, or all."""
+        sequences, mask = self.sequences, self.allowed_at(steps, items or len(self.item_features))
+        history = sequences.history(sequences.window(sequences.step_users[steps], steps, memory))
+        return Observation(mask, sequences.context[steps], history)
 
     def clicks(self, upto: Part) -> Tensor:
         """How often each item was clicked or bought [N] in the parts up to `upto`."""

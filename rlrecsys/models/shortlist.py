@@ -38,10 +38,12 @@ class Retriever(nn.Module):
         self.register_buffer("merits", prospects + values.clamp(min=0.05).log(), persistent=False)
 
     def forward(
-        self, model: UserModel, belief: Belief, observation: Observation, scores: Tensor
+        self, model: UserModel, belief: Belief, observation: Observation, scores: Tensor | None = None
     ) -> Observation:
-        """From the model's `scores` for the catalogue [B, N]."""
+        """`scores` [B, N] are the model's for the catalogue, if the caller has them already."""
         state, mask = belief.state, observation.mask
+        if scores is None:
+            scores = model.catalogue_scores(belief, observation.context, mask)
         likeliest = top_slates(scores, mask, self.k)
         worth = scores.clamp(max=2) + self.merits[: mask.shape[1]]
         found = varied_top(worth, mask, self.groups, self.size, first=likeliest.choices)

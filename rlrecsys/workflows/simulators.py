@@ -15,7 +15,7 @@ from rlrecsys.core.discovery import imported
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.progress import Progress
-from rlrecsys.core.seeding import derive_seed, generator_for
+from rlrecsys.core.seeding import at_most, derive_seed, generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.embeddings import item_embeddings
 from rlrecsys.envs.fitted import FittedWorld, Openings
@@ -142,8 +142,7 @@ class Simulators:
 
     def _openings(self, marked: Tensor, memory: int, items: int) -> Openings:
         """At a sample of the steps `marked` [S], among the first so many `items`."""
-        steps, generator = marked.nonzero()[:, 0], generator_for(self.config.seed, "openings")
-        steps = steps[torch.randperm(len(steps), generator=generator)[:OPENINGS]]
+        steps = at_most(marked.nonzero()[:, 0], OPENINGS, generator_for(self.config.seed, "openings"))
         return Openings.at(self.dataset.sequences, steps, memory, self.dataset.allowed_at(steps, items))
 
     @cached_property
