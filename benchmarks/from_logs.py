@@ -14,9 +14,9 @@ from rlrecsys.cli.options import overrides
 from rlrecsys.cli.printing import show_comparison
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.envs.registry import make_world
+from rlrecsys.evaluation.later_results import baselines_of
 from rlrecsys.evaluation.rollouts import REWARD, compare_visits, mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
-from rlrecsys.workflows.evaluate import baselines_of
 
 
 def run(env: str, visits: int, users: int, seed: int, settings: dict, folder: Path) -> None:

@@ -63,7 +63,11 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(cli, tmp_path, command, mess
 
 @pytest.mark.parametrize(
     ("modules", "banned"),
-    [("cli", "torch polars ray"), ("agents.registry envs.registry models.user_model", "polars ray")],
+    [
+        ("cli", "torch polars ray pyarrow pydantic"),
+        ("workflows.evaluate", "torch polars ray scipy"),
+        ("agents.registry envs.registry models.user_model", "polars ray"),
+    ],
 )
 def test_light_modules_stay_light(modules, banned):
     imports = ", ".join(f"rlrecsys.{name}" for name in modules.split())

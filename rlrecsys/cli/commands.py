@@ -8,7 +8,6 @@ from typer import Argument, Option, Typer
 import rlrecsys
 from rlrecsys.cli import options, printing
 from rlrecsys.cli.evaluate import evaluate
-from rlrecsys.core.settings import nested
 
 app = Typer(
     help="From a click or purchase log to a recommender that optimises the whole visit.",
@@ -38,6 +37,8 @@ def inspect(
     task: Annotated[str | None, Option(help="With basket, read the log as baskets.")] = None,
 ) -> None:
     """Say what was understood of a log."""
+    from rlrecsys.core.settings import nested  # Pydantic is too slow to import for --help
+
     summary = rlrecsys.inspect(log, task, **nested(settings)["data"])
     if as_json:
         print(json.dumps(summary, indent=2))

@@ -7,7 +7,7 @@ from typer import Option
 import rlrecsys
 from rlrecsys.cli import options
 from rlrecsys.core.errors import InputError
-from rlrecsys.serving.options import API_KEY, LOOPBACK, STORE, WAIT_MINUTES
+from rlrecsys.serving.defaults import API_KEY, LOOPBACK, STORE, WAIT_MINUTES
 
 Store = Annotated[
     str | None,

@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field, TypeAdapter, field_validator
 
 from rlrecsys.bundle.growth import with_items
 from rlrecsys.bundle.recommender import load
+from rlrecsys.serving.defaults import ADMIN_KEY
 from rlrecsys.serving.erasure import erase_from_runs
 from rlrecsys.serving.lineup import Entry, Lineup
 from rlrecsys.serving.messages import Body, Name, Row, Text, check_columns
 from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.options import ADMIN_KEY
 from rlrecsys.serving.plumbing import bears, parsed, takes
 from rlrecsys.serving.queries import blamed
 from rlrecsys.serving.service import Service

@@ -22,7 +22,7 @@ from sqlalchemy.engine import URL
 from sqlalchemy.exc import ArgumentError
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.serving.options import STORE
+from rlrecsys.serving.defaults import STORE
 
 FORMAT = 1
 """A later format must migrate the earlier ones; tests/serving/store_format_1.sql holds it to that."""

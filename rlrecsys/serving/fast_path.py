@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.serving.options import LOOPBACK
+from rlrecsys.serving.defaults import LOOPBACK
 
 CONNECTIONS = 4096
 

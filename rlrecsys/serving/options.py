@@ -1,4 +1,4 @@
-"""How a run is served. This module is light enough for `--help` to import."""
+"""How a run is served."""
 
 import os
 import re
@@ -10,11 +10,7 @@ from pydantic import Field, PositiveInt, SecretStr, field_validator, model_valid
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import Settings
-
-LOOPBACK = "127.0.0.1"
-STORE, API_KEY, ADMIN_KEY = "RLRECSYS_STORE", "RLRECSYS_API_KEY", "RLRECSYS_ADMIN_KEY"
-WAIT_MINUTES = 30.0
-"""How long a list waits for feedback before silence counts as a skip."""
+from rlrecsys.serving.defaults import ADMIN_KEY, API_KEY, STORE
 
 
 class ServeOptions(Settings):

@@ -14,9 +14,10 @@ from pydantic_core import to_json
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rlrecsys.serving.defaults import API_KEY
 from rlrecsys.serving.messages import MAX_BODY_BYTES, FieldError, Refusal
 from rlrecsys.serving.metrics import Metrics
-from rlrecsys.serving.options import API_KEY, ServeOptions, is_loopback
+from rlrecsys.serving.options import ServeOptions, is_loopback
 
 MAX_PROBLEMS = 10
 OPEN_PATHS = {"/", "/page.js", "/page.css", "/health", "/docs", "/openapi.json"}

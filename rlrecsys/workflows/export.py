@@ -11,7 +11,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.writing import check_destination, write_table
 from rlrecsys.evaluation.seen import SEEN
 from rlrecsys.serving.database import impressions
-from rlrecsys.serving.options import WAIT_MINUTES
+from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.rows import as_log, settled_until
 from rlrecsys.serving.store import Store, now
 

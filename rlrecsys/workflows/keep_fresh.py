@@ -14,10 +14,10 @@ from rlrecsys.core.errors import InputError, RlrecsysError
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate
 from rlrecsys.evaluation.seen import read_seen
 from rlrecsys.serving.database import feedback
+from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.erasure import RETRAINED, erase_from_runs
 from rlrecsys.serving.lineup import Entry, Lineup
 from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.options import WAIT_MINUTES
 from rlrecsys.serving.rows import MINUTE, as_log, settled_until
 from rlrecsys.serving.store import Site, Store, StoreError, digest
 from rlrecsys.workflows.evaluate import evaluate

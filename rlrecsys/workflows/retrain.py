@@ -14,13 +14,13 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.continued import continued_dataset, prepared_later
 from rlrecsys.data.dataset import Part
 from rlrecsys.data.tables import Source
-from rlrecsys.evaluation.results import Results
+from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
+from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.options import WAIT_MINUTES
 from rlrecsys.serving.rows import as_log, settled_until
 from rlrecsys.serving.store import Store, now
-from rlrecsys.workflows.runs import CONFIG, drafting, read_results
+from rlrecsys.workflows.runs import CONFIG, drafting
 
 
 def retrain(

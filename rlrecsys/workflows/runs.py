@@ -8,18 +8,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pydantic import ValidationError
-
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError, RlrecsysError
 from rlrecsys.core.location import Location
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.evaluation.report import render_report
-from rlrecsys.evaluation.results import Results
+from rlrecsys.evaluation.results import METRICS, Results
 from rlrecsys.evaluation.seen import save_seen
 
-CONFIG, METRICS, REPORT = "config.json", "metrics.json", "report.html"
+CONFIG, REPORT = "config.json", "report.html"
 FREE_ON_RESUME = ("resources", "trials", "minutes", "parallel")
 """Settings that say where and for how long, rather than what."""
 
@@ -95,13 +93,6 @@ def save_run(folder: Path, policy: ShippedPolicy, algo: str, dataset: Dataset) -
 def is_finished(run: str | Path) -> bool:
     with _writing(run):
         return (Location.of(run) / METRICS).is_file()
-
-
-def read_results(run: str | Path) -> Results:
-    try:
-        return Results.model_validate_json((Location.of(run) / METRICS).read())
-    except (OSError, ValidationError):
-        raise InputError(f"{run} is not a finished run: it has no readable {METRICS}.") from None
 
 
 def _take_over(

@@ -10,8 +10,9 @@ from typing import Any
 from rlrecsys.bundle.recommender import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.local_ray import environment, local_ray, scratch_folder
+from rlrecsys.serving.defaults import LOOPBACK
 from rlrecsys.serving.fast_path import fast_path, free_port
-from rlrecsys.serving.options import LOOPBACK, ServeOptions
+from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.store import Store
 
 

@@ -15,13 +15,13 @@ from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import Settings, nested, read_yaml
 from rlrecsys.envs.registry import describe_world
-from rlrecsys.evaluation.results import Results
+from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.training.sweeps.ledger import Ledger
 from rlrecsys.training.sweeps.search import Search
 from rlrecsys.training.task import SharedTask, Task
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.problem import TrainedAgent
-from rlrecsys.workflows.runs import CONFIG, Draft, drafting, is_finished, read_results
+from rlrecsys.workflows.runs import CONFIG, Draft, drafting, is_finished
 from rlrecsys.workflows.simulate import simulate
 from rlrecsys.workflows.train import prepare
 

@@ -13,7 +13,7 @@ from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
 from rlrecsys.envs.registry import describe_world
-from rlrecsys.evaluation.results import Results
+from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.training.task import Resources
 from rlrecsys.workflows.chain import ChainProblem
 from rlrecsys.workflows.config import TrainConfig
@@ -22,7 +22,7 @@ from rlrecsys.workflows.from_log import LogProblem
 from rlrecsys.workflows.from_world import WorldProblem
 from rlrecsys.workflows.planted_baskets import PlantedProblem
 from rlrecsys.workflows.problem import LoggedProblem, Problem, TrainedAgent
-from rlrecsys.workflows.runs import Draft, drafting, is_finished, read_results
+from rlrecsys.workflows.runs import Draft, drafting, is_finished
 
 FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedProblem]] = {
     "slate": LogProblem,
