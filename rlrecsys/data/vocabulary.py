@@ -62,7 +62,8 @@ def extended(known: pl.Series, others: pl.Series) -> pl.Series:
 def factorize(ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """A code for each id, -1 for null, and the distinct ids in order of appearance."""
     encoded = ids.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
-    codes = encoded.indices.fill_null(-1) if ids.has_nulls() else encoded.indices
+    codes = pl.Series(encoded.indices)  # Arrow's own way to NumPy imports pandas, which takes 0.4 s
+    codes = codes.fill_null(-1) if ids.has_nulls() else codes
     return codes.to_numpy().astype(np.int64), pl.Series(ids.name, encoded.dictionary)
 
 

@@ -45,7 +45,7 @@ class Retriever(nn.Module):
         if scores is None:
             scores = model.catalogue_scores(belief, observation.context, mask)
         likeliest = top_slates(scores, mask, self.k)
-        worth = scores.clamp(max=2) + self.merits[: mask.shape[1]]
+        worth = scores.clamp(max=2).add_(self.merits[: mask.shape[1]])
         found = varied_top(worth, mask, self.groups, self.size, first=likeliest.choices)
         items = found.clamp(min=0)
 

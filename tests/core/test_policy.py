@@ -48,3 +48,16 @@ def test_a_misspelt_setting_suggests_the_right_one():
 
 def test_dotted_settings_are_laid_over_others():
     assert nested({"a.b": 1, "a": {"d": 4}}, {"a": {"b": 0, "c": 2}}) == {"a": {"b": 1, "c": 2, "d": 4}}
+
+
+@pytest.mark.parametrize("levels", [3, 500_000, 2**23])
+@pytest.mark.parametrize("k", [1, 10, 120])
+def test_long_rows_are_ranked_as_by_a_plain_search_ties_and_all(levels, k):
+    generator = torch.Generator().manual_seed(0)
+    scores = torch.randint(levels, (20, 70_003), generator=generator).float()
+    scores[0, -1] = levels  # in no group
+    mask = torch.rand(scores.shape, generator=generator) < torch.logspace(0, -5, 20)[:, None]
+    best, choices = scores.masked_fill(~mask, -1).topk(k)
+    slates = top_slates(scores, mask, k)
+    assert slates.choices.equal(choices.where(best >= 0, NO_ITEM))
+    assert slates.scores.equal(best.clamp(min=0))
