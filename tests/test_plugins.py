@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import rlrecsys
-from rlrecsys.agents.shipped import POLICIES
+from rlrecsys.agents.shipped import POLICIES, ShippedPolicy
 from tests.quick import SMALL_AGENT, SMALL_MODEL
 
 ROOT = Path(__file__).parents[1]
@@ -51,7 +51,7 @@ def test_a_method(shop_file, tmp_path):
 @pytest.mark.usefixtures("ray_cluster")
 def test_a_reward(shop_file, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(PLUGIN)
-    monkeypatch.setattr("rlrecsys.agents.shipped.POLICIES", dict(POLICIES))  # importing it adds a method
+    monkeypatch.setattr(ShippedPolicy, "_registry", dict(POLICIES))  # importing it adds a method
     pl.DataFrame({"item": range(40), "margin": [0, 0, 0, 3] * 10}).write_csv(tmp_path / "items.csv")
     settings = SMALL_MODEL | {"data.items": tmp_path / "items.csv", "agent": SMALL_AGENT | {"steps": 40_000}}
     settings |= {"simulator.reward": "shop_plugin:margin", "simulator.judge_slates": 3000}

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from rlrecsys.core.batch import Batch
+from rlrecsys.core.discovery import Named
 from rlrecsys.core.observation import Observation, Slates
 from rlrecsys.core.settings import Settings
 from rlrecsys.envs.world import Response, World
@@ -78,21 +79,15 @@ class Transitions(Batch):
 
 Config = TypeVar("Config", bound=AgentConfig)
 AGENTS: dict[str, type["Agent"]] = {}
-"""Each class that sets its own `name`."""
 
 
-class Agent(nn.Module, ABC, Generic[Config]):
+class Agent(nn.Module, Named, ABC, Generic[Config]):
     """A policy that learns. Sampling, replay, target networks and checkpoints are done for it."""
 
-    name: ClassVar[str]
+    _registry = AGENTS
     task: ClassVar[str] = "slate"
     config_class: ClassVar[type[AgentConfig]]
     item_features: Tensor
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if "name" in vars(cls):
-            AGENTS[cls.name] = cls
 
     def __init__(self, config: Config, layout: Layout, item_features: Tensor) -> None:
         super().__init__()

@@ -1,12 +1,13 @@
 """The methods that `--algo` names: every `Agent` and `FittedPolicy` that sets its own `name`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from rlrecsys.agents.agent import AGENTS, Agent
-from rlrecsys.agents.shipped import POLICIES, FittedPolicy, build_policy
+from rlrecsys.agents.shipped import POLICIES, FittedPolicy, PolicySpec, ShippedPolicy
 from rlrecsys.core.discovery import import_all
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import unknown
-
-__all__ = ["AGENTS", "BASELINES", "DEFAULTS", "build_policy", "method_class", "methods"]
 
 import_all("rlrecsys.agents")
 
@@ -29,3 +30,10 @@ def method_class(name: str) -> Method:
     if name not in (known := methods()):
         raise InputError(unknown("algo", name, [*known, *BASELINES]))
     return known[name]
+
+
+def build_policy(spec: PolicySpec | Mapping[str, Any]) -> ShippedPolicy:
+    spec = PolicySpec.parse(spec, "policy")
+    if (kind := spec.kind or spec.algo) not in POLICIES:
+        raise InputError(f"{unknown('policy', kind, POLICIES)} A plug-in's package must be installed.")
+    return POLICIES[kind](spec)

@@ -10,18 +10,18 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlrecsys.agents.agent import Layout
+from rlrecsys.core.discovery import Named
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation
 from rlrecsys.core.policy import RandomPolicy, at_choices, without
 from rlrecsys.core.progress import Progress
-from rlrecsys.core.settings import Settings, unknown
+from rlrecsys.core.settings import Settings
 from rlrecsys.models.config import LogShape, UserModelConfig
 
 if TYPE_CHECKING:  # policies load without Polars
     from rlrecsys.data.dataset import Dataset, Part
 
 POLICIES: dict[str, type["ShippedPolicy"]] = {}
-"""Each class that sets its own `name`."""
 
 
 class PolicySpec(Settings):
@@ -36,15 +36,11 @@ class PolicySpec(Settings):
     facts: dict[str, Any] = Field({}, description="whatever else the policy must know before its weights")
 
 
-class ShippedPolicy(nn.Module, RandomPolicy):
+class ShippedPolicy(nn.Module, Named, RandomPolicy):
     """Built empty from its spec, and filled by `load_state_dict`. With nothing to go on, it is random."""
 
-    name: ClassVar[str] = "random"
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if "name" in vars(cls):
-            POLICIES[cls.name] = cls
+    _registry = POLICIES
+    name = "random"
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
@@ -87,7 +83,6 @@ class ShippedPolicy(nn.Module, RandomPolicy):
         return None
 
 
-POLICIES[ShippedPolicy.name] = ShippedPolicy
 Config = TypeVar("Config", bound=Settings)
 
 
@@ -121,10 +116,3 @@ def _resize_buffers(policy: nn.Module, weights: Mapping[str, Tensor], prefix: st
     for name, buffer in policy.named_buffers(prefix.rstrip(".")):
         if name in weights:
             buffer.resize_(weights[name].shape)
-
-
-def build_policy(spec: PolicySpec | Mapping[str, Any]) -> ShippedPolicy:
-    spec = PolicySpec.parse(spec, "policy")
-    if (kind := spec.kind or spec.algo) not in POLICIES:
-        raise InputError(f"{unknown('policy', kind, POLICIES)} A plug-in's package must be installed.")
-    return POLICIES[kind](spec)

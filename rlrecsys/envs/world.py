@@ -3,18 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rlrecsys.core.batch import Batch
+from rlrecsys.core.discovery import Named
 from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.core.policy import MASKED, Policy, gumbel_like
 
 State = TypeVar("State", bound=Batch)
 WORLDS: dict[str, type["World"]] = {}
-"""Each class that sets its own `name`."""
 
 
 @dataclass
@@ -43,10 +43,10 @@ class Response(Batch):
         return History(self.items, self.clicks, self.rewards, positions, self.left, context)[:, None]
 
 
-class World(nn.Module, ABC, Generic[State]):
+class World(nn.Module, Named, ABC, Generic[State]):
     """Users as pure functions of a state with one row each. Tensors are buffers, so `.to(device)` works."""
 
-    name: ClassVar[str]
+    _registry = WORLDS
     task: ClassVar[str] = "slate"
     slate_size: int
     pages: Mapping[str, int] = {}
@@ -58,11 +58,6 @@ class World(nn.Module, ABC, Generic[State]):
     """The size of a typical reward. Agents learn from rewards divided by it."""
     agent_settings: ClassVar[dict[str, float]] = {}
     """Defaults that suit training straight in this world, such as `gamma`."""
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if "name" in vars(cls):
-            WORLDS[cls.name] = cls
 
     @abstractmethod
     def start(self, users: int, generator: torch.Generator) -> State:
