@@ -25,9 +25,10 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.policy import MASKED, top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 MISS = -0.05
 MOST_ITEMS = 50_000
@@ -75,7 +76,7 @@ class RlRbm(Classic[RlRbmConfig]):
     def visible(self, users: Matrix) -> Tensor:
         return (dense(users) / self.top).clamp(0, 1)
 
-    def learn(self, ratings: Matrix, dataset: "Dataset", upto: "Part", seed: int) -> None:
+    def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         """Pre-training."""
         if self.width > MOST_ITEMS:
             raise InputError(
@@ -90,14 +91,11 @@ class RlRbm(Classic[RlRbmConfig]):
         self._contrast(ratings, self.config.epochs, generator)
 
     @classmethod
-    def fit(
-        cls, dataset: "Dataset", upto: "Part", config: RlRbmConfig, seed: int, progress: Progress
-    ) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: RlRbmConfig, seed: int, progress: Progress) -> Self:
         if config.tuning == "none":
             return cls.learned(dataset, upto, config, seed)
-        training = type(upto).TRAIN
-        policy = cls.learned(dataset, training, config, seed).tuned(dataset, seed, progress)
-        return policy if upto == training else policy.refit(dataset, upto, seed, progress)
+        policy = cls.learned(dataset, Part.TRAIN, config, seed).tuned(dataset, seed, progress)
+        return policy if upto == Part.TRAIN else policy.refit(dataset, upto, seed, progress)
 
     def tuned(self, dataset: "Dataset", seed: int, progress: Progress) -> Self:
         """A copy after the number of passes that does best on validation, which its settings then hold."""
@@ -117,15 +115,15 @@ class RlRbm(Classic[RlRbmConfig]):
         progress("tuning", 1, f"validation {best_score:.4f}")
         return best
 
-    def refit(self, dataset: "Dataset", everything: "Part", seed: int, progress: Progress) -> Self:
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         if self.config.tuning == "none":
             return self.learned(dataset, everything, self.config, seed)
         return self.updated(dataset, everything, seed)
 
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
         """Goes on from the present weights with the events after training, whose states older rows give."""
         policy, generator = self.copy(), generator_for(seed, "update")
-        new = (dataset.parts > type(upto).TRAIN) & (dataset.parts <= upto)
+        new = (dataset.parts > Part.TRAIN) & (dataset.parts <= upto)
         ratings = logged_ratings(dataset, dataset.parts <= upto, self.config.signal)
         unmet = torch.nn.functional.pad(self.popularity, (0, ratings.shape[1] - self.width)) == 0
         policy.count(ratings)
@@ -199,7 +197,7 @@ class RlRbm(Classic[RlRbmConfig]):
 
 def latest_training_steps(dataset: "Dataset", share: float) -> Tensor:
     """[S] bool. Latest in the sense of the split: of the whole log, or of each user."""
-    log, training = dataset.sequences, dataset.parts == 0
+    log, training = dataset.sequences, dataset.parts == Part.TRAIN
     if dataset.cut_in_time:
         times = log.times[training]
         return training & (log.times >= times.kthvalue(1 + int((1 - share) * (len(times) - 1))).values)

@@ -16,10 +16,11 @@ from rlrecsys.core.observation import Observation
 from rlrecsys.core.policy import RandomPolicy, at_choices, without
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
+from rlrecsys.data.splits import Part
 from rlrecsys.models.config import LogShape, UserModelConfig
 
 if TYPE_CHECKING:  # policies load without Polars
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 POLICIES: dict[str, type["ShippedPolicy"]] = {}
 
@@ -51,7 +52,7 @@ class ShippedPolicy(nn.Module, Named, RandomPolicy):
         """How many past steps the policy reads."""
         return self.spec.user_model.memory if self.spec.user_model else 1
 
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
         """The policy after `retrain`, whose log is gone.
 
         The training part of `dataset` is each user's last `memory` steps, and the rest is new.
@@ -104,10 +105,10 @@ class FittedPolicy(ShippedPolicy, ABC, Generic[Config]):
 
     @classmethod
     @abstractmethod
-    def fit(cls, dataset: "Dataset", upto: "Part", config: Config, seed: int, progress: Progress) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: Config, seed: int, progress: Progress) -> Self:
         """Learn from the steps with `dataset.parts <= upto`. Only validation steps may tune."""
 
-    def refit(self, dataset: "Dataset", everything: "Part", seed: int, progress: Progress) -> Self:
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         """The policy to ship, from all rows. Override this to keep what validation chose."""
         return self.fit(dataset, everything, self.config, seed, progress)
 

@@ -10,12 +10,13 @@ from rlrecsys.agents.baskets.policy import BasketPolicy
 from rlrecsys.agents.baskets.r4ba import BASES, BaseRecommender
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.data.splits import Part
 from rlrecsys.envs.denoising import Cleaning
 from rlrecsys.models.baskets.purchases import Purchases
 from rlrecsys.models.baskets.scorer import placed
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 FLOOR = -30
 """The least score on the short list."""
@@ -46,7 +47,7 @@ class DenoisedPolicy(BasketPolicy):
         policy.agent.load_state_dict(agent.state_dict())
         return policy.eval()
 
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
         """The agents stay as they are, on a recommender that is brought up to date."""
         return self.around(self.base.updated(dataset, upto, seed), self.agent)
 

@@ -10,10 +10,11 @@ from rlrecsys.agents.baskets.policy import FittedBasketPolicy
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
+from rlrecsys.data.splits import Part
 from rlrecsys.models.baskets.purchases import LONGEST, Purchases
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 
 class FrequencyConfig(Settings):
@@ -36,7 +37,7 @@ class PersonalFrequency(FittedBasketPolicy[FrequencyConfig]):
 
     @classmethod
     def fit(
-        cls, dataset: "Dataset", upto: "Part", config: FrequencyConfig, seed: int, progress: Progress
+        cls, dataset: "Dataset", upto: Part, config: FrequencyConfig, seed: int, progress: Progress
     ) -> Self:
         return cls.of(dataset.clicks(upto), config)
 

@@ -13,11 +13,12 @@ from rlrecsys.core.observation import Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
+from rlrecsys.data.splits import Part
 from rlrecsys.models.baskets.folds import with_a_past
 from rlrecsys.models.baskets.purchases import Purchases
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 
 class BasketPolicy(ShippedPolicy):
@@ -58,7 +59,7 @@ class FittedBasketPolicy(BasketPolicy, FittedPolicy[Config]):
     def memory(self) -> int:
         return self.config.memory  # type: ignore[attr-defined]
 
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
         """The baskets that a run keeps of each user stand in for its log."""
         return self.refit(dataset, upto, seed, silent)
 
@@ -75,16 +76,16 @@ class LearnedBasketPolicy(FittedBasketPolicy[Config]):
         return {}
 
     @classmethod
-    def fit(cls, dataset: "Dataset", upto: "Part", config: Config, seed: int, progress: Progress) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: Config, seed: int, progress: Progress) -> Self:
         with seeded(seed, cls.name):
             policy = cls.blank(len(dataset.encoder.items), config, **cls.facts(dataset))
         return policy.learn(dataset, upto, seed, progress, afresh=True)
 
-    def refit(self, dataset: "Dataset", everything: "Part", seed: int, progress: Progress) -> Self:
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         return copy.deepcopy(self).learn(dataset, everything, seed, silent, afresh=False)
 
-    def learn(self, dataset: "Dataset", upto: "Part", seed: int, progress: Progress, afresh: bool) -> Self:
+    def learn(self, dataset: "Dataset", upto: Part, seed: int, progress: Progress, afresh: bool) -> Self:
         log, seen, generator = dataset.sequences, dataset.parts <= upto, generator_for(seed, self.name, upto)
-        held_out = with_a_past(log, ~seen & (dataset.parts == upto.VALIDATION))
+        held_out = with_a_past(log, ~seen & (dataset.parts == Part.VALIDATION))
         type(self).fitting(self.scorer, log, seen, held_out, self.config, generator, progress, afresh)
         return self

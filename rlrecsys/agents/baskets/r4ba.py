@@ -10,6 +10,7 @@ from rlrecsys.agents.shipped import Config, PolicySpec
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation
 from rlrecsys.core.progress import Progress
+from rlrecsys.data.splits import Part
 from rlrecsys.models.baskets.embedded import Attentive, EmbeddedConfig, fit_embedded
 from rlrecsys.models.baskets.fitting import fit_habits
 from rlrecsys.models.baskets.habits import Habits, HabitsConfig
@@ -17,7 +18,7 @@ from rlrecsys.models.baskets.purchases import Purchases
 from rlrecsys.models.baskets.scorer import Scorer, placed
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 MOST_ITEMS = 500_000
 """Each has 2 kB of statistics, which are rebuilt for every fold."""
@@ -57,7 +58,7 @@ class R4Ba(BaseRecommender[HabitsConfig]):
             raise InputError(f"r4ba takes up to {MOST_ITEMS:,} items, and there are {items:,}. {remedy}")
         return {"categories": category_columns(dataset)}
 
-    def learn(self, dataset: "Dataset", upto: "Part", seed: int, progress: Progress, afresh: bool) -> Self:
+    def learn(self, dataset: "Dataset", upto: Part, seed: int, progress: Progress, afresh: bool) -> Self:
         from rlrecsys.data.categories import category_codes
 
         self.scorer.categories = category_codes(dataset, self.spec.facts["categories"])

@@ -12,11 +12,12 @@ from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.settings import Settings
+from rlrecsys.data.splits import Part
 from rlrecsys.models.baskets.folds import at_most, later_baskets
 from rlrecsys.models.baskets.purchases import Purchases, histories
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 MOST_USERS = 50_000
 """Neighbours are sought among a sample of this many, since each answer reads them all."""
@@ -66,7 +67,7 @@ class TIFUKNN(FittedBasketPolicy[TIFUConfig]):
         self.register_buffer("squared_lengths", torch.empty(0))
 
     @classmethod
-    def fit(cls, dataset: "Dataset", upto: "Part", config: TIFUConfig, seed: int, progress: Progress) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: TIFUConfig, seed: int, progress: Progress) -> Self:
         policy, log = cls.blank(len(dataset.encoder.items), config), dataset.sequences
         lasts = (later_baskets(log, dataset.parts <= upto) == 0).nonzero()[:, 0]
         entries, users = [], 0

@@ -17,9 +17,10 @@ from rlrecsys.core.observation import History, Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 TIE_BREAK = 1e-6
 """What popularity adds to a score at most. It also gives a user with no history the popular items."""
@@ -52,7 +53,7 @@ class Classic(FittedPolicy[Config]):
         self.register_buffer("popularity", torch.zeros(0))
 
     @abstractmethod
-    def learn(self, ratings: Matrix, dataset: "Dataset", upto: "Part", seed: int) -> None:
+    def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         """From `ratings` [U, N], which hold the parts of `dataset` up to `upto`."""
 
     @abstractmethod
@@ -69,17 +70,18 @@ class Classic(FittedPolicy[Config]):
         return self.config.memory
 
     @classmethod
-    def fit(cls, dataset: "Dataset", upto: "Part", config: Config, seed: int, progress: Progress) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: Config, seed: int, progress: Progress) -> Self:
         alternatives = config.alternatives()
         if len(alternatives) == 1 or not (validation := Validation.of(dataset, config.memory)):
             return cls.learned(dataset, upto, alternatives[0], seed)
-        training = type(upto).TRAIN
-        best = max((cls.learned(dataset, training, one, seed) for one in alternatives), key=validation.score)
-        return best if upto == training else cls.learned(dataset, upto, best.config, seed)
+        best = max(
+            (cls.learned(dataset, Part.TRAIN, one, seed) for one in alternatives), key=validation.score
+        )
+        return best if upto == Part.TRAIN else cls.learned(dataset, upto, best.config, seed)
 
     @classmethod
     def learned(
-        cls, dataset: "Dataset", upto: "Part", config: Config, seed: int, ratings: Matrix | None = None
+        cls, dataset: "Dataset", upto: Part, config: Config, seed: int, ratings: Matrix | None = None
     ) -> Self:
         """Fitted with settings that leave nothing open, by default to the log's own ratings."""
         policy = cls.blank(len(dataset.item_features), config)
@@ -94,7 +96,7 @@ class Classic(FittedPolicy[Config]):
         counts = np.bincount(ratings.indices, minlength=ratings.shape[1])
         self.popularity = torch.tensor(counts / max(1, counts.max()), dtype=torch.float)
 
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int) -> Self:
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
         """A run keeps whole histories for these methods, so they are simply fitted again."""
         if (dataset.parts == upto).all():
             raise InputError(f"{self.name} is fitted again to the run's histories.parquet, which is missing.")

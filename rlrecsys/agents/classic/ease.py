@@ -14,9 +14,10 @@ from rlrecsys.agents.classic.base import Classic, ClassicConfig
 from rlrecsys.agents.classic.sparse import Matrix, dense
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 MOST_ITEMS = 20_000
 """B is dense: 1.6 GB at this size, and minutes to invert."""
@@ -40,7 +41,7 @@ class Ease(Classic[EaseConfig]):
         self.register_buffer("modelled", torch.zeros(0, dtype=torch.long))
         self.register_buffer("weights", torch.zeros(0, 0))
 
-    def learn(self, ratings: Matrix, dataset: "Dataset", upto: "Part", seed: int) -> None:
+    def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         # Counted over the whole log, so that the refusal does not wait for the refit on all rows.
         consumed = len(dataset.sequences.items[dataset.sequences.clicks].unique())
         if self.config.commonest is None and consumed > MOST_ITEMS:

@@ -30,9 +30,10 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.policy import MASKED
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import unknown
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 PARTS: dict[str, type[Classic]] = {
     part.name: part for part in (Ease, ItemNeighbours, UserNeighbours, Factorisation, Content)
@@ -107,18 +108,16 @@ class Hybrid(Classic[HybridConfig]):
         )
 
     @classmethod
-    def fit(
-        cls, dataset: "Dataset", upto: "Part", config: HybridConfig, seed: int, progress: Progress
-    ) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: HybridConfig, seed: int, progress: Progress) -> Self:
         """Each part's own settings are chosen first, with that part alone."""
         for place in ("second",) if config.kind == "meta-level" else ("first", "second"):
             method, settings = config.part(place)
             if len(settings.alternatives()) > 1:
-                chosen = method.fit(dataset, type(upto).TRAIN, settings, seed, progress).config
+                chosen = method.fit(dataset, Part.TRAIN, settings, seed, progress).config
                 config = config.model_copy(update={f"{place}_settings": chosen.model_dump()})
         return super().fit(dataset, upto, config, seed, progress)
 
-    def learn(self, ratings: Matrix, dataset: "Dataset", upto: "Part", seed: int) -> None:
+    def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         self.second = self.second.learned(dataset, upto, self.second.config, seed, ratings)
         match self.config.kind:
             case "meta-level":

@@ -23,9 +23,10 @@ from rlrecsys.agents.classic.sparse import (
 )
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 MOST_PAIRS = 5e10
 """Of items that share a user, summed over users. MovieLens 20M has about a fifth of this."""
@@ -78,7 +79,7 @@ class ItemNeighbours(Neighbours):
         super().__init__(spec)
         self.similarities = Stored()  # [N, N]: column i holds the neighbours of item i
 
-    def learn(self, ratings: Matrix, dataset: "Dataset", upto: "Part", seed: int) -> None:
+    def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         self.require_ratings(ratings)
         items = centred(sparse(ratings.T), self.config.similarity, row_means(ratings))
         cosines = self.cosines(items)
@@ -112,7 +113,7 @@ class UserNeighbours(Neighbours):
         super().__init__(spec)
         self.ratings = Stored()  # [U, N]
 
-    def learn(self, ratings: Matrix, dataset: "Dataset", upto: "Part", seed: int) -> None:
+    def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         self.require_ratings(ratings)
         self.ratings.hold(ratings)
 

@@ -11,9 +11,10 @@ from torch.nn.functional import normalize
 from rlrecsys.agents.classic.base import Classic, ClassicConfig
 from rlrecsys.agents.classic.sparse import Matrix, row_means, row_numbers, with_values
 from rlrecsys.agents.shipped import PolicySpec
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 Config = TypeVar("Config", bound=ClassicConfig)
 
@@ -50,7 +51,7 @@ class Factorisation(Profiled[FactorisationConfig]):
     name = "mf"
     config_class = FactorisationConfig
 
-    def learn(self, ratings: Matrix, dataset: "Dataset", upto: "Part", seed: int) -> None:
+    def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         from sklearn.utils.extmath import randomized_svd
 
         factors = randomized_svd(ratings, self.config.factors, random_state=seed % 2**32)[2]
@@ -82,7 +83,7 @@ class Content(Profiled[ContentConfig]):
         self.register_buffer("mean_rating", torch.zeros(()))
         self.register_buffer("precision", torch.zeros(0, 0))
 
-    def learn(self, ratings: Matrix, dataset: "Dataset", upto: "Part", seed: int) -> None:
+    def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         from rlrecsys.data.embeddings import item_embeddings
 
         content = dataset.item_features

@@ -9,6 +9,7 @@ from torch import Tensor
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import Policy
 from rlrecsys.core.seeding import generator_for
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
@@ -31,8 +32,6 @@ class Validation:
     @classmethod
     def of(cls, dataset: "Dataset", memory: int) -> Self:
         """A fixed sample, which is empty where nothing is held out."""
-        from rlrecsys.data.splits import Part
-
         log = dataset.sequences
         clicked = log.row_steps[log.clicks].unique()
         steps = clicked[dataset.parts[clicked] == Part.VALIDATION]

@@ -11,12 +11,13 @@ from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates, without
+from rlrecsys.data.splits import Part
 from rlrecsys.models.chain.model import ChainBelief, ChainModel
 from rlrecsys.models.chain.shape import ChainShape
 from rlrecsys.models.chain.shortlist import LIKELY, WORTHY, ChainRetriever
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 NEVER_SHOWN = -1e6
 """The score of an item on a page where the log never has it. The site may well not allow it there."""
@@ -49,7 +50,7 @@ class PageGreedyPolicy(ShippedPolicy):
         policy.refresh()
         return policy.eval()
 
-    def updated(self, dataset: "Dataset", upto: "Part", seed: int, items: int | None = None) -> Self:
+    def updated(self, dataset: "Dataset", upto: Part, seed: int, items: int | None = None) -> Self:
         """With a model that has gone on through all of `dataset`, and knows up to so many `items`."""
         from rlrecsys.models.chain.fitting import surveyed, updated_chain_model  # serving needs no fitting
 

@@ -25,9 +25,10 @@ from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed, generator_for, seeded
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 MEMORY, WIDTH = 50, 32
 VALUES_EACH, MOST_VALUES = 24, 128
@@ -65,7 +66,7 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
 
     @classmethod
     def fit(
-        cls, dataset: "Dataset", upto: "Part", config: DialogueConfig, seed: int, progress: Progress
+        cls, dataset: "Dataset", upto: Part, config: DialogueConfig, seed: int, progress: Progress
     ) -> Self:
         clicks, generator = Clicks.among(dataset, dataset.parts <= upto), generator_for(seed, "dialogue")
         values, has = _attribute_values(dataset, config.items)
@@ -84,14 +85,14 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
         policy.has, policy.centres = has, centres
         progress("dialogues", 0, "")
         policy._fit_taste(clicks, seed)
-        held_out = Clicks.among(dataset, dataset.parts == type(upto).VALIDATION)
+        held_out = Clicks.among(dataset, dataset.parts == Part.VALIDATION)
         policy._fit_hierarchy(
             clicks, policy.callers(held_out or clicks, JUDGES, generator), generator, progress
         )
         progress("dialogues", 1, "")
         return policy
 
-    def refit(self, dataset: "Dataset", everything: "Part", seed: int, progress: Progress) -> Self:
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         """The hierarchy reads only summaries of the belief, so it carries over."""
         policy = copy.deepcopy(self)
         policy._fit_taste(Clicks.among(dataset, dataset.parts <= everything), seed)

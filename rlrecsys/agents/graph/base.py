@@ -15,9 +15,10 @@ from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation
 from rlrecsys.core.settings import Settings
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 LOGGED = ("taken with", "followed by")
 """The relations between items that stand in for the log's users."""
@@ -68,7 +69,7 @@ class GraphPolicy(FittedPolicy[Config]):
         return latest_items(observation.history.last(self.memory), self.memory, self.graph.items)
 
 
-def build_graph(dataset: "Dataset", upto: "Part", config: GraphConfig) -> Graph:
+def build_graph(dataset: "Dataset", upto: Part, config: GraphConfig) -> Graph:
     """Later parts of the log leave no trace in it. Only the edges depend on `upto`, never the numbering."""
     from rlrecsys.data.knowledge import knowledge
 
@@ -94,7 +95,7 @@ def build_graph(dataset: "Dataset", upto: "Part", config: GraphConfig) -> Graph:
     return Graph.of(*joined, len(counts), nodes, [*LOGGED, *relations])
 
 
-def _logged(clicks: Clicks, upto: "Part", neighbours: int) -> tuple[Matrix, Matrix]:
+def _logged(clicks: Clicks, upto: Part, neighbours: int) -> tuple[Matrix, Matrix]:
     together = ItemNeighbours.learned(clicks.dataset, upto, NeighboursConfig(neighbours=neighbours), seed=0)
     items, steps, counts = clicks.items.numpy(), clicks.steps.numpy(), clicks.counts.numpy()
     users, shape = clicks.dataset.sequences.step_users.numpy()[steps], (len(counts), len(counts))

@@ -23,9 +23,10 @@ from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 CELLS, JUDGED_CELLS = 2**22, 2**25
 """Users × nodes: walked at once, and in judging one meta-path."""
@@ -55,12 +56,12 @@ class MetaPaths(GraphPolicy[MetaPathConfig]):
 
     @classmethod
     def fit(
-        cls, dataset: "Dataset", upto: "Part", config: MetaPathConfig, seed: int, progress: Progress
+        cls, dataset: "Dataset", upto: Part, config: MetaPathConfig, seed: int, progress: Progress
     ) -> Self:
         """Meta-paths are judged on validation clicks, which are no part of the graph that they walk."""
-        parts, generator = type(upto), generator_for(seed, "meta-path")
-        policy = cls._with_graph(dataset, parts.TRAIN, config)
-        clicks = Clicks.among(dataset, dataset.parts == parts.VALIDATION)
+        generator = generator_for(seed, "meta-path")
+        policy = cls._with_graph(dataset, Part.TRAIN, config)
+        clicks = Clicks.among(dataset, dataset.parts == Part.VALIDATION)
         judge = _Judge(
             policy, clicks.at_most(min(2000, max(200, JUDGED_CELLS // policy.graph.nodes)), generator)
         )
@@ -73,17 +74,17 @@ class MetaPaths(GraphPolicy[MetaPathConfig]):
         policy.shares, best = judge.mixture(search.base).topk(min(config.kept, len(search.base)))
         padded = [(*path, *[NO_ITEM] * config.hops)[: 1 + config.hops] for path in search.base]
         policy.table = torch.tensor(padded)[best]
-        return policy if upto == parts.TRAIN else policy.refit(dataset, upto, seed, progress)
+        return policy if upto == Part.TRAIN else policy.refit(dataset, upto, seed, progress)
 
-    def refit(self, dataset: "Dataset", everything: "Part", seed: int, progress: Progress) -> Self:
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         policy = self._with_graph(dataset, everything, self.config)
         policy.table, policy.shares = self.table, self.shares
         return policy
 
     @classmethod
-    def _with_graph(cls, dataset: "Dataset", upto: "Part", config: MetaPathConfig) -> Self:
+    def _with_graph(cls, dataset: "Dataset", upto: Part, config: MetaPathConfig) -> Self:
         policy = cls.on(build_graph(dataset, upto, config), config)
-        policy.popularity = normalize(1.0 + Clicks.among(dataset, dataset.parts <= upto).counts, p=1, dim=0)
+        policy.popularity = normalize(1.0 + dataset.clicks(upto), p=1, dim=0)
         return policy
 
     @cached_property

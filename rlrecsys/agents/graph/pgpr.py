@@ -23,9 +23,10 @@ from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import MASKED, gumbel_like, top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for, seeded
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 MAX_WALKS, CELLS = 10_000, 2**22
 REACHED = 100
@@ -63,7 +64,7 @@ class PGPR(GraphPolicy[PGPRConfig]):
         self.walker = Walker(self.config.width, self.graph.relation_count, len(self.config.beam))
 
     @classmethod
-    def fit(cls, dataset: "Dataset", upto: "Part", config: PGPRConfig, seed: int, progress: Progress) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: PGPRConfig, seed: int, progress: Progress) -> Self:
         clicks, generator = Clicks.among(dataset, dataset.parts <= upto), generator_for(seed, "pgpr")
         with seeded(seed, "pgpr weights"):
             progress("pgpr", 0, "embedding the graph")

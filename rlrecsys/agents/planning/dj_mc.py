@@ -20,9 +20,10 @@ from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed, generator_for
 from rlrecsys.core.settings import Settings
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 BINS = 10
 CATALOGUE_DESCRIPTORS = 34
@@ -73,6 +74,7 @@ def sampled_playlists(pool: int, length: int, rollouts: int, generator: torch.Ge
 class DjMc(FittedPolicy[DjConfig]):
     name = "dj-mc"
     config_class = DjConfig
+    memory = MEMORY
     bins: Tensor  # [N, F] long
     songs: Tensor  # [F, BINS]: the tastes of all users together
     moves: Tensor  # [F, BINS * BINS]
@@ -86,12 +88,8 @@ class DjMc(FittedPolicy[DjConfig]):
         for name in ("songs", "moves", "usual_reward"):
             self.register_buffer(name, torch.zeros(0))
 
-    @property
-    def memory(self) -> int:
-        return MEMORY
-
     @classmethod
-    def fit(cls, dataset: "Dataset", upto: "Part", config: DjConfig, seed: int, progress: Progress) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: DjConfig, seed: int, progress: Progress) -> Self:
         items = len(dataset.item_features)
         policy, trails = cls.blank(items, config), Trails.of(dataset, upto, NEIGHBOURS)
         measured = _descriptors(trails, items, config.factors, seed)

@@ -30,10 +30,10 @@ from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed, generator_for
 from rlrecsys.core.sequences import ranges
 from rlrecsys.core.settings import Settings
-from rlrecsys.data.splits import leave_known
+from rlrecsys.data.splits import Part, leave_known
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 ACTIONS = 5_000
 """Only this many of the commonest items are actions."""
@@ -83,6 +83,7 @@ def fitted_q(regressor: Any, experience: Experience, gamma: float, rounds: int) 
 class Fqi(FittedPolicy[FqiConfig]):
     name = "fqi"
     config_class = FqiConfig
+    memory = MEMORY
     popularity: Tensor  # [N]: each item's share of what was shown
     traits: Tensor  # [N, D]
 
@@ -93,12 +94,8 @@ class Fqi(FittedPolicy[FqiConfig]):
         self.register_buffer("popularity", torch.zeros(0))
         self.register_buffer("traits", torch.zeros(0, 0))
 
-    @property
-    def memory(self) -> int:
-        return MEMORY
-
     @classmethod
-    def fit(cls, dataset: "Dataset", upto: "Part", config: FqiConfig, seed: int, progress: Progress) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: FqiConfig, seed: int, progress: Progress) -> Self:
         policy = cls.blank(len(dataset.item_features), config)
         log, seen = dataset.sequences, dataset.parts <= upto
         returns = (log.step_users.diff(append=torch.tensor([-1])) == 0) & seen.roll(-1)
@@ -114,7 +111,7 @@ class Fqi(FittedPolicy[FqiConfig]):
         policy.q.take(regressor)
         return policy
 
-    def _describe_items(self, dataset: "Dataset", upto: "Part", returns: Tensor) -> None:
+    def _describe_items(self, dataset: "Dataset", upto: Part, returns: Tensor) -> None:
         log, trails, count = dataset.sequences, Trails.of(dataset, upto), len(dataset.item_features)
         rows = ((dataset.parts <= upto)[log.row_steps] & (log.items < ACTIONS)).nonzero()[:, 0]
         items, steps = log.items[rows], log.row_steps[rows]

@@ -17,9 +17,10 @@ from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.observation import Observation, Slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 FORGOTTEN = -2
 """Stands in a planned state for the items before those that it holds."""
@@ -96,6 +97,7 @@ class Process:
 class Mdp(FittedPolicy[MdpConfig]):
     name = "mdp"
     config_class = MdpConfig
+    memory = MEMORY
     clicks: Tensor  # [N]
     rewards: Tensor  # [N]: what a click on the item earns
     stays: Tensor  # [N + 2]: that another click follows the item; the last two stand for no item
@@ -109,12 +111,8 @@ class Mdp(FittedPolicy[MdpConfig]):
         for name in ("clicks", "rewards", "stays", "values"):
             self.register_buffer(name, torch.zeros(0))
 
-    @property
-    def memory(self) -> int:
-        return MEMORY
-
     @classmethod
-    def fit(cls, dataset: "Dataset", upto: "Part", config: MdpConfig, seed: int, progress: Progress) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: MdpConfig, seed: int, progress: Progress) -> Self:
         items = len(dataset.item_features)
         policy = cls.blank(items, config)
         trails = Trails.of(dataset, upto, (config.order + 1) * (config.order + 2) // 2 * config.lookahead)

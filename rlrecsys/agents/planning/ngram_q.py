@@ -18,9 +18,10 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 SETTLED = 1e-4
 """Sweeps stop once no value moves by more than this share of the largest."""
@@ -40,6 +41,7 @@ class NGramConfig(Settings):
 class NGramQ(FittedPolicy[NGramConfig]):
     name = "ngram-q"
     config_class = NGramConfig
+    memory = MEMORY
     values: Tensor  # [E, W]: Q of each entry of the table, for each word or for the objective alone
     words: Tensor  # [N, W]: TF-IDF weights, or ones
 
@@ -49,14 +51,8 @@ class NGramQ(FittedPolicy[NGramConfig]):
         self.register_buffer("values", torch.zeros(0, 0))
         self.register_buffer("words", torch.zeros(0, 0))
 
-    @property
-    def memory(self) -> int:
-        return MEMORY
-
     @classmethod
-    def fit(
-        cls, dataset: "Dataset", upto: "Part", config: NGramConfig, seed: int, progress: Progress
-    ) -> Self:
+    def fit(cls, dataset: "Dataset", upto: Part, config: NGramConfig, seed: int, progress: Progress) -> Self:
         policy = cls.blank(len(dataset.item_features), config)
         trails = Trails.of(dataset, upto, (config.order + 1) * config.lookahead * (1 + config.words // 8))
         policy.words = _tf_idf(dataset, config.words) if config.words else torch.ones(policy.spec.items, 1)

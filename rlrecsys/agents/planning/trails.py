@@ -10,9 +10,10 @@ from torch.nn.functional import pad
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, History, Slates
 from rlrecsys.core.policy import top_slates
+from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset, Part
+    from rlrecsys.data.dataset import Dataset
 
 MEMORY = 30
 """The past steps in which a planner looks for consumed items."""
@@ -35,7 +36,7 @@ class Trails:
     stays: Tensor  # [R] float: 0 for the last click of a visit that is known to have ended
 
     @classmethod
-    def of(cls, dataset: "Dataset", upto: "Part", counts_a_click: int = 1) -> Self:
+    def of(cls, dataset: "Dataset", upto: Part, counts_a_click: int = 1) -> Self:
         log = dataset.sequences
         rows = (log.clicks & (dataset.parts <= upto)[log.row_steps]).nonzero()[:, 0]
         if not len(rows):
