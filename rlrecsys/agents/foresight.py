@@ -21,16 +21,15 @@ def now_and_later(
     """
     assert observation.history is not None
     belief = model.follow(observation.history, observation.context)
-    seen = _view(model, retriever, belief, observation)
+    seen = retriever(model, belief, observation)
     assert seen.click_chances is not None
     assert seen.click_values is not None
     slate = items[:, : agent.layout.slate_size]
     listed, choices = ((slate[..., None] == seen.candidate_items[:, None]) & seen.mask[:, None]).max(2)
     later = agent.later_values(seen, choices.where(listed, NO_ITEM))
-    if (
-        later is None
-        and (later := _looking_ahead(agent, model, retriever, belief, observation, slate)) is None
-    ):
+    if later is None:
+        later = _looking_ahead(agent, model, retriever, belief, observation, slate)
+    if later is None:
         return None
     per_click = torch.stack([seen.click_values.gather(1, choices), later], 2) * model.shape.reward_scale
     expected = (seen.click_chances.gather(1, choices)[..., None] * per_click).where(
@@ -56,12 +55,7 @@ def _looking_ahead(
         step = Response.observed(slate, clicks, clicks.float(), left=torch.zeros_like(clicks[:, 0]))
         after = model.advance(belief, step.as_history(), forecast)
         rest = Observation(without(observation.mask, slate.where(clicks, NO_ITEM)), context)
-        if (values := agent.state_values(_view(model, retriever, after, rest))) is None:
+        if (values := agent.state_values(retriever(model, after, rest))) is None:
             return None
         futures.append((-model.leave_logits(after.state, context)).sigmoid() * values)
     return agent.config.gamma * (torch.stack(futures[1:], 1) - futures[0][:, None])
-
-
-def _view(model: UserModel, retriever: Retriever, belief: Belief, observation: Observation) -> Observation:
-    scores = model.catalogue_scores(belief, observation.context, observation.mask)
-    return retriever(model, belief, observation, scores)

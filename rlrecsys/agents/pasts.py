@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from rlrecsys.core.observation import NO_ITEM, History, Observation
+from rlrecsys.core.seeding import at_most
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
@@ -58,7 +59,7 @@ class Clicks:
         return type(self)(self.dataset, self.rows[torch.randint(len(self), (count,), generator=generator)])
 
     def at_most(self, count: int, generator: torch.Generator) -> Self:
-        return type(self)(self.dataset, self.rows[torch.randperm(len(self), generator=generator)[:count]])
+        return type(self)(self.dataset, at_most(self.rows, count, generator))
 
     @property
     def items(self) -> Tensor:
@@ -75,7 +76,4 @@ class Clicks:
 
     def observation(self, memory: int) -> Observation:
         """What a policy would have been told just before each."""
-        log, steps = self.dataset.sequences, self.steps
-        history = log.history(log.window(log.step_users[steps], steps, memory))
-        mask = self.dataset.allowed_at(steps, len(self.dataset.item_features))
-        return Observation(mask, log.context[steps], history)
+        return self.dataset.observation_at(self.steps, memory)

@@ -17,7 +17,8 @@ from torch.nn.functional import cross_entropy
 
 from rlrecsys.agents.classic.base import Classic, ClassicConfig, logged_ratings
 from rlrecsys.agents.classic.sparse import Matrix, dense, row_sizes
-from rlrecsys.agents.classic.validation import Validation, observed_before
+from rlrecsys.agents.classic.validation import Validation
+from rlrecsys.agents.pasts import Clicks
 from rlrecsys.agents.rbm import Rbm
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.agents.soft_ranks import advantages, drawn_lists, half_normal_logits, log_chances, soft_ranks
@@ -164,15 +165,14 @@ class RlRbm(Classic[RlRbmConfig]):
 
     def _passes(self, dataset: "Dataset", steps: Tensor, seed: int) -> Iterator[int]:
         """Learns from the clicks of the steps that are marked, again and again, and counts the passes."""
-        log, config, generator = dataset.sequences, self.config, generator_for(seed, "tuning")
-        events, weights = (log.clicks & steps[log.row_steps]).nonzero()[:, 0], list(self.rbm.buffers())
+        config, generator, clicks = self.config, generator_for(seed, "tuning"), Clicks.among(dataset, steps)
+        log = dataset.sequences
         worth = (log.rewards / self.top).clamp(0, 1) if config.signal == "rewards" else log.clicks.float()
-        optimiser = torch.optim.Adam(weights, config.lr, fused=True)
+        optimiser = torch.optim.Adam(self.rbm.buffers(), config.lr, fused=True)
         for done in count(1):
             self.rbm.requires_gradients(True)
-            order = events[torch.randperm(len(events), generator=generator)[:MOST_EVENTS]]
-            for rows in filter(len, order.split(config.batch_size)):
-                seen = observed_before(dataset, log.row_steps[rows], self.memory)
+            for rows in filter(len, clicks.at_most(MOST_EVENTS, generator).rows.split(config.batch_size)):
+                seen = dataset.observation_at(log.row_steps[rows], self.memory)
                 assert seen.history is not None
                 logits = self.predict(self.vectors(seen.history), seen.mask)
                 (self.loss(logits, seen.mask, log.items[rows], worth[rows], generator) / len(rows)).backward()

@@ -12,7 +12,7 @@ from rlrecsys.core.batch import Batch
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST, History
 from rlrecsys.core.policy import uniform_like
-from rlrecsys.core.seeding import generator_for
+from rlrecsys.core.seeding import at_most, generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.core.settings import Settings
 from rlrecsys.envs.fitted import FittedWorld, Visitor
@@ -41,7 +41,7 @@ class Patterns(Batch):
     def logged(cls, log: Sequences, steps: Tensor, embeddings: Tensor, k: int, config: NearestConfig) -> Self:
         """From the lists among the steps that are marked [S], cut or padded to `k` slots."""
         steps = (steps & (log.positions[log.row_offsets[:-1]] != OUTSIDE_LIST)).nonzero()[:, 0]
-        steps = steps[torch.randperm(len(steps), generator=generator_for(0, "records"))[: config.records]]
+        steps = at_most(steps, config.records, generator_for(0, "records"))
         lists = log.history(steps[:, None])[:, 0]
         if not lists.clicks.any():
             raise InputError("the nearest-history simulator found no list with a click in the training rows.")

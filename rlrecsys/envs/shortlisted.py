@@ -68,9 +68,5 @@ class ShortlistWorld(World[Watched]):
         return self._watched(visitor, belief), response
 
     def _watched(self, visitor: Visitor, second: Belief | None) -> Watched:
-        seen, belief = (
-            self.users.observe(visitor),
-            second if self.judged and second is not None else visitor.belief,
-        )
-        scores = self.model.catalogue_scores(belief, seen.context, seen.mask)
-        return Watched(visitor, second, self.retriever(self.model, belief, seen, scores))
+        belief = second if self.judged and second is not None else visitor.belief
+        return Watched(visitor, second, self.retriever(self.model, belief, self.users.observe(visitor)))

@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rlrecsys.agents.agent import Transitions
-from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.seeding import generator_for
+from rlrecsys.core.observation import NO_ITEM, Slates
+from rlrecsys.core.seeding import at_most, generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.envs.shortlisted import ShortlistWorld
 from rlrecsys.envs.world import Response
@@ -25,7 +25,7 @@ def logged_transitions(dataset: Dataset, steps: Tensor, view: ShortlistWorld, ga
     visit_ends = sequences.ends.nonzero()[:, 0].repeat_interleave(sequences.visit_lengths)
     usable = (steps & dataset.leave_known(Part.TRAIN)[visit_ends]).nonzero()[:, 0]
     usable = usable if len(usable) else steps.nonzero()[:, 0]
-    sample = usable[torch.randperm(len(usable), generator=generator_for(0, "logged"))[:MOST_STEPS]]
+    sample = at_most(usable, MOST_STEPS, generator_for(0, "logged"))
     returns = _returns(dataset, visit_ends, gamma) / view.reward_scale
     column = next((name for name in ("conditional_propensity", "propensity") if name in dataset.table), None)
     propensities = dataset.table[column].fill_null(0).to_torch().float() if column else 0 * sequences.rewards
@@ -47,13 +47,10 @@ def _returns(dataset: Dataset, visit_ends: Tensor, gamma: float) -> Tensor:
 def _transitions(
     dataset: Dataset, view: ShortlistWorld, steps: Tensor, returns: Tensor, propensities: Tensor
 ) -> Transitions:
-    sequences, model, items = dataset.sequences, view.model, len(view.item_features)
-    users, context = sequences.step_users[steps], sequences.context[steps]
-    mask = dataset.allowed_at(steps, items)
-    belief = model.follow(sequences.history(sequences.window(users, steps, model.config.memory)), context)
-    seen = view.retriever(
-        model, belief, Observation(mask, context), model.catalogue_scores(belief, context, mask)
-    )
+    sequences, model = dataset.sequences, view.model
+    before = dataset.observation_at(steps, model.config.memory, len(view.item_features))
+    assert before.history is not None
+    seen = view.retriever(model, model.follow(before.history, before.context), before)
 
     rows = sequences.row_offsets[steps, None] + torch.arange(view.slate_size)
     shown = rows < sequences.row_offsets[steps + 1, None]

@@ -10,10 +10,10 @@ from torch.nn.functional import embedding_bag
 from rlrecsys.agents.baskets.policy import FittedBasketPolicy
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.progress import Progress
-from rlrecsys.core.seeding import generator_for
+from rlrecsys.core.seeding import at_most, generator_for
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.splits import Part
-from rlrecsys.models.baskets.folds import at_most, later_baskets
+from rlrecsys.models.baskets.folds import later_baskets
 from rlrecsys.models.baskets.purchases import Purchases, histories
 
 if TYPE_CHECKING:

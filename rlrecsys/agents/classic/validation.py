@@ -6,21 +6,15 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor
 
-from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.policy import Policy
-from rlrecsys.core.seeding import generator_for
+from rlrecsys.core.seeding import at_most, generator_for
 from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
 
 MOST_STEPS, CELLS, CHUNK, DEPTH = 3000, 2**26, 256, 25
-
-
-def observed_before(dataset: "Dataset", steps: Tensor, memory: int) -> Observation:
-    log = dataset.sequences
-    history = log.history(log.window(log.step_users[steps], steps, memory))
-    return Observation(dataset.allowed_at(steps, len(dataset.item_features)), log.context[steps], history)
 
 
 @dataclass(frozen=True)
@@ -36,7 +30,7 @@ class Validation:
         clicked = log.row_steps[log.clicks].unique()
         steps = clicked[dataset.parts[clicked] == Part.VALIDATION]
         size = min(MOST_STEPS, max(CHUNK, CELLS // len(dataset.item_features)))
-        steps = steps[torch.randperm(len(steps), generator=generator_for(0, "tuning"))[:size]]
+        steps = at_most(steps, size, generator_for(0, "tuning"))
         lengths = steps - log.step_offsets[log.step_users[steps]]
         return cls(dataset, steps[lengths.argsort(stable=True)], memory)  # a chunk is padded to its longest
 
@@ -48,7 +42,7 @@ class Validation:
         """The mean of 1 / log₂(1 + rank) for the best ranked of the items that were taken."""
         log, total = self.dataset.sequences, 0.0
         for steps in self.steps.split(CHUNK):
-            ranked = policy.act(observed_before(self.dataset, steps, self.memory), DEPTH).choices
+            ranked = policy.act(self.dataset.observation_at(steps, self.memory), DEPTH).choices
             taken = log.history(steps[:, None])
             hits = ((ranked[..., None] == taken.items) & taken.clicks).any(2) & (ranked != NO_ITEM)
             total += float((hits / torch.arange(2, DEPTH + 2).log2()).amax(1).sum())

@@ -27,7 +27,7 @@ from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
-from rlrecsys.core.seeding import derive_seed, generator_for
+from rlrecsys.core.seeding import at_most, derive_seed, generator_for
 from rlrecsys.core.sequences import ranges
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.splits import Part, leave_known
@@ -103,7 +103,7 @@ class Fqi(FittedPolicy[FqiConfig]):
         known = leave_known(replace(log, ends=~returns), seen, torch.inf, dataset.cut_in_time)
         policy._describe_items(dataset, upto, returns)
         steps = (known if known.any() else seen).nonzero()[:, 0]
-        steps = steps[torch.randperm(len(steps), generator=generator_for(seed, "fqi"))[: config.steps]]
+        steps = at_most(steps, config.steps, generator_for(seed, "fqi"))
         experience = policy._experience(dataset, steps, returns[steps])
         regressor, rounds = new_regressor(config, seed), config.rounds if config.gamma else 1
         for done, _ in enumerate(fitted_q(regressor, experience, config.gamma, rounds), 1):
@@ -129,20 +129,16 @@ class Fqi(FittedPolicy[FqiConfig]):
 
     def _experience(self, dataset: "Dataset", steps: Tensor, returns: Tensor) -> Experience:
         log, items = dataset.sequences, len(self.traits)
-
-        def observed(at: Tensor) -> Observation:
-            history = log.history(log.window(log.step_users[at], at, MEMORY))
-            return Observation(dataset.allowed_at(at, items), log.context[at], history)
-
         parts = []
         for first in range(0, len(steps), CHUNK):
             now, goes_on = steps[first : first + CHUNK], returns[first : first + CHUNK]
             owners, rows = ranges(log.row_offsets[now], log.row_offsets[now + 1])
             rewards = owners.bincount(log.rewards[rows]).float()
             owners, shown = (part[log.items[rows] < items] for part in (owners, log.items[rows]))
-            states, support = self._states(observed(now))
+            states, support = self._states(dataset.observation_at(now, MEMORY, items))
             pairs = self._pairs(states[owners], shown, support[owners, shown])
-            next_pairs, candidates, _ = self._candidates(observed(now + goes_on))
+            following = dataset.observation_at(now + goes_on, MEMORY, items)
+            next_pairs, candidates, _ = self._candidates(following)
             parts.append((pairs, first + owners, rewards, next_pairs, (candidates >= 0) & goes_on[:, None]))
         return Experience(*map(torch.cat, zip(*parts, strict=True)))
 

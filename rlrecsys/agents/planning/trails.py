@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from rlrecsys.agents.pasts import Clicks
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, History, Slates
 from rlrecsys.core.policy import top_slates
@@ -38,7 +39,7 @@ class Trails:
     @classmethod
     def of(cls, dataset: "Dataset", upto: Part, counts_a_click: int = 1) -> Self:
         log = dataset.sequences
-        rows = (log.clicks & (dataset.parts <= upto)[log.row_steps]).nonzero()[:, 0]
+        rows = Clicks.among(dataset, dataset.parts <= upto).rows
         if not len(rows):
             raise InputError("no training row was clicked. Use a longer log, or another --split.")
         if len(rows) > (most := MAX_COUNTS // counts_a_click):

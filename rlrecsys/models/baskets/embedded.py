@@ -10,10 +10,11 @@ from torch.nn.functional import embedding, normalize, pad
 
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.progress import Progress
+from rlrecsys.core.seeding import at_most
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.core.settings import Settings
 from rlrecsys.models.baskets.fitting import VALIDATION_BASKETS, descend
-from rlrecsys.models.baskets.folds import at_most, later_baskets, with_a_past
+from rlrecsys.models.baskets.folds import later_baskets, with_a_past
 from rlrecsys.models.baskets.purchases import (
     Purchases,
     basket_items,

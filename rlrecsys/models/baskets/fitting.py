@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.progress import Progress
+from rlrecsys.core.seeding import at_most
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.models.baskets.folds import at_most, folds
+from rlrecsys.models.baskets.folds import folds
 from rlrecsys.models.baskets.habits import Habits, HabitsConfig
 from rlrecsys.models.baskets.purchases import basket_shares, histories
 

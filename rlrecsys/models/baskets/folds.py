@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 import torch
 from torch import Tensor
 
+from rlrecsys.core.seeding import at_most
 from rlrecsys.core.sequences import Sequences
 
 ROWS_READ, FEWEST, MOST = 12_000_000, 2, 40
@@ -31,10 +32,6 @@ def later_baskets(log: Sequences, known: Tensor) -> Tensor:
 def with_a_past(log: Sequences, marked: Tensor) -> Tensor:
     """The numbers of the `marked` steps [S] that are not a user's first."""
     return (marked & (log.step_users.diff(prepend=torch.tensor([-1])) == 0)).nonzero()[:, 0]
-
-
-def at_most(steps: Tensor, limit: int, generator: torch.Generator) -> Tensor:
-    return steps[torch.randperm(len(steps), generator=generator)[:limit]]
 
 
 def folds(log: Sequences, seen: Tensor, baskets: int, generator: torch.Generator) -> Iterator[Fold]:
