@@ -20,6 +20,7 @@ from rlrecsys.agents.classic.sparse import Matrix, dense, row_sizes
 from rlrecsys.agents.classic.validation import Validation
 from rlrecsys.agents.pasts import Clicks
 from rlrecsys.agents.rbm import Rbm
+from rlrecsys.agents.scores import resized
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.agents.soft_ranks import advantages, drawn_lists, half_normal_logits, log_chances, soft_ranks
 from rlrecsys.core.errors import InputError
@@ -126,7 +127,7 @@ class RlRbm(Classic[RlRbmConfig]):
         policy, generator = self.copy(), generator_for(seed, "update")
         new = (dataset.parts > Part.TRAIN) & (dataset.parts <= upto)
         ratings = logged_ratings(dataset, dataset.parts <= upto, self.config.signal)
-        unmet = torch.nn.functional.pad(self.popularity, (0, ratings.shape[1] - self.width)) == 0
+        unmet = resized(self.popularity, ratings.shape[1]) == 0
         policy.count(ratings)
         policy.rbm.widen(policy.width)
         if len(items := (unmet & (policy.popularity > 0)).nonzero()[:, 0]):

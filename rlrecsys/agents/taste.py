@@ -64,9 +64,3 @@ def descend(
         optimiser.zero_grad()
         loss().backward()
         optimiser.step()
-
-
-def widened(scores: Tensor, items: int) -> Tensor:
-    """Items that were added after fitting rank last."""
-    lowest = scores.amin(1, keepdim=True) - 1
-    return torch.cat([scores, lowest.expand(-1, items - scores.shape[1])], 1)

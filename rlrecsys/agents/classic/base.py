@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rlrecsys.agents.classic.sparse import Matrix, sparse, with_values
 from rlrecsys.agents.classic.validation import Validation
+from rlrecsys.agents.scores import resized
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import History, Observation, Slates
@@ -116,9 +117,9 @@ class Classic(FittedPolicy[Config]):
     def scores(self, users: Matrix, mask: Tensor) -> Tensor:
         """As wide as `mask`, whatever the method knows. Items that it cannot score come last."""
         known = users if users.shape[1] == self.width else users[:, : self.width]
-        scores = _as_wide(self.predict(known, _as_wide(mask, self.width, False)), mask.shape[1], torch.nan)
+        scores = resized(self.predict(known, resized(mask, self.width)), mask.shape[1], torch.nan)
         lowest = scores.nan_to_num(0).amin(1, keepdim=True)
-        return scores.where(~scores.isnan(), lowest) + TIE_BREAK * _as_wide(self.popularity, mask.shape[1], 0)
+        return scores.where(~scores.isnan(), lowest) + TIE_BREAK * resized(self.popularity, mask.shape[1])
 
 
 def logged_ratings(dataset: "Dataset", steps: Tensor, signal: str) -> Matrix:
@@ -136,7 +137,3 @@ def _ratings(users: Tensor, items: Tensor, rewards: Tensor, shape: tuple[int, in
     if signal == "clicks":
         return with_values(counts, 1)
     return with_values(counts, sparse((rewards.numpy(), places), shape=shape).data / counts.data)
-
-
-def _as_wide(tensor: Tensor, width: int, filler: float) -> Tensor:
-    return torch.nn.functional.pad(tensor, (0, width - tensor.shape[-1]), value=filler)

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from rlrecsys.agents.policies import agent_of
+from rlrecsys.agents.scores import resized
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
@@ -74,7 +74,7 @@ class PageGreedyPolicy(ShippedPolicy):
 
     def at_home(self, observation: Observation) -> Tensor:
         offered = self.chain.offered[self.chain.shape.pages_in(observation.context) % len(self.chain.offered)]
-        return pad(offered, (0, observation.mask.shape[1] - offered.shape[1]))
+        return resized(offered, observation.mask.shape[1])
 
     def _belief(self, observation: Observation) -> ChainBelief:
         assert observation.history is not None
@@ -84,7 +84,7 @@ class PageGreedyPolicy(ShippedPolicy):
         stance = self.chain.stance(belief.trail, observation.context, self.retriever.table)
         scores = self.retriever.scores(self.chain, belief, stance, ranking)
         scores = scores.clamp_(min=NEVER_SHOWN / 2).where(self.chain.offered[stance.pages], NEVER_SHOWN)
-        return pad(scores, (0, observation.mask.shape[1] - scores.shape[1]), value=NEVER_SHOWN)
+        return resized(scores, observation.mask.shape[1], NEVER_SHOWN)
 
 
 class ChainPolicy(PageGreedyPolicy):

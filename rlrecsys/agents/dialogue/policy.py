@@ -18,11 +18,11 @@ from rlrecsys.agents.dialogue.rules import Rule
 from rlrecsys.agents.dialogue.simulator import Callers, Manners, Simulator
 from rlrecsys.agents.dialogue.talk import Questions
 from rlrecsys.agents.pasts import Clicks, latest_items
+from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
-from rlrecsys.agents.taste import BATCH, Taste, descend, updates_for, widened
+from rlrecsys.agents.taste import BATCH, Taste, descend, updates_for
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed, generator_for, seeded
 from rlrecsys.data.splits import Part
@@ -127,7 +127,7 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         user = self.taste.user(self.past(observation), self.personal(observation.context))
         scores = self.taste.scores(user, self.spec.facts["known"])
-        return top_slates(widened(scores, observation.mask.shape[1]), observation.mask, k)
+        return best_slates(scores, observation.mask, k)
 
     def past(self, observation: Observation) -> Tensor:
         assert observation.history is not None

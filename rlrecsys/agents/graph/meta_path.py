@@ -17,6 +17,7 @@ from torch.nn.functional import normalize, pad
 from rlrecsys.agents.graph.base import GraphConfig, GraphPolicy, build_graph
 from rlrecsys.agents.graph.search import MetaPath, Search
 from rlrecsys.agents.pasts import Clicks, recency
+from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.agents.taste import descend
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
@@ -111,7 +112,7 @@ class MetaPaths(GraphPolicy[MetaPathConfig]):
         past, mask = self.past(observation), observation.mask
         parts = zip(self.shares, self.meta_paths, strict=True)
         scores = sum((share * self.chances(past, path) for share, path in parts), TIE_BREAK * self.popularity)
-        return top_slates(pad(scores, (0, mask.shape[1] - self.graph.items)), mask, k)
+        return best_slates(scores, mask, k)
 
     def paths(self, observation: Observation, items: Tensor) -> tuple[Tensor, Sequence[str]]:
         """Along the meta-path that gives an item most, back through the edges that bring the most."""

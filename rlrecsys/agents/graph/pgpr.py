@@ -17,10 +17,11 @@ from rlrecsys.agents.graph.base import GraphConfig, GraphPolicy, build_graph
 from rlrecsys.agents.graph.walker import STAY, Offers, Walker, Walks
 from rlrecsys.agents.layers import at
 from rlrecsys.agents.pasts import Clicks
+from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import PolicySpec
-from rlrecsys.agents.taste import BATCH, Taste, descend, updates_for, widened
+from rlrecsys.agents.taste import BATCH, Taste, descend, updates_for
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import MASKED, gumbel_like, top_slates
+from rlrecsys.core.policy import MASKED, gumbel_like
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.splits import Part
@@ -120,7 +121,7 @@ class PGPR(GraphPolicy[PGPRConfig]):
         chances = walks.alive * walks.log_chances.clamp(min=-30).exp()
         reach = torch.zeros_like(liking).scatter_add(1, self._ends(walks), chances)
         scores = liking + (REACHED + self.config.path_weight * reach.log()).clamp(min=1).where(reach > 0, 0)
-        return top_slates(widened(scores, mask.shape[1]), mask, k)
+        return best_slates(scores, mask, k)
 
     @torch.no_grad()
     def paths(self, observation: Observation, items: Tensor) -> tuple[Tensor, Sequence[str]]:

@@ -13,7 +13,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from rlrecsys.agents.planning.trails import MEMORY, Trails, allowed_among, best_slates, in_tiers, latest
+from rlrecsys.agents.planning.trails import MEMORY, Trails, latest
+from rlrecsys.agents.scores import best_slates, in_tiers, resized
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
 from rlrecsys.core.policy import top_slates
@@ -168,7 +169,7 @@ class DjMc(FittedPolicy[DjConfig]):
         return in_tiers(planned, ~planned.isnan(), now)
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        history, mask = observation.history, allowed_among(observation.mask, len(self.bins))
+        history, mask = observation.history, resized(observation.mask, len(self.bins))
         assert history is not None
         chunks = [slice(first, first + USERS_AT_ONCE) for first in range(0, len(mask), USERS_AT_ONCE)]
         scores = torch.cat([self._scores(history[rows], mask[rows]) for rows in chunks])

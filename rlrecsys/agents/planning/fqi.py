@@ -14,15 +14,8 @@ from torch import Tensor
 
 from rlrecsys.agents.planning.regressors import Forest, Linear
 from rlrecsys.agents.planning.table import Table, keys_of
-from rlrecsys.agents.planning.trails import (
-    MEMORY,
-    Trails,
-    allowed_among,
-    best_slates,
-    in_tiers,
-    item_means,
-    recent_items,
-)
+from rlrecsys.agents.planning.trails import MEMORY, Trails, item_means, recent_items
+from rlrecsys.agents.scores import best_slates, in_tiers, resized
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates
@@ -172,7 +165,7 @@ class Fqi(FittedPolicy[FqiConfig]):
     def _candidates(self, observation: Observation) -> tuple[Tensor, Tensor, Tensor]:
         """The features [B, M, F] of the supported items [B, M], and the support of all [B, N]."""
         states, support = self._states(observation)
-        allowed = allowed_among(observation.mask, len(self.traits)) & (support > 0)
+        allowed = resized(observation.mask, len(self.traits)) & (support > 0)
         best = top_slates(support, allowed, min(self.config.candidates, len(self.traits)))
         states = states[:, None].expand(*best.choices.shape, -1)
         return self._pairs(states, best.choices, best.scores), best.choices, support

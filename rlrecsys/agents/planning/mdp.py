@@ -12,7 +12,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from rlrecsys.agents.planning.table import Table, keys_of, longest_known, suffix_keys
-from rlrecsys.agents.planning.trails import MEMORY, Trails, best_slates, in_tiers, item_means, recent_items
+from rlrecsys.agents.planning.trails import MEMORY, Trails, item_means, recent_items
+from rlrecsys.agents.scores import best_slates, in_tiers
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.observation import Observation, Slates
 from rlrecsys.core.progress import Progress

@@ -12,7 +12,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from rlrecsys.agents.planning.table import Table, longest_known, suffix_keys
-from rlrecsys.agents.planning.trails import MEMORY, Trails, best_slates, in_tiers, recent_items
+from rlrecsys.agents.planning.trails import MEMORY, Trails, recent_items
+from rlrecsys.agents.scores import best_slates, in_tiers
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates

@@ -9,8 +9,7 @@ from torch.nn.functional import pad
 
 from rlrecsys.agents.pasts import Clicks
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import NO_ITEM, History, Slates
-from rlrecsys.core.policy import top_slates
+from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
@@ -92,22 +91,3 @@ def recent_items(history: History | None, length: int, known: int) -> Tensor:
     """The last items consumed [B, length], of the first `known` in the catalogue."""
     assert history is not None
     return latest(history.items, history.clicks & (history.items < known), length, NO_ITEM)
-
-
-def in_tiers(scores: Tensor, first: Tensor, others: Tensor) -> Tensor:
-    """`scores` [B, N] where `first` holds, and below all of those the rest, in the order of `others`."""
-    lowest = scores.where(first, 0).amin(1, keepdim=True)
-    return scores.where(first, lowest - 1 + others - others.amax(-1, keepdim=True))
-
-
-def allowed_among(mask: Tensor, known: int) -> Tensor:
-    """A mask for the first `known` items. A simulator offers fewer, and a catalogue that has grown more."""
-    return pad(mask, (0, known - mask.shape[1]))
-
-
-def best_slates(scores: Tensor, mask: Tensor, k: int) -> Slates:
-    """Items that have no column in `scores`, such as those added after fitting, rank last."""
-    scores = scores[:, : mask.shape[1]]
-    unscored = mask.shape[1] - scores.shape[1]
-    last = scores.amin(1, keepdim=True) - 1 - torch.arange(unscored) / mask.shape[1]
-    return top_slates(torch.cat([scores, last], 1), mask, k)
