@@ -1,7 +1,6 @@
 """A small embedding model of the next item: f(u, i) = e_u · e_i + b_i, with e_u read from a history."""
 
 import math
-from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -52,15 +51,3 @@ class Taste(nn.Module):
 
 def updates_for(examples: int, epochs: float) -> int:
     return min(MOST_UPDATES, max(FEWEST_UPDATES, round(epochs * examples / BATCH)))
-
-
-def descend(
-    parameters: Iterable[nn.Parameter], loss: Callable[[], Tensor], updates: int, lr: float, decay: float = 0
-) -> None:
-    """AdamW, at a rate that falls to zero."""
-    optimiser = torch.optim.AdamW(parameters, lr, weight_decay=decay, fused=True)
-    for update in range(updates):
-        optimiser.param_groups[0]["lr"] = lr * (1 - update / updates)
-        optimiser.zero_grad()
-        loss().backward()
-        optimiser.step()

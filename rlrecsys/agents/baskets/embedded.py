@@ -6,7 +6,8 @@ from torch import Tensor
 
 from rlrecsys.agents.baskets.policy import LearnedBasketPolicy
 from rlrecsys.agents.shipped import PolicySpec
-from rlrecsys.models.baskets.embedded import DREAM, FPMC, Embedded, EmbeddedConfig, fit_embedded
+from rlrecsys.models.baskets.embedded import DREAM, FPMC, Embedded, EmbeddedConfig
+from rlrecsys.models.baskets.fitting import fit_embedded
 from rlrecsys.models.baskets.purchases import Purchases
 
 

@@ -11,8 +11,8 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation
 from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
-from rlrecsys.models.baskets.embedded import Attentive, EmbeddedConfig, fit_embedded
-from rlrecsys.models.baskets.fitting import fit_habits
+from rlrecsys.models.baskets.embedded import Attentive, EmbeddedConfig
+from rlrecsys.models.baskets.fitting import fit_embedded, fit_habits
 from rlrecsys.models.baskets.habits import Habits, HabitsConfig
 from rlrecsys.models.baskets.purchases import Purchases
 from rlrecsys.models.baskets.scorer import Scorer, placed

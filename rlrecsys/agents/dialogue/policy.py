@@ -20,12 +20,13 @@ from rlrecsys.agents.dialogue.talk import Questions
 from rlrecsys.agents.pasts import Clicks, latest_items
 from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
-from rlrecsys.agents.taste import BATCH, Taste, descend, updates_for
+from rlrecsys.agents.taste import BATCH, Taste, updates_for
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed, generator_for, seeded
 from rlrecsys.data.splits import Part
+from rlrecsys.models.descent import descend
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset

@@ -19,12 +19,12 @@ from rlrecsys.agents.graph.search import MetaPath, Search
 from rlrecsys.agents.pasts import Clicks, recency
 from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import PolicySpec
-from rlrecsys.agents.taste import descend
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.splits import Part
+from rlrecsys.models.descent import descend
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset

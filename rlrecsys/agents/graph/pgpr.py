@@ -19,12 +19,13 @@ from rlrecsys.agents.layers import at
 from rlrecsys.agents.pasts import Clicks
 from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import PolicySpec
-from rlrecsys.agents.taste import BATCH, Taste, descend, updates_for
+from rlrecsys.agents.taste import BATCH, Taste, updates_for
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import MASKED, gumbel_like
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.splits import Part
+from rlrecsys.models.descent import descend
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset

@@ -1,7 +1,6 @@
 """Models that score an item by u · e + b, where e is its embedding and u is drawn from the user's baskets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -9,18 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize, pad
 
 from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.core.progress import Progress
-from rlrecsys.core.seeding import at_most
-from rlrecsys.core.sequences import Sequences
 from rlrecsys.core.settings import Settings
-from rlrecsys.models.baskets.fitting import VALIDATION_BASKETS, descend
-from rlrecsys.models.baskets.folds import later_baskets, with_a_past
 from rlrecsys.models.baskets.purchases import (
     Purchases,
-    basket_items,
-    basket_shares,
-    histories,
-    history_lengths,
     in_baskets,
 )
 from rlrecsys.models.baskets.scorer import Evidence, Scorer
@@ -138,49 +128,3 @@ class Attentive(Embedded, Scorer):
 
     def item_vectors(self) -> Tensor:
         return normalize(self.vectors.detach(), dim=1)
-
-
-def fit_embedded(
-    model: Embedded,
-    log: Sequences,
-    seen: Tensor,
-    held_out: Tensor,
-    config: EmbeddedConfig,
-    generator: torch.Generator,
-    progress: Progress,
-    afresh: bool = True,
-) -> None:
-    """Learn from the baskets `seen` [S], and stop by the steps `held_out`. Unless `afresh`, only adjust."""
-    model.counts = log.items[seen[log.row_steps]].bincount(minlength=len(model.counts)).float()
-    steps = with_a_past(log, seen if afresh else seen & (later_baskets(log, seen) < 2))
-    validation = list(histories(log, at_most(held_out, VALIDATION_BASKETS, generator), config.memory))
-
-    def recall() -> float:
-        everything, total = torch.ones((1, len(model.counts)), dtype=torch.bool), 0.0
-        for some, purchases in validation:
-            best = model.rough_scores(purchases, everything).topk(min(10, everything.shape[1])).indices
-            total += float(basket_shares(log, some, best).sum())
-        return total / min(len(held_out), VALIDATION_BASKETS)
-
-    def losses() -> Iterator[Tensor]:
-        while True:  # histories of like length share a batch, which is padded to its longest
-            shuffled = at_most(steps, len(steps), generator)
-            batches = shuffled[history_lengths(log, shuffled, config.memory).argsort(stable=True)].split(
-                BATCH
-            )
-            for number in torch.randperm(len(batches), generator=generator):
-                batch = batches[number]
-                yield model.loss(
-                    Purchases.before(log, batch, config.memory), basket_items(log, batch), generator
-                )
-
-    if len(steps):
-        updates = config.updates if afresh else min(config.updates, len(steps) // BATCH + 1)
-        descend(
-            model,
-            losses(),
-            updates,
-            config.lr / (1 if afresh else 2),
-            recall if validation else None,
-            progress,
-        )

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -12,38 +12,20 @@ from rlrecsys.core.batch import Batch
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import at_most
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.models.baskets.folds import folds
+from rlrecsys.models.baskets.embedded import BATCH, Embedded, EmbeddedConfig
+from rlrecsys.models.baskets.folds import folds, later_baskets, with_a_past
 from rlrecsys.models.baskets.habits import Habits, HabitsConfig
-from rlrecsys.models.baskets.purchases import basket_shares, histories
+from rlrecsys.models.baskets.purchases import (
+    Purchases,
+    basket_items,
+    basket_shares,
+    histories,
+    history_lengths,
+)
+from rlrecsys.models.descent import descend
 
-BATCH, FEWEST_UPDATES, CHECKS = 64, 200, 10
+HABITS_BATCH, FEWEST_UPDATES, CHECKS = 64, 200, 10
 VALIDATION_BASKETS = 3000
-STAGE = "recommender"
-
-
-def descend(
-    model: nn.Module,
-    losses: Iterable[Tensor],
-    updates: int,
-    lr: float,
-    validate: Callable[[], float] | None,
-    progress: Progress,
-) -> None:
-    """AdamW at a rate that falls to nothing. With `validate`, the weights that score highest are kept."""
-    optimiser = torch.optim.AdamW(model.parameters(), lr, weight_decay=0.05, fused=True)
-    best, kept = -math.inf, None
-    for update, loss in zip(range(1, updates + 1), losses, strict=False):
-        optimiser.param_groups[0]["lr"] = lr * min(update / 20, 1 - (update - 1) / updates)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        if (updates - update) % math.ceil(updates / CHECKS) == 0:
-            with torch.no_grad():
-                if validate and (score := validate()) > best:
-                    best, kept = score, copy.deepcopy(model.state_dict())
-            progress(STAGE, update / updates, f"validation {best:.3f}" if kept else "")
-    if kept:
-        model.load_state_dict(kept)
 
 
 @dataclass
@@ -105,11 +87,74 @@ def fit_habits(
 
     def losses() -> Iterator[Tensor]:
         while True:
-            for rows in torch.randperm(len(training), generator=generator).split(BATCH):
+            for rows in torch.randperm(len(training), generator=generator).split(HABITS_BATCH):
                 yield training[rows].loss(model)
 
-    epoch = math.ceil(len(training) / BATCH)
-    updates, lr = (
-        (max(FEWEST_UPDATES, config.epochs * epoch), config.lr) if afresh else (2 * epoch, config.lr / 4)
+    epoch = math.ceil(len(training) / HABITS_BATCH)
+    updates = max(FEWEST_UPDATES, config.epochs * epoch) if afresh else 2 * epoch
+    lr = config.lr if afresh else config.lr / 4
+    _descend_to_best(
+        model.network, losses(), updates, lr, validate if any(map(len, validation)) else None, progress
     )
-    descend(model.network, losses(), updates, lr, validate if any(map(len, validation)) else None, progress)
+
+
+def fit_embedded(
+    model: Embedded,
+    log: Sequences,
+    seen: Tensor,
+    held_out: Tensor,
+    config: EmbeddedConfig,
+    generator: torch.Generator,
+    progress: Progress,
+    afresh: bool = True,
+) -> None:
+    """Learn from the baskets `seen` [S], and stop by the steps `held_out`. Unless `afresh`, only adjust."""
+    model.counts = log.items[seen[log.row_steps]].bincount(minlength=len(model.counts)).float()
+    steps = with_a_past(log, seen if afresh else seen & (later_baskets(log, seen) < 2))
+    validation = list(histories(log, at_most(held_out, VALIDATION_BASKETS, generator), config.memory))
+
+    def recall() -> float:
+        everything, total = torch.ones((1, len(model.counts)), dtype=torch.bool), 0.0
+        for some, purchases in validation:
+            best = model.rough_scores(purchases, everything).topk(min(10, everything.shape[1])).indices
+            total += float(basket_shares(log, some, best).sum())
+        return total / min(len(held_out), VALIDATION_BASKETS)
+
+    def losses() -> Iterator[Tensor]:
+        while True:  # histories of like length share a batch, which is padded to its longest
+            shuffled = steps[torch.randperm(len(steps), generator=generator)]
+            lengths = history_lengths(log, shuffled, config.memory)
+            batches = shuffled[lengths.argsort(stable=True)].split(BATCH)
+            for number in torch.randperm(len(batches), generator=generator):
+                batch = batches[number]
+                purchases = Purchases.before(log, batch, config.memory)
+                yield model.loss(purchases, basket_items(log, batch), generator)
+
+    if len(steps):
+        updates = config.updates if afresh else min(config.updates, len(steps) // BATCH + 1)
+        lr = config.lr if afresh else config.lr / 2
+        _descend_to_best(model, losses(), updates, lr, recall if validation else None, progress)
+
+
+def _descend_to_best(
+    model: nn.Module,
+    losses: Iterator[Tensor],
+    updates: int,
+    lr: float,
+    validate: Callable[[], float] | None,
+    progress: Progress,
+) -> None:
+    """With `validate`, the weights that score highest are kept."""
+    best, kept = -math.inf, None
+
+    @torch.no_grad()
+    def check(done: int) -> None:
+        nonlocal best, kept
+        if (updates - done) % math.ceil(updates / CHECKS) == 0:
+            if validate and (score := validate()) > best:
+                best, kept = score, copy.deepcopy(model.state_dict())
+            progress("recommender", done / updates, f"validation {best:.3f}" if kept else "")
+
+    descend(model.parameters(), losses.__next__, updates, lr, decay=0.05, warm_up=20, after_update=check)
+    if kept:
+        model.load_state_dict(kept)
