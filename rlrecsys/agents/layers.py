@@ -30,6 +30,11 @@ def only(observation: Observation, choices: Tensor) -> Observation:
     return replace(cut, mask=choices != NO_ITEM, context=observation.context, candidates=items)
 
 
+def context_and_one(observation: Observation) -> Tensor:
+    """A network's input [B, F + 1]. The constant is there because a world may have no context at all."""
+    return pad(observation.context, (0, 1), value=1)
+
+
 def points(observation: Observation, item_features: Tensor) -> Tensor:
     """Where the candidates lie [B, C, D], for an actor that answers with vectors."""
     items, own = item_features[observation.candidate_items], observation.candidate_features
@@ -77,7 +82,7 @@ class ObservationEncoder(nn.Module):
         return user, self.candidates(observation, user, item_features)
 
     def user(self, observation: Observation) -> Tensor:
-        return self.context(pad(observation.context, (0, 1), value=1))  # a world may have no context at all
+        return self.context(context_and_one(observation))
 
     def candidates(self, observation: Observation, user: Tensor, item_features: Tensor) -> Candidates:
         items, own, mask = observation.candidate_items, observation.candidate_features, observation.mask
@@ -112,4 +117,4 @@ class StateValue(nn.Module):
         self.scale = 1 / max(1 - config.gamma, 0.1)  # so that the network's outputs stay near 1
 
     def forward(self, observation: Observation) -> Tensor:
-        return self.scale * self.layers(pad(observation.context, (0, 1), value=1))[..., 0]
+        return self.scale * self.layers(context_and_one(observation))[..., 0]

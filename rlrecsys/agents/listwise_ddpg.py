@@ -9,13 +9,13 @@ from typing import Self
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.layers import ObservationEncoder, at, only, points, zeroed
+from rlrecsys.agents.layers import ObservationEncoder, at, context_and_one, only, points, zeroed
 from rlrecsys.agents.q_learning import QAgent, QConfig
+from rlrecsys.agents.slots import fill_slots
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import MASKED, gumbel_like, top_slates, without
+from rlrecsys.core.policy import MASKED, gumbel_like, without
 
 
 class ListwiseConfig(QConfig):
@@ -42,9 +42,7 @@ class ListwiseDdpg(QAgent[ListwiseConfig]):
 
     def slot_scores(self, observation: Observation) -> Tensor:
         """w_k · e_i [B, K, C]. Each w_k has a part that all slots share, which so learns from all of them."""
-        vectors = self.actor(pad(observation.context, (0, 1), value=1)).unflatten(
-            1, (1 + self.layout.slate_size, -1)
-        )
+        vectors = self.actor(context_and_one(observation)).unflatten(1, (1 + self.layout.slate_size, -1))
         scores = (vectors[:, :1] + vectors[:, 1:]) @ points(observation, self.item_features).mT
         if observation.click_chances is None:
             return scores
@@ -55,8 +53,7 @@ class ListwiseDdpg(QAgent[ListwiseConfig]):
 
     def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
         """Noise on the scores keeps to lists that are worth trying. ε is its size, and 1 draws by softmax."""
-        scores, config = self.slot_scores(observation), self.config
-        epsilon = 1 - (1 - config.final_epsilon) * min(1, progress / config.exploration_share)
+        scores, epsilon = self.slot_scores(observation), self.config.epsilon(progress)
         return _filled(scores + epsilon * gumbel_like(scores, generator), observation.mask)
 
     def list_values(self, user: Tensor, slots: Tensor) -> Tensor:
@@ -91,8 +88,4 @@ class ListwiseDdpg(QAgent[ListwiseConfig]):
 
 def _filled(scores: Tensor, mask: Tensor) -> Slates:
     """Each slot in turn takes its best candidate that is still free, by `scores` [B, K, C]."""
-    slots = []
-    for slot_scores in scores.unbind(1):
-        slots.append(top_slates(slot_scores, mask, 1))
-        mask = without(mask, slots[-1].choices)
-    return slots[0].map(lambda *columns: torch.cat(columns, 1), *slots[1:])
+    return fill_slots(lambda slot, last: scores[:, slot], mask, scores.shape[1])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rlrecsys.agents.agent import Agent, Layout, ReplayConfig, Transitions
 from rlrecsys.agents.layers import StateValue
+from rlrecsys.agents.slots import filled_at_random
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates, uniform_like
 
@@ -18,6 +19,9 @@ class QConfig(ReplayConfig):
     dueling: bool = Field(False, description="Q(s, A) = V(s) + advantage(s, A) − advantage(s, a fixed slate)")
     final_epsilon: float = Field(0.1, ge=0, le=1)
     exploration_share: float = Field(0.3, gt=0, le=1, description="of training, over which ε falls from 1")
+
+    def epsilon(self, progress: float) -> float:
+        return 1 - (1 - self.final_epsilon) * min(1, progress / self.exploration_share)
 
 
 Config = TypeVar("Config", bound=QConfig)
@@ -60,18 +64,13 @@ class QAgent(Agent[Config]):
             later = target.slate_values(batch.following, self.next_choices(batch, target))
             later += target.offsets(batch.following)
             wanted = batch.response.reward + self.config.gamma * batch.response.stay * later
-        return (
-            (self.predictions(batch) + (self.offsets(batch.observation) - wanted)[:, None]).square().mean(1)
-        )
+        errors = self.predictions(batch) + (self.offsets(batch.observation) - wanted)[:, None]
+        return errors.square().mean(1)
 
     def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
         """The best slate; but with chance ε, random candidates from a random slot on."""
-        config, k = self.config, self.layout.slate_size
-        epsilon = 1 - (1 - config.final_epsilon) * min(1, progress / config.exploration_share)
+        epsilon, k = self.config.epsilon(progress), self.layout.slate_size
         best = self.act(observation, k).choices
         slots = torch.arange(k, device=best.device)
-        kept = (best != NO_ITEM) & (epsilon * (slots + 1) <= k * uniform_like(best[:, :1], generator))
-        luck = uniform_like(observation.mask, generator)
-        return top_slates(
-            luck.scatter_add(1, best.clamp(min=0), kept * 2.0 * (k - slots)), observation.mask, k
-        )
+        kept = epsilon * (slots + 1) <= k * uniform_like(best[:, :1], generator)
+        return filled_at_random(best.where(kept, NO_ITEM), observation.mask, generator)

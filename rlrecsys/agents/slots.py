@@ -8,7 +8,7 @@ from torch.nn.functional import elu
 
 from rlrecsys.agents.layers import Candidates, ObservationEncoder, zeroed
 from rlrecsys.core.observation import NO_ITEM, Slates
-from rlrecsys.core.policy import MASKED, uniform_like
+from rlrecsys.core.policy import MASKED, top_slates, uniform_like
 
 
 class SlotHeads(nn.Module):
@@ -86,3 +86,10 @@ def fill_slots(
     choices, best, propensities = (torch.cat(column, 1) for column in zip(*slots, strict=True))
     filled = best > MASKED / 2
     return Slates(choices.where(filled, NO_ITEM), best * filled, propensities * filled)
+
+
+def filled_at_random(kept: Tensor, mask: Tensor, generator: torch.Generator) -> Slates:
+    """The choices `kept` [B, K] in their order, and then a random candidate for each that is NO_ITEM."""
+    k = kept.shape[1]
+    leads = 2.0 * (kept != NO_ITEM) * torch.arange(k, 0, -1, device=kept.device)
+    return top_slates(uniform_like(mask, generator).scatter_add(1, kept.clamp(min=0), leads), mask, k)

@@ -9,10 +9,10 @@ from typing import Self
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import elu, pad
+from torch.nn.functional import elu
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.layers import at, only, points
+from rlrecsys.agents.layers import at, context_and_one, only, points
 from rlrecsys.agents.q_learning import QAgent, QConfig
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import MASKED, top_slates
@@ -40,12 +40,12 @@ class Wolpertinger(QAgent[WolpertingerConfig]):
 
     def propose(self, observation: Observation, points: Tensor) -> Tensor:
         """A point in the box that the candidates span [B, 1, D]."""
-        shares = self.actor(pad(observation.context, (0, 1), value=1)).sigmoid()[:, None]
+        shares = self.actor(context_and_one(observation)).sigmoid()[:, None]
         return torch.lerp(points.amin(1, keepdim=True), points.amax(1, keepdim=True), shares)
 
     def critic(self, observation: Observation, points: Tensor) -> Tensor:
         """Q(s, point) [B, C]."""
-        outputs = self.user(pad(observation.context, (0, 1), value=1))[:, None]
+        outputs = self.user(context_and_one(observation))[:, None]
         shift, weights = outputs[..., 1:].chunk(2, dim=2)
         return outputs[..., 0] + (weights * elu(shift + self.action(points))).sum(2)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-import ray
 import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -27,17 +26,17 @@ from rlrecsys.training.task import Resources, Task
 class SlateAlgorithmConfig(AlgorithmConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or SlateAlgorithm)
-        self.shared_task: Any = None
+        self.task: Any = None
         self.agent_class: Any = None
         self.settings: Any = None
         self.run_seed = 0  # RLlib's own `seed` would reseed the caller's global streams
 
     def for_task(
-        self, task: "Task | ray.ObjectRef", agent_class: type[Agent], settings: AgentConfig, seed: int = 0,
+        self, task: Task, agent_class: type[Agent], settings: AgentConfig, seed: int = 0,
         resources: Resources = Resources(),
     ) -> Self:  # fmt: skip
-        """`task` may be a reference, so that many trials and runners share one copy in the object store."""
-        self.shared_task, self.agent_class, self.settings, self.run_seed = task, agent_class, settings, seed
+        """With a `SharedTask`, many trials and runners share one copy in the object store."""
+        self.task, self.agent_class, self.settings, self.run_seed = task, agent_class, settings, seed
         self.env_runners(env_runner_cls=BatchedEnvRunner, num_env_runners=resources.runners)
         self.learners(num_learners=resources.learners, num_gpus_per_learner=resources.gpus_per_learner)
         self.framework(torch_ddp_kwargs={"find_unused_parameters": True})
@@ -45,10 +44,6 @@ class SlateAlgorithmConfig(AlgorithmConfig):
         self.debugging(log_sys_usage=False)
         self._dont_auto_sync_env_runner_states = True
         return self
-
-    @property
-    def task(self) -> Task:
-        return self.shared_task if isinstance(self.shared_task, Task) else ray.get(self.shared_task)
 
     @property
     def simulation_device(self) -> str:
@@ -94,7 +89,6 @@ class SlateAlgorithm(Algorithm):
     def setup(self, config: SlateAlgorithmConfig) -> None:
         super().setup(config)
         settings = self.config.settings
-        self.task = self.config.task
         self.record = Record(Replay(settings) if isinstance(settings, ReplayConfig) else None)
 
     def step(self) -> dict[str, Any]:
@@ -162,7 +156,7 @@ class SlateAlgorithm(Algorithm):
         self.record = copy.deepcopy(state.get("record", self.record))
 
     def _sample(self) -> Columns:
-        if (logged := self.task.logged) is not None:
+        if (logged := self.config.task.logged) is not None:
             settings, generator = (
                 self.config.settings,
                 generator_for(self.config.run_seed, "log", self.record.steps),
@@ -197,6 +191,6 @@ class SlateAlgorithm(Algorithm):
 
     def _validate(self) -> None:
         agent, record = self.current_agent(), self.record
-        record.curve.append((record.steps, self.task.validate(agent)))
+        record.curve.append((record.steps, self.config.task.validate(agent)))
         if record.best == len(record.curve) - 1:
             record.best_weights = agent.state_dict()

@@ -24,6 +24,7 @@ from rlrecsys.agents.deepchain.networks import (
     taken,
 )
 from rlrecsys.agents.layers import at
+from rlrecsys.agents.slots import filled_at_random
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates, uniform_like
 
@@ -72,13 +73,10 @@ class DeepChain(Agent[DeepChainConfig]):
 
     def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
         """The best slate, in which some slots go to random candidates: all at first."""
-        k, share = self.layout.slate_size, max(self.config.exploration, 1 - 8 * progress)
-        best = self.act(observation, k).choices
-        kept = (best != NO_ITEM) & (uniform_like(best, generator) >= share)
-        bonus = 2.0 * kept * torch.arange(k, 0, -1, device=best.device)
-        kept &= torch.arange(k, device=best.device) < self.sizes[pages_of(observation), None]
-        luck = uniform_like(observation.mask, generator).scatter_add(1, best.clamp(min=0), bonus * kept)
-        return top_slates(luck, observation.mask, k)
+        share = max(self.config.exploration, 1 - 8 * progress)
+        best = self._best(self.scores(observation, self.foresee(observation)), observation)
+        kept = uniform_like(best, generator) >= share
+        return filled_at_random(best.where(kept, NO_ITEM), observation.mask, generator)
 
     def foresee(self, observation: Observation) -> Foresight:
         return self._trusted(self.behaviour(observation, self.item_features))
