@@ -52,6 +52,10 @@ class ShippedPolicy(nn.Module, Named, RandomPolicy):
         """How many past steps the policy reads."""
         return self.spec.user_model.memory if self.spec.user_model else 1
 
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
+        """The policy to ship once it has been scored, from all rows of the log that it was trained on."""
+        return self
+
     def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
         """The policy after `retrain`, whose log is gone.
 
@@ -109,7 +113,7 @@ class FittedPolicy(ShippedPolicy, ABC, Generic[Config]):
         """Learn from the steps with `dataset.parts <= upto`. Only validation steps may tune."""
 
     def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
-        """The policy to ship, from all rows. Override this to keep what validation chose."""
+        """From scratch. Override this to keep what validation chose."""
         return self.fit(dataset, everything, self.config, seed, progress)
 
 

@@ -27,8 +27,7 @@ from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.models.baskets.folds import with_a_past
 from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.problem import TrainedAgent
-from rlrecsys.workflows.runs import save_run
+from rlrecsys.workflows.problem import TrainedAgent, ranking_score, results_of, ship
 
 FREQUENCY = PersonalFrequency.name
 HELD_OUT, CHOOSING, CONFIRMING = 20_000, 2000, 5000
@@ -74,7 +73,7 @@ class BasketProblem:
         return DenoisingWorld(base.scorer, log, seen, base.memory, settings.inspected, generator)
 
     def task(self) -> Task:
-        return Task(self.world, partial(_recall, self.base, self.choosing))
+        return Task(self.world, partial(_validate, self.base, self.choosing))
 
     def agent(self, trained: TrainedAgent) -> HRL4Ba:
         settings = HRL4BaConfig.parse(trained.settings)
@@ -84,26 +83,24 @@ class BasketProblem:
         return agent
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
-        dataset, asked = self.dataset, self.config.algo
+        dataset, seed = self.dataset, self.config.seed
         policy = self._fitted() if trained is None else DenoisedPolicy.around(self.base, self.agent(trained))
         self.progress("scoring", 0, "")
         algo, choice = self.choose(policy) if isinstance(policy, DenoisedPolicy) else (policy.spec.algo, "")
         # The test baskets are predicted with all that came before them, as the next ones will be.
-        own = self._updated(policy, Part.VALIDATION)
-        policies = own | {
-            name: other for name, other in self._baselines(Part.VALIDATION).items() if name not in own
-        }
+        policy = policy.refit(dataset, Part.VALIDATION, seed, self.progress).eval()
+        own: dict[str, ShippedPolicy] = {policy.spec.algo: policy}
+        if isinstance(policy, DenoisedPolicy):
+            own[policy.base.name] = policy.base
+        baselines = self._baselines(Part.VALIDATION)
+        policies = own | {name: other for name, other in baselines.items() if name not in own}
         tables = self.tables(policies)
         evidence = tables["ranking"].judge("popular" if algo == FREQUENCY else algo)
         self.progress("scoring", 1, "")
 
-        self.progress("update on all rows", 0, "")
-        policy = self._updated(policies[algo], Part.TEST)[algo]
-        save_run(folder, policy, algo, dataset)
-        self.progress("update on all rows", 1, "")
-        verdict = f"{evidence} {choice}The bundle holds {algo}{', as asked' if asked else ''}."
-        curve = trained.curve if trained else []
-        return Results(algo=algo, verdict=verdict, comparisons=tables, curve=curve, data=dataset.summary())
+        ship(policies[algo], algo, dataset, seed, folder, self.progress)
+        verdict = f"{evidence} {choice}The bundle holds {algo}{', as asked' if self.config.algo else ''}."
+        return results_of(algo, verdict, tables, trained, data=dataset.summary())
 
     def tables(self, policies: Mapping[str, ShippedPolicy]) -> dict[str, Comparison]:
         scores = {name: self.test.score(policy, self.config.k or CUTOFF) for name, policy in policies.items()}
@@ -132,16 +129,6 @@ class BasketProblem:
         counts = self.dataset.clicks(upto)
         return {FREQUENCY: PersonalFrequency.of(counts), **baselines_beside(None, counts)}
 
-    def _updated(self, policy: ShippedPolicy, upto: Part) -> dict[str, ShippedPolicy]:
-        """By name: `policy` after the parts `upto`, and if it has agents, its recommender without them."""
-        algo = policy.spec.algo
-        if not isinstance(policy, FittedPolicy | DenoisedPolicy):
-            return {algo: self._baselines(upto)[algo]}
-        policy = policy.updated(self.dataset, upto, self.config.seed).eval()
-        return {algo: policy} | (
-            {policy.base.name: policy.base} if isinstance(policy, DenoisedPolicy) else {}
-        )
-
     def choose(self, denoised: DenoisedPolicy) -> tuple[str, str]:
         """The policy to ship, and why. The test baskets take no part in the choice."""
         agents, base = denoised.spec.algo, denoised.base.name
@@ -152,5 +139,5 @@ class BasketProblem:
         return agents if gain.mean > 0 or self.config.algo else base, reason
 
 
-def _recall(base: BaseRecommender, held_out: HeldOut, agent: HRL4Ba) -> float:
-    return float(next(iter(held_out.score(DenoisedPolicy.around(base, agent)).values())).mean())
+def _validate(base: BaseRecommender, held_out: HeldOut, agent: HRL4Ba) -> float:
+    return ranking_score(held_out, DenoisedPolicy.around(base, agent))

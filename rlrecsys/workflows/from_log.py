@@ -1,18 +1,14 @@
-"""Training from a log alone: fit the simulator, judge the agent elsewhere, choose, and bring up to date."""
+"""Training from a log alone: fit the simulator, judge the agent elsewhere, choose, and ship."""
 
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from rlrecsys.agents.agent import Agent, Layout
 from rlrecsys.agents.policies import (
-    ClickGreedyPolicy,
-    PopularPolicy,
     RerankingPolicy,
     baselines_beside,
-    popular_policy,
 )
 from rlrecsys.agents.registry import BASELINES
 from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
@@ -21,19 +17,18 @@ from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.envs.world import World
 from rlrecsys.evaluation.diagnosis import diagnose
 from rlrecsys.evaluation.dialogues import dialogues
 from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.rollouts import REWARD, compare_visits, mean_reward
-from rlrecsys.models.fitting import update_user_model
 from rlrecsys.models.user_model import UserModel
 from rlrecsys.training.logged import logged_transitions
 from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.problem import TrainedAgent
-from rlrecsys.workflows.runs import save_run
+from rlrecsys.workflows.problem import TrainedAgent, ranking_score, results_of, ship
 from rlrecsys.workflows.simulators import Simulators
 
 GREEDY = "click-greedy"
@@ -53,51 +48,50 @@ class LogProblem:
     def task(self) -> Task:
         simulators, settings = self.simulators, self.config.method_settings()
         world, logged = simulators.training, None
-        validate: Callable[[Any], float] = partial(_ranking_score, world.model, self.validation)
+        validate: Callable[[Any], float] = partial(_validate, world.model, self.validation)
         if simulators.judge is not None:
-            judge = ShortlistWorld(simulators.judge, world.model, world.candidates)
-            seed = derive_seed(self.config.seed, "validation")
-            validate = partial(mean_reward, judge, users=simulators.visits_a_validation, seed=seed)
+            validate = self._reward_in(ShortlistWorld(simulators.judge, world.model, world.candidates))
         if getattr(settings, "source", None) == "log":
             steps = simulators.training_steps(~simulators.judge_users)
             logged = logged_transitions(self.dataset, steps, world, settings.gamma)
         return Task(world, validate, logged)
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
-        config, dataset = self.config, self.dataset
-        policies: dict[str, ShippedPolicy] = {}
-        if (method := config.method) and issubclass(method, FittedPolicy):  # first: it may refuse the log
-            fitted = method.fit(dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress)
-            policies[method.name] = fitted.eval()
-        model = self.simulators.model
+        policies = self._policies(trained)
         self.progress("scoring", 0, "")
-        if trained is not None:
-            layout = Layout.of(self.simulators.training)
-            policies[trained.algo] = _reranker(model, trained, layout)
-        policies |= baselines_beside(model, self.dataset.clicks(Part.TRAIN))
         tables = (
             self._visits(policies)
-            | dialogues(next(iter(policies.values())), dataset)
+            | dialogues(next(iter(policies.values())), self.dataset)
             | {"ranking": self.test.compare(policies, GREEDY)}
-            | fidelity(model, dataset)
+            | self._fidelity()
         )
         algo, verdict = self._choose(policies, tables)
-        if trained and algo == trained.algo and max(trained.curve, key=itemgetter(1)) == trained.curve[0]:
-            verdict += " Its training did not improve on the ranking that it started from, which is kept."
-        diagnosis = diagnose(dataset, model, policies, algo, self.simulators.slate_size)
+        diagnosis = self._diagnosis(policies, algo)
         self.progress("scoring", 1, "")
 
-        self._ship(policies[algo], algo, folder)
-        curve = trained.curve if trained else []
-        return Results(
-            algo=algo, verdict=verdict, comparisons=tables, curve=curve, data=dataset.summary(), **diagnosis
-        )
+        ship(policies[algo], algo, self.dataset, self.config.seed, folder, self.progress)
+        return results_of(algo, verdict, tables, trained, data=self.dataset.summary(), **diagnosis)
 
-    def _ship(self, policy: ShippedPolicy, algo: str, folder: Path) -> None:
-        self.progress("update on all rows", 0, "")
-        policy = self._brought_up_to_date(policy)
-        save_run(folder, policy, algo, self.dataset)
-        self.progress("update on all rows", 1, "")
+    def _policies(self, trained: TrainedAgent | None) -> dict[str, ShippedPolicy]:
+        """By name: the method, unless a baseline was asked for, and then the baselines."""
+        config, dataset, simulators = self.config, self.dataset, self.simulators
+        own: dict[str, ShippedPolicy] = {}
+        if trained is not None:
+            own[trained.algo] = _shipped(simulators.model, trained, Layout.of(simulators.training))
+        elif (method := config.method) and issubclass(method, FittedPolicy):  # first: it may refuse the log
+            fitted = method.fit(dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress)
+            own[method.name] = fitted.eval()
+        return own | baselines_beside(simulators.model, dataset.clicks(Part.TRAIN))
+
+    def _fidelity(self) -> dict[str, Comparison]:
+        return fidelity(self.simulators.model, self.dataset)
+
+    def _diagnosis(self, policies: dict[str, ShippedPolicy], algo: str) -> dict[str, Any]:
+        return diagnose(self.dataset, self.simulators.model, policies, algo, self.simulators.slate_size)
+
+    def _reward_in(self, judge: World) -> Callable[[Any], float]:
+        seed = derive_seed(self.config.seed, "validation")
+        return partial(mean_reward, judge, users=self.simulators.visits_a_validation, seed=seed)
 
     def _held_out(self, part: Part) -> HeldOut:
         dataset = self.dataset
@@ -144,24 +138,12 @@ class LogProblem:
             return "the judge predicts held-out users no better than a rule that ignores them"
         return None
 
-    def _brought_up_to_date(self, policy: ShippedPolicy) -> ShippedPolicy:
-        if isinstance(policy, FittedPolicy):
-            return policy.refit(self.dataset, Part.TEST, self.config.seed, self.progress).eval()
-        if isinstance(policy, PopularPolicy):
-            return popular_policy(self.dataset.clicks(Part.TEST))
-        if isinstance(policy, ClickGreedyPolicy):
-            has_agent = isinstance(policy, RerankingPolicy)
-            update_user_model(policy.model, self.dataset, self.config.seed, items_only=has_agent)
-            policy.refresh()
-        return policy
 
-
-def _reranker(model: UserModel, trained: TrainedAgent, layout: Layout) -> RerankingPolicy:
+def _shipped(model: UserModel, trained: TrainedAgent, layout: Layout) -> RerankingPolicy:
     policy = RerankingPolicy.around(model, algo=trained.algo, agent=trained.settings, layout=layout)
     policy.agent.load_state_dict(trained.weights)
     return policy
 
 
-def _ranking_score(model: UserModel, held_out: HeldOut, agent: Agent) -> float:
-    trained = TrainedAgent(agent.name, agent.config.model_dump(), agent.state_dict(), curve=[])
-    return float(next(iter(held_out.score(_reranker(model, trained, agent.layout)).values())).mean())
+def _validate(model: UserModel, held_out: HeldOut, agent: Agent) -> float:
+    return ranking_score(held_out, _shipped(model, TrainedAgent.of(agent), agent.layout))

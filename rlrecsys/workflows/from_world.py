@@ -15,7 +15,7 @@ from rlrecsys.evaluation.results import Results
 from rlrecsys.evaluation.rollouts import compare_totals, mean_reward, visit_totals
 from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.problem import TrainedAgent
+from rlrecsys.workflows.problem import TrainedAgent, results_of
 
 TEST_USERS = 2000
 UNSERVABLE = (
@@ -47,10 +47,7 @@ class WorldProblem:
         rules: dict[str, Policy] = {**self.world.rules(), "random": RandomPolicy()}
         strongest = max(rules, key=lambda name: self.validation(self.world, rules[name]))
         test = partial(visit_totals, users=TEST_USERS, seed=derive_seed(self.seed, "test"))
-        scores = {algo: test(self.seen, policy.agent)} | {
-            name: test(self.world, rules[name]) for name in rules
-        }
+        scores = {algo: test(self.seen, policy.agent)}
+        scores |= {name: test(self.world, rule) for name, rule in rules.items()}
         visits = compare_totals(scores, strongest, "in the world that trained the agent")
-        return Results(
-            algo=algo, verdict=visits.judge(algo), comparisons={"visits": visits}, curve=trained.curve
-        )
+        return results_of(algo, visits.judge(algo), {"visits": visits}, trained)

@@ -1,4 +1,4 @@
-"""Purchases from a world with planted noise: as a log, and as a problem in which masks can be marked."""
+"""Training on purchases from a world with planted noise, where the agents' masks can be marked."""
 
 from collections.abc import Mapping
 

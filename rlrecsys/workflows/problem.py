@@ -1,14 +1,20 @@
-"""What `train` and `sweep` need from a log or a world."""
+"""What `train` and `sweep` need from a log or a world, and the steps that all such problems share."""
 
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from torch import Tensor
 
-from rlrecsys.data.dataset import Dataset
-from rlrecsys.evaluation.results import Results
+from rlrecsys.agents.agent import Agent
+from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.core.progress import Progress
+from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.evaluation.ranking import HeldOut
+from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.training.task import Task
+from rlrecsys.workflows.runs import save_run
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,11 @@ class TrainedAgent:
     settings: dict[str, Any]
     weights: dict[str, Tensor]
     curve: list[tuple[int, float]]
+
+    @classmethod
+    def of(cls, agent: Agent) -> Self:
+        """One that is still in training."""
+        return cls(agent.name, agent.config.model_dump(), agent.state_dict(), curve=[])
 
 
 class Problem(Protocol):
@@ -29,3 +40,26 @@ class Problem(Protocol):
 
 class LoggedProblem(Problem, Protocol):
     dataset: Dataset
+
+
+def ranking_score(held_out: HeldOut, policy: ShippedPolicy) -> float:
+    """The mean of the metric that decides."""
+    return float(next(iter(held_out.score(policy).values())).mean())
+
+
+def ship(
+    policy: ShippedPolicy, algo: str, dataset: Dataset, seed: int, folder: Path, progress: Progress
+) -> None:
+    progress("update on all rows", 0, "")
+    save_run(folder, policy.refit(dataset, Part.TEST, seed, progress).eval(), algo, dataset)
+    progress("update on all rows", 1, "")
+
+
+def results_of(
+    algo: str, verdict: str, tables: dict[str, Comparison], trained: TrainedAgent | None, **fields: Any
+) -> Results:
+    """Of a run that ships `algo`. If that is an agent as it was before any training, the verdict says so."""
+    curve = trained.curve if trained else []
+    if trained and algo == trained.algo and max(curve, key=itemgetter(1)) == curve[0]:
+        verdict += " Its training did not improve on the ranking that it started from, which is kept."
+    return Results(algo=algo, verdict=verdict, comparisons=tables, curve=curve, **fields)

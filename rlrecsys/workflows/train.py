@@ -15,9 +15,9 @@ from rlrecsys.core.settings import nested
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.training.task import Resources
-from rlrecsys.workflows.chain import ChainProblem
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.from_baskets import BasketProblem
+from rlrecsys.workflows.from_chain import ChainProblem
 from rlrecsys.workflows.from_log import LogProblem
 from rlrecsys.workflows.from_world import WorldProblem
 from rlrecsys.workflows.planted_baskets import PlantedProblem

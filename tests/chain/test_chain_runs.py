@@ -14,8 +14,8 @@ from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.training.multi_agent_view import ChainView
-from rlrecsys.workflows.chain import ChainProblem
 from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.from_chain import ChainProblem
 from tests.serving.sites import Site, items
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")

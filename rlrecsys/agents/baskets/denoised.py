@@ -10,6 +10,7 @@ from rlrecsys.agents.baskets.policy import BasketPolicy
 from rlrecsys.agents.baskets.r4ba import BASES, BaseRecommender
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
 from rlrecsys.envs.denoising import Cleaning
 from rlrecsys.models.baskets.purchases import Purchases
@@ -47,9 +48,9 @@ class DenoisedPolicy(BasketPolicy):
         policy.agent.load_state_dict(agent.state_dict())
         return policy.eval()
 
-    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         """The agents stay as they are, on a recommender that is brought up to date."""
-        return self.around(self.base.updated(dataset, upto, seed), self.agent)
+        return self.around(self.base.refit(dataset, everything, seed, progress), self.agent)
 
     @property
     def memory(self) -> int:

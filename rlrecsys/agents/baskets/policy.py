@@ -28,6 +28,10 @@ class BasketPolicy(ShippedPolicy):
     def scores(self, purchases: Purchases, mask: Tensor) -> Tensor:
         """[B, N]"""
 
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
+        """The baskets that a run keeps of each user stand in for its log."""
+        return self.refit(dataset, upto, seed, silent)
+
     @torch.no_grad()
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         assert observation.history is not None
@@ -44,9 +48,8 @@ class BasketPolicy(ShippedPolicy):
         assert observation.history is not None
         standings = torch.zeros(items.shape)
         for rows, purchases in Purchases.of(observation.history).chunks():
-            standings[rows] = self.scores(purchases, observation.mask[rows]).gather(
-                1, items[rows].clamp(min=0)
-            )
+            scores = self.scores(purchases, observation.mask[rows])
+            standings[rows] = scores.gather(1, items[rows].clamp(min=0))
         return standings
 
 
@@ -58,10 +61,6 @@ class FittedBasketPolicy(BasketPolicy, FittedPolicy[Config]):
     @property
     def memory(self) -> int:
         return self.config.memory  # type: ignore[attr-defined]
-
-    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
-        """The baskets that a run keeps of each user stand in for its log."""
-        return self.refit(dataset, upto, seed, silent)
 
 
 class LearnedBasketPolicy(FittedBasketPolicy[Config]):

@@ -11,6 +11,7 @@ from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates, without
+from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
 from rlrecsys.models.chain.model import ChainBelief, ChainModel
 from rlrecsys.models.chain.shape import ChainShape
@@ -50,20 +51,13 @@ class PageGreedyPolicy(ShippedPolicy):
         policy.refresh()
         return policy.eval()
 
-    def updated(self, dataset: "Dataset", upto: Part, seed: int, items: int | None = None) -> Self:
-        """With a model that has gone on through all of `dataset`, and knows up to so many `items`."""
-        from rlrecsys.models.chain.fitting import surveyed, updated_chain_model  # serving needs no fitting
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
+        return self._continued(dataset, everything, seed, self.chain.shape.items)
 
-        model, log = updated_chain_model(self.chain, dataset, items or self.spec.items, seed)
-        if items is None and not log.listed[dataset.parts == upto].any():
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
+        if not self.chain.shape.listed(dataset.sequences)[dataset.parts == upto].any():
             raise InputError(f"no new list names a known page; they are {', '.join(self.spec.pages)}.")
-        retriever = surveyed(model, log, upto, self.retriever.size)
-        policy = self.around(
-            model, retriever, self.spec.items, self.spec.algo, agent=self.spec.agent, layout=self.spec.layout
-        )
-        agent = {name: weights for name, weights in self.state_dict().items() if name.startswith("agent.")}
-        policy.load_state_dict(agent, strict=False)
-        return policy
+        return self._continued(dataset, upto, seed, self.spec.items)
 
     def refresh(self, *ignored: Any) -> None:
         """Bring what follows from the model's weights up to date."""
@@ -75,6 +69,21 @@ class PageGreedyPolicy(ShippedPolicy):
     def at_home(self, observation: Observation) -> Tensor:
         offered = self.chain.offered[self.chain.shape.pages_in(observation.context) % len(self.chain.offered)]
         return resized(offered, observation.mask.shape[1])
+
+    def _continued(self, dataset: "Dataset", upto: Part, seed: int, items: int) -> Self:
+        """With a model that has gone on through all of `dataset`, and knows up to so many `items`."""
+        from rlrecsys.models.chain.fitting import surveyed, updated_chain_model  # serving needs no fitting
+
+        model, log = updated_chain_model(self.chain, dataset, items, seed)
+        return self._with(model, surveyed(model, log, upto, self.retriever.size))
+
+    def _with(self, model: ChainModel, retriever: ChainRetriever) -> Self:
+        """The same agents, if there are any, on another model."""
+        spec = self.spec
+        policy = self.around(model, retriever, spec.items, spec.algo, agent=spec.agent, layout=spec.layout)
+        agent = {name: weights for name, weights in self.state_dict().items() if name.startswith("agent.")}
+        policy.load_state_dict(agent, strict=False)
+        return policy
 
     def _belief(self, observation: Observation) -> ChainBelief:
         assert observation.history is not None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import OUTSIDE_LIST, History
+from rlrecsys.core.observation import History
 from rlrecsys.core.sequences import ranges
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.features import MAX_CATEGORIES, Category
@@ -43,9 +43,7 @@ class Lists(Batch):
 class ChainLog:
     def __init__(self, dataset: Dataset, shape: ChainShape) -> None:
         self.dataset, self.shape, sequences = dataset, shape, dataset.sequences
-        self.pages = shape.pages_in(sequences.context)
-        in_lists = sequences.positions[sequences.row_offsets[:-1]] != OUTSIDE_LIST
-        self.listed = in_lists & (self.pages < len(shape.pages))
+        self.pages, self.listed = shape.pages_in(sequences.context), shape.listed(sequences)
         lists = self.listed.nonzero()[:, 0]
         visits = (sequences.ends.cumsum(0) - sequences.ends.long())[lists]
         last = visits.diff(append=visits[-1:] + 1) > 0

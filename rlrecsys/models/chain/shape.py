@@ -5,6 +5,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from rlrecsys.core.observation import OUTSIDE_LIST
+from rlrecsys.core.sequences import Sequences
 from rlrecsys.core.settings import Settings
 
 
@@ -43,6 +45,11 @@ class ChainShape(Settings):
         hot = context[..., self._columns] + self._shares(context)
         best, pages = hot.max(-1)
         return pages.where(best > 1 - 1e-4, len(self.pages))
+
+    def listed(self, log: Sequences) -> Tensor:
+        """The steps [S] that are lists on one of these pages."""
+        in_lists = log.positions[log.row_offsets[:-1]] != OUTSIDE_LIST
+        return in_lists & (self.pages_in(log.context) < len(self.pages))
 
     def on_pages(self, context: Tensor, pages: Tensor) -> Tensor:
         """`context` [B, F], had it been on these `pages`."""

@@ -1,0 +1,79 @@
+"""Training a chain from a log alone. It is judged and chosen as a slate agent is."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlrecsys.agents.agent import Agent, Layout
+from rlrecsys.agents.deepchain.policies import ChainPolicy, PageGreedyPolicy
+from rlrecsys.agents.policies import baselines_beside
+from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.progress import Progress
+from rlrecsys.data.dataset import Part, load_dataset
+from rlrecsys.envs.chain.fitted import ShortlistedChain
+from rlrecsys.evaluation.chain_fidelity import chain_fidelity
+from rlrecsys.evaluation.diagnosis import replayed_off_policy
+from rlrecsys.evaluation.results import Comparison
+from rlrecsys.evaluation.variety import describe_lists
+from rlrecsys.training.task import Task
+from rlrecsys.workflows.chain_simulators import ChainSimulators
+from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.from_log import GREEDY, LogProblem
+from rlrecsys.workflows.problem import TrainedAgent, ranking_score
+
+SIMULATOR_SETTINGS = {"candidates", "items", "judge_share", "judge_slates"}
+
+
+class ChainProblem(LogProblem):
+    simulators: ChainSimulators
+
+    def __init__(self, config: TrainConfig, scratch: Path, progress: Progress) -> None:
+        assert config.log is not None
+        for name in sorted(config.simulator.model_dump(exclude_defaults=True).keys() - SIMULATOR_SETTINGS):
+            raise InputError(f"simulator.{name} would do nothing with --task chain.")
+        self.config, self.progress = config, progress
+        context = tuple(dict.fromkeys((*config.data.context, "page")))
+        self.dataset = load_dataset(config.log, config.data.model_copy(update={"context": context}))
+        self.simulators = ChainSimulators(self.dataset, config, scratch, progress)
+        self.validation, self.test = self._held_out(Part.VALIDATION), self._held_out(Part.TEST)
+
+    def task(self) -> Task:
+        world, judge = self.simulators.shortlisted, self.simulators.judge
+        score = partial(ranking_score, self.validation) if judge is None else self._reward_in(judge)
+        return Task(world, partial(_validate, world, len(self.dataset.item_features), score))
+
+    def _policies(self, trained: TrainedAgent | None) -> dict[str, ShippedPolicy]:
+        simulators, items = self.simulators, len(self.dataset.item_features)
+        own = {trained.algo: _shipped(simulators.shortlisted, items, trained)} if trained else {}
+        greedy = PageGreedyPolicy.around(simulators.chain, simulators.retriever, items)
+        baselines = baselines_beside(None, self.dataset.clicks(Part.TRAIN))
+        for policy in baselines.values():  # they answer alike on every page, but must know which there are
+            policy.spec = policy.spec.model_copy(update={"pages": greedy.spec.pages})
+        return {**own, GREEDY: greedy, **baselines}
+
+    def _fidelity(self) -> dict[str, Comparison]:
+        return chain_fidelity(self.simulators.chain, self.simulators.log, Part.TEST)
+
+    def _diagnosis(self, policies: dict[str, ShippedPolicy], algo: str) -> dict[str, Any]:
+        dataset, simulators = self.dataset, self.simulators
+        rows = torch.arange(len(dataset.item_features)).clamp(max=simulators.chain.shape.items)
+        vectors = simulators.retriever.vectors[rows]
+        lists = describe_lists(dataset, policies, algo, vectors, simulators.slate_size)
+        return replayed_off_policy(dataset, policies[algo]) | {"lists": lists}
+
+
+def _shipped(world: ShortlistedChain, items: int, trained: TrainedAgent) -> ChainPolicy:
+    spec = {"agent": trained.settings, "layout": Layout.of(world)}
+    policy = ChainPolicy.around(world.model, world.retriever, items, trained.algo, **spec)
+    policy.agent.load_state_dict(trained.weights)
+    return policy
+
+
+def _validate(
+    world: ShortlistedChain, items: int, score: Callable[[ShippedPolicy], float], agent: Agent
+) -> float:
+    return score(_shipped(world, items, TrainedAgent.of(agent)))
