@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rlrecsys.agents.agent import Layout
+from rlrecsys.agents.newcomers import Newcomers
 from rlrecsys.core.discovery import Named
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation
@@ -64,6 +65,10 @@ class ShippedPolicy(nn.Module, Named, RandomPolicy):
         raise InputError(
             f"{self.spec.algo} cannot go on from new rows alone. Train it again on the whole log."
         )
+
+    def placing(self, newcomers: Newcomers) -> Self:
+        """The policy after its catalogue has grown, if a regression of its vectors is not all it takes."""
+        return self
 
     def at_home(self, observation: Observation) -> Tensor:
         """Which items [B, N] the log has shown where each visitor is. The others rank last."""

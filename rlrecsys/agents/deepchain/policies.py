@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor
 
+from rlrecsys.agents.newcomers import Newcomers
 from rlrecsys.agents.policies import agent_of
 from rlrecsys.agents.scores import resized
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
@@ -13,6 +14,7 @@ from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates, without
 from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
+from rlrecsys.models.chain.items import modelled_items
 from rlrecsys.models.chain.model import ChainBelief, ChainModel
 from rlrecsys.models.chain.shape import ChainShape
 from rlrecsys.models.chain.shortlist import LIKELY, WORTHY, ChainRetriever
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 NEVER_SHOWN = -1e6
 """The score of an item on a page where the log never has it. The site may well not allow it there."""
+STOCKED = 0.5
+"""A new item goes on each page that is at least this share as likely to have it as the likeliest."""
 
 
 class PageGreedyPolicy(ShippedPolicy):
@@ -58,6 +62,27 @@ class PageGreedyPolicy(ShippedPolicy):
         if not self.chain.shape.listed(dataset.sequences)[dataset.parts == upto].any():
             raise InputError(f"no new list names a known page; they are {', '.join(self.spec.pages)}.")
         return self._continued(dataset, upto, seed, self.spec.items)
+
+    @torch.no_grad()
+    def placing(self, newcomers: Newcomers) -> Self:
+        """A new item gets the effects of those with like metadata, and goes on the pages that show them."""
+        old, first = self.chain, self.spec.items - len(newcomers)
+        room = modelled_items(self.spec.items, len(old.shape.pages)) - first
+        if room <= 0 or not len(newcomers):
+            return self
+
+        def predicted(rows: Tensor) -> Tensor:
+            return newcomers.predicted(rows, among=old.offered.any(0))[:room]
+
+        model = old.enlarged(first + room, old.items.feature_map)
+        model.items.means[first:] = predicted(old.items.means)
+        model.items.explained[first:] = predicted(old.items.explained)
+        stocked = predicted(old.offered.T.float()).T
+        model.offered[:, first:] = stocked >= STOCKED * stocked.amax(0)
+        retriever = ChainRetriever(model, self.retriever.size)
+        retriever.merits = resized(self.retriever.merits, first + room)
+        retriever.merits[..., first:] = predicted(self.retriever.merits.movedim(2, 0)).movedim(0, 2)
+        return self._with(model, retriever)
 
     def refresh(self, *ignored: Any) -> None:
         """Bring what follows from the model's weights up to date."""

@@ -10,8 +10,8 @@ from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.models.chain.items import APPEAL, BUYING, FIRST_MOVE, SIZE
-from rlrecsys.models.chain.log import UNKNOWN, ChainLog, modelled_items
+from rlrecsys.models.chain.items import APPEAL, BUYING, FIRST_MOVE, SIZE, modelled_items
+from rlrecsys.models.chain.log import UNKNOWN, ChainLog
 from rlrecsys.models.chain.losses import chain_losses
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.shortlist import ChainRetriever
@@ -44,19 +44,16 @@ def updated_chain_model(
     old: ChainModel, dataset: Dataset, items: int, seed: int
 ) -> tuple[ChainModel, ChainLog]:
     """Go on gently with every row and up to so many `items`. What an agent reads keeps its meaning."""
-    features, known = dataset.item_features, old.shape.items
-    sizes = {
-        "items": max(known, modelled_items(items, len(old.shape.pages))),
-        "item_feature_size": features.shape[1],
-    }
-    log = ChainLog(dataset, old.shape.model_copy(update=sizes))
+    known = old.shape.items
+    # A catalogue's features are drawn up anew whenever it grows.
+    feature_map = dataset.item_features[:known].pinverse(1e-4) @ old.items.explained
     with seeded(seed, "update"):
-        model, weights = ChainModel(old.config, log.shape), old.state_dict()
-        # A catalogue's features are drawn up anew whenever it grows.
-        weights["items.feature_map"] = features[:known].pinverse(1e-4) @ old.items.explained
-        for name, fresh in model.state_dict().items():
-            fresh[tuple(map(slice, weights[name].shape))] = weights[name]
-        _fit(model, log, torch.ones_like(log.listed), Part.TEST, 0.4, lambda *state: None)
+        model = old.enlarged(max(known, modelled_items(items, len(old.shape.pages))), feature_map)
+        log, added = ChainLog(dataset, model.shape), slice(dataset.trained_items, None)
+        every_step = torch.ones_like(log.listed)
+        # Which pages have an added item was a guess, until the log shows it.
+        model.offered[:, added] &= ~log.showings(every_step)[:, added].any(0)
+        _fit(model, log, every_step, Part.TEST, 0.4, lambda *state: None)
     return model.eval(), log
 
 

@@ -13,6 +13,12 @@ TRAITS = 2
 """The last entries of a vector give none of these, which leaves them to say what a click does to the user."""
 MAP_PRIOR = 30.0
 """The precision of the prior on the maps from features to vectors, and from vectors to effects."""
+MOST_EFFECTS = 2_000_000
+"""Items × pages × effects. With many pages, fewer items are modelled one by one."""
+
+
+def modelled_items(items: int, pages: int) -> int:
+    return min(items, MOST_EFFECTS // (pages * (FIRST_MOVE + pages + 1)))
 
 
 @dataclass

@@ -14,13 +14,11 @@ from rlrecsys.core.observation import History
 from rlrecsys.core.sequences import ranges
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.features import MAX_CATEGORIES, Category
-from rlrecsys.models.chain.items import FIRST_MOVE
+from rlrecsys.models.chain.items import modelled_items
 from rlrecsys.models.chain.shape import ChainShape, Page
 from rlrecsys.models.chain.trail import LENGTH, Trail
 from rlrecsys.models.fitting import log_shape
 
-MOST_EFFECTS = 2_000_000
-"""Items × pages × effects. With many pages, fewer items are modelled one by one."""
 PLAIN_SHARE = 0.1
 """The smallest reward is that of a mere click if this share of a page's clicks have it."""
 RUN = 40
@@ -124,10 +122,6 @@ class ChainLog:
                 "skip_reward": float(unpaid.sum()) / max(1, len(unpaid)),
             }
         )
-
-
-def modelled_items(items: int, pages: int) -> int:
-    return min(items, MOST_EFFECTS // (pages * (FIRST_MOVE + pages + 1)))
 
 
 def _page_shares(dataset: Dataset, name: str) -> dict[str, float]:

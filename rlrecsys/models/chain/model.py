@@ -101,6 +101,15 @@ class ChainModel(nn.Module):
             self.moods[TRAITS, 1], self.moods[TRAITS + 1, 3] = 0.2, -0.2
             self.gates[:, -TRAITS:] = 0
 
+    def enlarged(self, items: int, feature_map: Tensor) -> "ChainModel":
+        """A copy with blank rows for more `items`, and for other features."""
+        sizes = {"items": items, "item_feature_size": len(feature_map)}
+        model = ChainModel(self.config, self.shape.model_copy(update=sizes))
+        weights = self.state_dict() | {"items.feature_map": feature_map}
+        for name, fresh in model.state_dict().items():
+            fresh[tuple(map(slice, weights[name].shape))] = weights[name]
+        return model
+
     def stance(self, trail: Trail, context: Tensor, table: ItemTable) -> Stance:
         count = len(self.shape.pages)
         pages, recall = self.shape.pages_in(context) % count, self.reader(trail, table.vectors)
