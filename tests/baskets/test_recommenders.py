@@ -77,6 +77,17 @@ def test_tifu_weighs_baskets_as_by_hand():
     )
 
 
+def test_tifu_keeps_each_users_vector_without_a_dense_row_for_any(monkeypatch):
+    dataset = baskets_of(listed(ann="ab a ac", bob="c bc"))
+    with monkeypatch.context() as patch:
+        patch.delattr(Purchases, "totals")
+        policy = fitted("tifu-knn", dataset, Part.TEST)
+    log, shortest_first = dataset.sequences, torch.tensor([1, 0])
+    vectors = policy.vectors(Purchases.before(log, log.step_offsets[shortest_first + 1], 9, shortest_first))
+    torch.testing.assert_close(policy.by_user.times(torch.eye(3)), vectors.T)
+    torch.testing.assert_close(policy.by_item.times(torch.eye(2)), vectors)
+
+
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_method_learns_whose_topic_is_which_and_never_reads_the_test_basket(name, grocer):
     """Everyone keeps to one of four topics, so that popularity recalls about 0.4."""

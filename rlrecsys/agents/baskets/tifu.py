@@ -35,7 +35,7 @@ class TIFUConfig(Settings):
 
 
 class Rows(torch.nn.Module):
-    """A sparse matrix that is saved as three plain tensors."""
+    """A sparse matrix that multiplies dense ones in torch, so that serving needs no SciPy."""
 
     columns: Tensor
     values: Tensor
@@ -70,29 +70,33 @@ class TIFUKNN(FittedBasketPolicy[TIFUConfig]):
     def fit(cls, dataset: "Dataset", upto: Part, config: TIFUConfig, seed: int, progress: Progress) -> Self:
         policy, log = cls.blank(len(dataset.encoder.items), config), dataset.sequences
         lasts = (later_baskets(log, dataset.parts <= upto) == 0).nonzero()[:, 0]
-        entries, users = [], 0
-        for steps, _ in histories(
-            log, at_most(lasts, MOST_USERS, generator_for(seed, cls.name)), config.memory
-        ):
-            vectors = policy.vectors(Purchases.before(log, steps + 1, config.memory, log.step_users[steps]))
-            rows, items = vectors.nonzero().unbind(1)
-            entries.append((rows + users, items, vectors[rows, items]))
+        lasts, entries, users = at_most(lasts, MOST_USERS, generator_for(seed, cls.name)), [], 0
+        for steps, _ in histories(log, lasts, config.memory):
+            purchases = Purchases.before(log, steps + 1, config.memory, log.step_users[steps])
+            present = purchases.present
+            cells = (users + present.nonzero()[:, 0]) * policy.spec.items + purchases.items[present]
+            entries.append((cells, policy.weights(purchases)[present]))
             users += len(steps)
-        rows, items, values = map(torch.cat, zip(*entries, strict=True))
+        # Summed by cell, since a dense row for each user would cost users × items.
+        cells, weights = map(torch.cat, zip(*entries, strict=True))
+        cells, places = cells.unique(return_inverse=True)
+        rows, items, values = cells // policy.spec.items, cells % policy.spec.items, places.bincount(weights)
         policy.by_user.fill(rows, items, values)
         policy.by_item.fill(items, rows, values)
         policy.squared_lengths = rows.bincount(values.square())
         return policy
 
     def vectors(self, purchases: Purchases) -> Tensor:
-        """The decayed mean over groups of the decayed mean over each group's baskets [B, N]."""
+        return purchases.totals(self.weights(purchases), self.spec.items)
+
+    def weights(self, purchases: Purchases) -> Tensor:
+        """Each one's part [B, L] in the decayed mean over groups of the decayed mean over their baskets."""
         config, ages, baskets = self.config, purchases.ages, purchases.basket_counts.clamp(min=1)[:, None]
         groups = baskets.clamp(max=config.groups)
         size, larger = baskets // groups, baskets % groups  # the latest groups take one basket more
         in_larger = ages < larger * (size + 1)
         group_ages = torch.where(in_larger, ages // (size + 1), (ages - larger) // size)
-        weights = config.basket_decay**ages * config.group_decay**group_ages / (size + in_larger) / groups
-        return purchases.totals(weights, self.spec.items)
+        return config.basket_decay**ages * config.group_decay**group_ages / (size + in_larger) / groups
 
     def scores(self, purchases: Purchases, mask: Tensor) -> Tensor:
         own, share = self.vectors(purchases), self.config.own_share
