@@ -41,13 +41,10 @@ class SlatePPO(OnPolicyAgent[PPOConfig]):
         """Each slot's distribution over the candidates, given the earlier `choices` [B, K, C]."""
         user, candidates = self.encoder(observation, self.item_features)
         slate = self.encoder.candidates(only(observation, choices), user, self.item_features)
-        taken = (
-            choices[..., None] == torch.arange(candidates.chances.shape[1], device=choices.device)
-        ).float()
+        taken = (choices[..., None] == torch.arange(observation.mask.shape[1], device=choices.device)).float()
         barred = MASKED * (taken.cumsum(1) - taken + ~observation.mask[:, None])
-        return (
-            barred + starting_logits(observation)[:, None] + self.heads(user, slate, candidates)[1]
-        ).log_softmax(2)
+        _, scores = self.heads(user, slate, candidates)
+        return (barred + starting_logits(observation)[:, None] + scores).log_softmax(2)
 
     def loss(self, batch: Transitions, target: None) -> Tensor:
         assert batch.targets is not None
@@ -57,12 +54,10 @@ class SlatePPO(OnPolicyAgent[PPOConfig]):
         ratios = chosen.exp() / batch.slates.propensities.clamp(min=1e-9)
         gain = torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
         entropy = -(log_chances.exp() * log_chances).sum(2)
-        return self.critic_loss(batch) - ((gain + self.config.entropy * entropy) * (choices != NO_ITEM)).mean(
-            1
-        )
+        objective = (gain + self.config.entropy * entropy) * (choices != NO_ITEM)
+        return self.critic_loss(batch) - objective.mean(1)
 
     def _fill(self, observation: Observation, k: int, generator: torch.Generator | None) -> Slates:
         user, candidates = self.encoder(observation, self.item_features)
-        return self.heads.fill(
-            user, candidates, observation.mask, k, starting_logits(observation).add, generator
-        )
+        prior = starting_logits(observation)
+        return self.heads.fill(user, candidates, observation.mask, k, prior.add, generator)

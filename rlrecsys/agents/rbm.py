@@ -63,10 +63,8 @@ class Rbm(nn.Module):
                 drawn = (uniform_like(hidden, generator) < imagined_hidden).float()
                 imagined = torch.addmm(self.item_bias, drawn, self.inward.T).sigmoid()
                 imagined_hidden = self.hidden(imagined)
-            both, signed = (
-                torch.cat([visible, imagined]),
-                torch.cat([hidden, -imagined_hidden]) / len(visible),
-            )
+            both = torch.cat([visible, imagined])
+            signed = torch.cat([hidden, -imagined_hidden]) / len(visible)
             self.inward.grad = torch.addmm(self.inward, both.T, signed, beta=-WEIGHT_DECAY)
             self.hidden_bias.grad, self.item_bias.grad = signed.sum(0), (visible - imagined).mean(0)
             optimiser.step()

@@ -33,10 +33,8 @@ class SlotHeads(nn.Module):
         generator: torch.Generator | None = None,
     ) -> Slates:  # fmt: skip
         """Fill the slots in turn by `rank(scores)` [B, C]; see `fill_slots`."""
-        earlier, crowding = (
-            torch.zeros_like(candidates.vectors[:, :1]),
-            torch.zeros_like(candidates.chances[:, None]),
-        )
+        earlier = torch.zeros_like(candidates.vectors[:, :1])
+        crowding = torch.zeros_like(candidates.chances[:, None])
 
         def ranks(slot: int, last: Tensor) -> Tensor:
             if slot:

@@ -78,10 +78,8 @@ class DenoisingWorld(World[Cleaning]):
                 shortlist = earlier.shortlist(purchases)
                 shares = basket_shares(log, steps, shortlist.items)
                 if (useful := shares.any(1)).any():
-                    shortlist, latest = (
-                        shortlist[useful],
-                        purchases[useful].latest(inspected).padded(inspected),
-                    )
+                    shortlist = shortlist[useful]
+                    latest = purchases[useful].latest(inspected).padded(inspected)
                     kinds = shares[useful], earlier.shares(shortlist)
                     places = torch.cat(
                         [kind.multinomial(DRAWS, True, generator=generator) for kind in kinds], 1

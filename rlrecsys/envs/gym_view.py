@@ -52,13 +52,8 @@ class GymView(gym.Env[Vector, Vector]):
         self._state, response = self.world.step(self._state, slates.choices, self.generator)
         self._steps += 1
         left = bool(response.left)
-        return (
-            self._observe(),
-            float(response.reward),
-            left,
-            not left and self._steps >= self.world.horizon,
-            {},
-        )
+        cut_off = not left and self._steps >= self.world.horizon
+        return self._observe(), float(response.reward), left, cut_off, {}
 
     def _observe(self) -> Vector:
         self.observation = self.world.observe(self._state)

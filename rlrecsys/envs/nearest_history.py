@@ -51,10 +51,8 @@ class Patterns(Batch):
 
         clicked = log.clicks.nonzero()[:, 0]
         places = torch.searchsorted(clicked, log.row_offsets[steps])[:, None] - 1 - torch.arange(config.last)
-        rows, own_first = (
-            clicked[places.clamp(min=0)],
-            log.row_offsets[log.step_offsets[log.step_users[steps]]],
-        )
+        rows = clicked[places.clamp(min=0)]
+        own_first = log.row_offsets[log.step_offsets[log.step_users[steps]]]
         states = log.items[rows].where((places >= 0) & (rows >= own_first[:, None]), NO_ITEM)
         return cls.of(unit_pairs(embeddings, states, lists.items), lists)
 

@@ -153,15 +153,12 @@ class QuotaRule:
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         world, limit = self.world, self.world.config.boredom_clicks
-        ranking = top_slates(
-            world.click_scores(observation), observation.mask, min(400, len(world.vectors))
-        ).choices
+        depth = min(400, len(world.vectors))
+        ranking = top_slates(world.click_scores(observation), observation.mask, depth).choices
         topics = world.main_topic[ranking]
         place_in_topic = one_hot(topics, TOPICS).cumsum(1).gather(2, topics[..., None])[..., 0]
         recent = (observation.context[:, TOPICS : 2 * TOPICS] * limit).round().gather(1, topics)
-        order = (recent + place_in_topic < limit).float() - torch.arange(
-            ranking.shape[1], device=world.device
-        ) / 1000
+        order = (recent + place_in_topic < limit).float() - torch.arange(depth, device=world.device) / 1000
         slates = top_slates(order, ranking != NO_ITEM, k)
         return Slates(ranking.gather(1, slates.choices), slates.scores, slates.propensities)
 

@@ -61,10 +61,8 @@ class ShortlistWorld(World[Watched]):
             self.second, state.second, seen.context, forecast, items, response.clicks
         )
         if not self.judged:
-            response.reward, response.stay = (
-                response.reward.minimum(opinion.reward),
-                response.stay.minimum(opinion.stay),
-            )
+            response.reward = response.reward.minimum(opinion.reward)
+            response.stay = response.stay.minimum(opinion.stay)
         return self._watched(visitor, belief), response
 
     def _watched(self, visitor: Visitor, second: Belief | None) -> Watched:

@@ -126,8 +126,9 @@ class SlateAlgorithm(Algorithm):
             record.replay.add(fresh)
             columns = record.replay.sample(rows, progress, generator)
 
+        sent = _as_arrays(columns) if self.config.num_learners else columns
         results = self.learner_group.update(
-            batch=MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(self._for_learners(columns))}, rows),
+            batch=MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(sent)}, rows),
             minibatch_size=share,
             shuffle_batch_per_epoch=False,
             timesteps={"progress": progress},
@@ -157,15 +158,13 @@ class SlateAlgorithm(Algorithm):
 
     def _sample(self) -> Columns:
         if (logged := self.config.task.logged) is not None:
-            settings, generator = (
-                self.config.settings,
-                generator_for(self.config.run_seed, "log", self.record.steps),
-            )
+            settings = self.config.settings
+            generator = generator_for(self.config.run_seed, "log", self.record.steps)
             rows = torch.randint(len(logged), (settings.users * settings.fragment,), generator=generator)
             return take(logged.columns(), rows)
         request = {"weights": self._weights(), "steps_done": self.record.steps}
         fragments = self.env_runner_group.foreach_env_runner(
-            lambda runner: {name: column.numpy() for name, column in runner.sample(**request).items()},
+            lambda runner: _as_arrays(runner.sample(**request)),
             local_env_runner=False,
         )
         if not fragments:  # there are no remote runners, or none is alive just now
@@ -174,14 +173,6 @@ class SlateAlgorithm(Algorithm):
             name: torch.from_numpy(np.concatenate([each[name] for each in fragments]))
             for name in fragments[0]
         }
-
-    def _for_learners(self, columns: Columns) -> dict[str, Any]:
-        """Ray sends NumPy arrays without copying them, but pickles tensors."""
-        return (
-            {name: column.numpy() for name, column in columns.items()}
-            if self.config.num_learners
-            else columns
-        )
 
     def _weights(self) -> dict[str, Any]:
         state = self.learner_group.get_state(
@@ -194,3 +185,8 @@ class SlateAlgorithm(Algorithm):
         record.curve.append((record.steps, self.config.task.validate(agent)))
         if record.best == len(record.curve) - 1:
             record.best_weights = agent.state_dict()
+
+
+def _as_arrays(columns: Columns) -> dict[str, np.ndarray]:
+    """Ray sends NumPy arrays without copying them, but pickles tensors."""
+    return {name: column.numpy() for name, column in columns.items()}

@@ -15,11 +15,9 @@ class Replay:
     """Priorities are as in Schaul et al. 2016, arXiv 1511.05952."""
 
     def __init__(self, config: ReplayConfig) -> None:
-        self.capacity, self.prioritised, self.stratified = (
-            config.capacity,
-            config.prioritised,
-            config.stratified,
-        )
+        self.capacity = config.capacity
+        self.prioritised = config.prioritised
+        self.stratified = config.stratified
         self.columns: Columns = {}
         self.priorities = torch.ones(self.capacity, dtype=torch.double)
         self.added = 0

@@ -47,13 +47,8 @@ class DenoisingView(MultiAgentEnv):
         try:
             seen = self._turn(*self._episode.send(bool(action_dict[self._acting])))
         except StopIteration as end:
-            return (
-                self._last_seen,
-                dict.fromkeys(self._last_seen, end.value),
-                {"__all__": True},
-                {"__all__": False},
-                {},
-            )
+            rewards = dict.fromkeys(self._last_seen, end.value)
+            return self._last_seen, rewards, {"__all__": True}, {"__all__": False}, {}
         return seen, dict.fromkeys(seen, 0.0), {"__all__": False}, {"__all__": False}, {}
 
     def _turn(self, agent: str, seen: Tensor) -> dict[str, np.ndarray]:
@@ -66,17 +61,11 @@ class DenoisingView(MultiAgentEnv):
         target, purchases = int(self.np_random.integers(state.targets.shape[1])), state.purchases
         seen = Reading.of(world.item_features, purchases.items, purchases.ages, state.targets[:, [target]])[0]
         choices = torch.full((*state.targets.shape, purchases.items.shape[1]), NO_ITEM)
+        aim = seen.targets[0]
         for basket, members in enumerate(seen.members):
-            if (yield HIGH, torch.cat([seen.baskets[basket], seen.targets[0], seen.basket_links[0, basket]])):
-                for place in members.nonzero()[:, 0]:
-                    if (
-                        yield (
-                            LOW,
-                            torch.cat(
-                                [seen.purchases[place], seen.targets[0], seen.purchase_links[0, place]]
-                            ),
-                        )
-                    ):
-                        choices[0, target, place] = place
+            flagged = yield HIGH, torch.cat([seen.baskets[basket], aim, seen.basket_links[0, basket]])
+            for place in members.nonzero()[:, 0] if flagged else ():
+                if (yield LOW, torch.cat([seen.purchases[place], aim, seen.purchase_links[0, place]])):
+                    choices[0, target, place] = place
         response = world.step(state, choices.flatten(1), self.generator)[1]
         return float(response.rewards[0, target]) / world.reward_scale

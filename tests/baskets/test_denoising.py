@@ -50,10 +50,8 @@ def problem():
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    out, settings = (
-        tmp_path_factory.mktemp("grocer") / "run",
-        {"steps": 16_000, "users": 128, "batch_size": 64, "validations": 1, "lr": 0.02},
-    )
+    out = tmp_path_factory.mktemp("grocer") / "run"
+    settings = {"steps": 16_000, "users": 128, "batch_size": 64, "validations": 1, "lr": 0.02}
     rlrecsys.train(env=GROCER, out=out, algo="hrl4ba", settings={"agent": AGENT | settings})
     return out
 

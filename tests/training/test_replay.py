@@ -25,10 +25,8 @@ def test_full_correction_undoes_the_priorities():
 
 
 def test_each_stratum_gets_its_exact_share():
-    replay, strata = (
-        Replay(ReplayConfig(capacity=1000, stratified=True)),
-        torch.tensor([0] * 7 + [1] * 2 + [2]),
-    )
+    replay = Replay(ReplayConfig(capacity=1000, stratified=True))
+    strata = torch.tensor([0] * 7 + [1] * 2 + [2])
     users = strata.repeat(100)
     replay.add({"cut": users, "observation.context": torch.eye(3)[users]})
     for seed in range(5):

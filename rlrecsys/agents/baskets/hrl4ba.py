@@ -73,9 +73,8 @@ class Level(nn.Module):
     def forward(self, inputs: Tensor, targets: Tensor, links: Tensor) -> tuple[Tensor, Tensor]:
         """The context of each of n entries [B, n, H], and its state for each target [B, M, n, H]."""
         context = self.context(torch.cat([self.reader(inputs)[0], inputs], 2))
-        return context, self.links(links).add_(context[:, None]).add_(
-            self.target(targets)[:, :, None]
-        ).relu_()
+        states = self.links(links).add_(context[:, None]).add_(self.target(targets)[:, :, None])
+        return context, states.relu_()
 
     def logits(self, states: Tensor) -> Tensor:
         return self.actor(states)[..., 0] + KEEP

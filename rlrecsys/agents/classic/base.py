@@ -75,9 +75,8 @@ class Classic(FittedPolicy[Config]):
         alternatives = config.alternatives()
         if len(alternatives) == 1 or not (validation := Validation.of(dataset, config.memory)):
             return cls.learned(dataset, upto, alternatives[0], seed)
-        best = max(
-            (cls.learned(dataset, Part.TRAIN, one, seed) for one in alternatives), key=validation.score
-        )
+        tried = (cls.learned(dataset, Part.TRAIN, one, seed) for one in alternatives)
+        best = max(tried, key=validation.score)
         return best if upto == Part.TRAIN else cls.learned(dataset, upto, best.config, seed)
 
     @classmethod
@@ -86,9 +85,8 @@ class Classic(FittedPolicy[Config]):
     ) -> Self:
         """Fitted with settings that leave nothing open, by default to the log's own ratings."""
         policy = cls.blank(len(dataset.item_features), config)
-        ratings = (
-            logged_ratings(dataset, dataset.parts <= upto, config.signal) if ratings is None else ratings
-        )
+        if ratings is None:
+            ratings = logged_ratings(dataset, dataset.parts <= upto, config.signal)
         policy.count(ratings)
         policy.learn(ratings, dataset, upto, seed)
         return policy

@@ -1,4 +1,4 @@
-"""How alike two sparse vectors are, and each vector's nearest others."""
+"""How alike two sparse vectors are."""
 
 import numpy as np
 

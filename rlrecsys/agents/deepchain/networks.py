@@ -22,11 +22,9 @@ def page_sizes(layout: Layout) -> tuple[int, ...]:
 
 
 def pages_of(observation: Observation) -> Tensor:
-    return (
-        observation.mask.new_zeros(len(observation), dtype=torch.long)
-        if observation.pages is None
-        else observation.pages
-    )
+    if observation.pages is None:
+        return observation.mask.new_zeros(len(observation), dtype=torch.long)
+    return observation.pages
 
 
 class Reader(nn.Module):

@@ -46,9 +46,8 @@ class Hierarchy(nn.Module):
         inputs = self._inputs(view)
         mute = (torch.arange(len(ACTS)) == ASK) & ~view.free.any(1, keepdim=True)
         weights, biases = self.controller(*inputs).tensor_split([QUESTION_SIZE], 1)
-        questions = (10 * (view.questions @ weights[..., None])[..., 0] + biases).masked_fill(
-            ~view.free, MASKED
-        )
+        merits = 10 * (view.questions @ weights[..., None])[..., 0] + biases
+        questions = merits.masked_fill(~view.free, MASKED)
         goals = self.meta(*inputs).masked_fill(mute, MASKED)
         return goals.log_softmax(1), pad(questions, (0, 1), value=MASKED).log_softmax(1)
 
@@ -65,14 +64,12 @@ class Hierarchy(nn.Module):
         errors = returns - self.critics(torch.cat([state, turns.hidden], 1), segments)
         gains = torch.ones_like(errors) if imitate else errors.detach() * torch.tensor([4, 1])
         decided = view.goals == NO_GOAL, move.acts == ASK
-        losses = []
-        for level, (options, taken) in enumerate(
-            zip(self.log_chances(view), (move.acts, move.questions), strict=True)
-        ):
-            chosen, entropy = options.gather(1, taken[:, None])[:, 0], -(options.exp() * options).sum(1)
-            losses.append(
-                (errors[:, level].square() - gains[:, level] * chosen - ENTROPY * entropy) * decided[level]
-            )
+        taken, losses = (move.acts, move.questions), []
+        for level, options in enumerate(self.log_chances(view)):
+            chosen = options.gather(1, taken[level][:, None])[:, 0]
+            entropy = -(options.exp() * options).sum(1)
+            loss = errors[:, level].square() - gains[:, level] * chosen - ENTROPY * entropy
+            losses.append(loss * decided[level])
         return losses[0] + losses[1]
 
     def _inputs(self, view: View) -> tuple[Tensor, Tensor]:

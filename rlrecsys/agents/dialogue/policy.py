@@ -188,10 +188,8 @@ def _attribute_values(dataset: "Dataset", items: int) -> tuple[list[tuple[str, l
         raise InputError(
             "--items has no column to ask about. Add one of categories or numbers that items share."
         )
-    has, holders = (
-        torch.zeros((items, len(table)), dtype=torch.bool),
-        table.with_row_index("number").explode("item"),
-    )
+    has = torch.zeros((items, len(table)), dtype=torch.bool)
+    holders = table.with_row_index("number").explode("item")
     has[holders["item"].to_torch(), torch.tensor(holders["number"].to_list(), dtype=torch.long)] = True
     return table.group_by("attribute", maintain_order=True).agg("value").rows(), has
 

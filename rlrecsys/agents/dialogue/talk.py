@@ -48,10 +48,8 @@ class Questions:
         truth = torch.cat(truths, 1)
         sizes = torch.tensor([len(question.answers) for question in self.all], dtype=torch.long)
         owners = torch.repeat_interleave(sizes)
-        self.firsts, self.members = (
-            sizes.cumsum(0) - sizes,
-            (owners[:, None] == torch.arange(len(sizes))).float(),
-        )
+        self.firsts = sizes.cumsum(0) - sizes
+        self.members = (owners[:, None] == torch.arange(len(sizes))).float()
         self.open = torch.tensor([question.value is None for question in self.all], dtype=torch.bool)
         # P(answer | item) [N, O]. A mistaken answer is any of the others.
         self.chances = (1 - error) * truth + error * (1 - truth) / (sizes[owners] - 1)
@@ -135,9 +133,8 @@ class Talk(Batch):
         top = top_slates(belief, self.mask, k * LISTS_AHEAD[-1])
         ahead = top.scores.cumsum(1)[:, [k * lists - 1 for lists in LISTS_AHEAD]]
         entropy, information = questions.information(belief)
-        among_top = questions.information(
-            top.scores / ahead[:, -1:].clamp(min=1e-9), top.choices.clamp(min=0)
-        )[1]
+        shares = top.scores / ahead[:, -1:].clamp(min=1e-9)
+        _, among_top = questions.information(shares, top.choices.clamp(min=0))
         free = ~self.asked
         best = pad(information * free, (0, 1)).amax(1)
         facts = [

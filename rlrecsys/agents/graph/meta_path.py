@@ -149,12 +149,10 @@ class _Judge:
 
     def __init__(self, policy: MetaPaths, clicks: Clicks) -> None:
         seen = clicks.observation(policy.memory)
-        self.policy, self.past, self.mask, self.taken = (
-            policy,
-            policy.past(seen),
-            seen.mask,
-            clicks.items[:, None],
-        )
+        self.policy = policy
+        self.past = policy.past(seen)
+        self.mask = seen.mask
+        self.taken = clicks.items[:, None]
         self.evidence: dict[MetaPath, Tensor] = {}
 
     def reward(self, path: MetaPath) -> float:

@@ -58,10 +58,8 @@ class Search:
 
     def _draw(self, generator: torch.Generator) -> MetaPath:
         noisy = self._log_chances().detach() + gumbel_like(self.logits, generator)
-        path, last = (
-            [int((self.decay_logits + gumbel_like(self.decay_logits, generator)).argmax())],
-            self.stop,
-        )
+        path = [int((self.decay_logits + gumbel_like(self.decay_logits, generator)).argmax())]
+        last = self.stop
         while (last := int(noisy[len(path) - 1, last].argmax())) != self.stop:
             path.append(last)
         return tuple(path)

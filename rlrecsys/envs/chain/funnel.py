@@ -108,9 +108,8 @@ class Funnel(ChainWorld[Browser]):
         recent = remembered(state.recent, items, clicks)
         following, left = draw_moves(self.moves[state.page, 1 + recent[:, -1]], generator)
         focus = self.topic[recent[:, -1]].where(clicks.any(1), state.focus)
-        return Browser(following, state.favourite, focus, recent), Response.observed(
-            items, clicks, rewards, left
-        )
+        response = Response.observed(items, clicks, rewards, left)
+        return Browser(following, state.favourite, focus, recent), response
 
     def click_scores(self, observation: Observation) -> Tensor:
         return self._look_up(self.appeal, observation)
@@ -129,10 +128,8 @@ class Funnel(ChainWorld[Browser]):
 
     def optimum(self, gamma: float = 1.0) -> Plan:
         """Over the states [page, favourite, focus], without the time limit."""
-        chances, rewards = (
-            self.moves.softmax(2)[..., :-1],
-            self.config.click_reward + self.buying * self.price,
-        )
+        chances = self.moves.softmax(2)[..., :-1]
+        rewards = self.config.click_reward + self.buying * self.price
 
         def backup(values: Tensor) -> tuple[Tensor, Tensor]:
             clicked = torch.einsum("pnq,qfn->pfn", chances[:, 1:], values[..., self.topic])

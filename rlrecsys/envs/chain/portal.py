@@ -81,13 +81,11 @@ class Portal(ChainWorld[Reader]):
 
         ahead = torch.arange(pages) - torch.arange(pages)[:, None]
         skipped, clicked = (
-            torch.cat([(-1.2 * (ahead - aim).abs()).log_softmax(1), torch.full((pages, 1), leave)], 1)[
-                :, None
-            ]
+            torch.cat([(-1.2 * (ahead - aim).abs()).log_softmax(1), torch.full((pages, 1), leave)], 1)
             for aim, leave in ((-0.5, -1.2), (0.7, -2.0))
         )
         leads = normal(pages, items, pages + 1)
-        self.register_buffer("moves", torch.cat([skipped, clicked + leads], 1))
+        self.register_buffer("moves", torch.cat([skipped[:, None], clicked[:, None] + leads], 1))
         self.register_buffer("after_purchase", 3.0 * one_hot(torch.tensor(0), pages + 1))
         self.after_purchase[-1] = 1.5
         slots = torch.arange(self.slate_size)

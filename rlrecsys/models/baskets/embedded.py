@@ -62,9 +62,8 @@ class Embedded(nn.Module, ABC):
         rows, slots = (present := bought != NO_ITEM).nonzero().unbind(1)
         items = bought[rows, slots]
         scores = (users[rows] * self.of(items)).sum(1) + self.biases(items)
-        return ((rivals.logsumexp(1)[rows].logaddexp(scores) - scores) / present.sum(1)[rows]).sum() / len(
-            users
-        )
+        losses = rivals.logsumexp(1)[rows].logaddexp(scores) - scores
+        return (losses / present.sum(1)[rows]).sum() / len(users)
 
 
 class FPMC(Embedded):

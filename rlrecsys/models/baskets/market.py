@@ -58,9 +58,8 @@ class _Sales:
     def rows(self) -> Tensor:
         """The known rows, by user, then item, then time."""
         log, rows = self.log, self.known[self.log.row_steps].nonzero()[:, 0]
-        return rows[
-            (log.step_users[log.row_steps[rows]] * self.item_count + log.items[rows]).argsort(stable=True)
-        ]
+        pairs = log.step_users[log.row_steps[rows]] * self.item_count + log.items[rows]
+        return rows[pairs.argsort(stable=True)]
 
     @cached_property
     def items(self) -> Tensor:

@@ -76,9 +76,8 @@ class Scorer(nn.Module, ABC):
 
     def shortlist(self, purchases: Purchases, mask: Tensor | None = None, at_least: int = 0) -> Shortlist:
         """Among the items that `mask` allows, by default all."""
-        mask = (
-            torch.ones((), dtype=torch.bool).expand(len(purchases), self.item_count) if mask is None else mask
-        )
+        if mask is None:
+            mask = torch.ones((), dtype=torch.bool).expand(len(purchases), self.item_count)
         rough = self.rough_scores(purchases, mask)
         items = top_slates(rough, mask, min(mask.shape[1], max(self.shortlist_size, at_least))).choices
         return Shortlist(items, self.evidence(purchases, items.clamp(min=0)), logsigmoid(rough - 10))

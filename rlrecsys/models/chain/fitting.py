@@ -15,7 +15,7 @@ from rlrecsys.models.chain.log import UNKNOWN, ChainLog
 from rlrecsys.models.chain.losses import chain_losses
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.shortlist import ChainRetriever
-from rlrecsys.models.chain.trail import purchases
+from rlrecsys.models.chain.trail import purchase_sizes, purchases
 from rlrecsys.models.config import UserModelConfig
 
 FEWEST_UPDATES, PASSES = 300, 14
@@ -146,7 +146,7 @@ def page_rates(log: ChainLog, config: UserModelConfig, steps: Tensor) -> ChainMo
         return totals - totals[:, :-1].logsumexp(1, keepdim=True)
 
     offsets, skip_moves = model.usual.split(model.sizes[1:], 1)
-    extra = (shown.rewards - shape.of_pages("plain_reward", pages)[:, None]) / shape.reward_scale
+    extra = purchase_sizes(shown, pages, shape)
     refusals = (shown.shown & ~shown.clicks).sum(1) if shape.several_clicks else shown.shown.sum(1) * ~clicked
     offsets[:, APPEAL] = log_total(shown.clicks.sum(1)) - log_total(refusals)
     offsets[:, BUYING] = log_total(bought.sum(1)) - log_total((shown.clicks & ~bought).sum(1))

@@ -111,13 +111,12 @@ class ChainLog:
         rows = steps[sequences.row_steps]
         paid, unpaid = sequences.rewards[rows & sequences.clicks], sequences.rewards[rows & ~sequences.clicks]
         least, most = map(float, paid.aminmax()) if len(paid) else (0.0, 0.0)
+        common = (paid == least).sum() >= PLAIN_SHARE * len(paid)
         return page.model_copy(
             update={
                 "size": k or min(int(sequences.row_offsets.diff()[steps].bincount().argmax()), 100),
                 "opens": float(self.opens[steps].float().mean()),
-                "plain_reward": least
-                if (paid == least).sum() >= PLAIN_SHARE * len(paid)
-                else min(least, 0.0),
+                "plain_reward": least if common else min(least, 0.0),
                 "largest_reward": most,
                 "skip_reward": float(unpaid.sum()) / max(1, len(unpaid)),
             }

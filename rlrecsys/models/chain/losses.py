@@ -12,7 +12,7 @@ from rlrecsys.core.observation import History
 from rlrecsys.models.chain.items import APPEAL, BUYING, SHOWING, SIZE, ItemTable
 from rlrecsys.models.chain.log import UNKNOWN, Lists
 from rlrecsys.models.chain.model import ChainModel, Outlook, Stance
-from rlrecsys.models.chain.trail import purchases
+from rlrecsys.models.chain.trail import purchase_sizes, purchases
 
 RIVALS = 192
 """How many of a page's items estimate what the trail adds to a softmax's denominator."""
@@ -44,9 +44,7 @@ def chain_losses(model: ChainModel, table: ItemTable, lists: Lists, showings: Te
     effects = model.if_clicked(stance, outlook, both.detach().softmax(1)[:, None])
     bought = purchases(steps, stance.pages, model.shape)
     purchase = binary_cross_entropy_with_logits(effects[..., BUYING], bought.float(), reduction="none")
-    extra = (
-        steps.rewards - model.shape.of_pages("plain_reward", stance.pages)[:, None]
-    ) / model.shape.reward_scale
+    extra = purchase_sizes(steps, stance.pages, model.shape)
     precision = model.steadiness.exp().clamp(max=MOST_PRECISION)[stance.pages, None]
     sizes = Gamma(precision, precision / _odds(effects[..., SIZE]), validate_args=False)
 
@@ -78,10 +76,8 @@ def _list_evidence(
     for page in pages.unique().tolist():
         rows = (pages == page).nonzero()[:, 0]
         stock = showings[page].nonzero()[:, 0]
-        vectors, tastes = (
-            embedding(stock, table.vectors),
-            of_kind[page] * model.gates[page] * model.centred_tastes,
-        )
+        vectors = embedding(stock, table.vectors)
+        tastes = of_kind[page] * model.gates[page] * model.centred_tastes
         by_kind = _odds(torch.addmm(favour[stock, page, None], vectors, tastes.T))
         # Noise in a kind's denominator would pass for evidence, so the sample only adds the trail's part.
         rivals, weights = _rivals(showings[page, stock].float())

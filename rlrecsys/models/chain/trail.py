@@ -54,6 +54,11 @@ def purchases(steps: History, pages: Tensor, shape: ChainShape) -> Tensor:
     return steps.clicks & known[..., None] & (steps.rewards > plain[..., None])
 
 
+def purchase_sizes(steps: History, pages: Tensor, shape: ChainShape) -> Tensor:
+    """What each slot paid beyond a mere click [n, K], in units of `reward_scale`."""
+    return (steps.rewards - shape.of_pages("plain_reward", pages)[:, None]) / shape.reward_scale
+
+
 @dataclass
 class Recall(Batch):
     items: Tensor  # [B, M] long
