@@ -4,8 +4,14 @@ import polars as pl
 import pytest
 import torch
 
-from rlrecsys.agents import rlrbm
-from rlrecsys.agents.soft_ranks import advantages, drawn_lists, half_normal_logits, log_chances, soft_ranks
+from rlrecsys.agents.rlrbm import policy as rlrbm
+from rlrecsys.agents.rlrbm.soft_ranks import (
+    advantages,
+    drawn_lists,
+    half_normal_logits,
+    log_chances,
+    soft_ranks,
+)
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.dataset import Part
 from tests.agents.fitted import dataset_of, fans, fitted, hit_rate, recommender

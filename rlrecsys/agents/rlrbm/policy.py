@@ -19,10 +19,16 @@ from rlrecsys.agents.classic.base import Classic, ClassicConfig, logged_ratings
 from rlrecsys.agents.classic.sparse import Matrix, dense, row_sizes
 from rlrecsys.agents.classic.validation import Validation
 from rlrecsys.agents.pasts import Clicks
-from rlrecsys.agents.rbm import Rbm
+from rlrecsys.agents.rlrbm.rbm import Rbm
+from rlrecsys.agents.rlrbm.soft_ranks import (
+    advantages,
+    drawn_lists,
+    half_normal_logits,
+    log_chances,
+    soft_ranks,
+)
 from rlrecsys.agents.scores import resized
 from rlrecsys.agents.shipped import PolicySpec
-from rlrecsys.agents.soft_ranks import advantages, drawn_lists, half_normal_logits, log_chances, soft_ranks
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.policy import MASKED, top_slates
 from rlrecsys.core.progress import Progress
