@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.envs.chain.fitted import FittedChain, ShortlistedChain
@@ -16,9 +17,13 @@ from rlrecsys.models.chain.shortlist import ChainRetriever
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.simulators import Simulators
 
+SIMULATOR_SETTINGS = {"candidates", "items", "judge_share", "judge_slates"}
+
 
 class ChainSimulators(Simulators):
     def __init__(self, dataset: Dataset, config: TrainConfig, scratch: Path, progress: Progress) -> None:
+        for name in sorted(config.simulator.model_dump(exclude_defaults=True).keys() - SIMULATOR_SETTINGS):
+            raise InputError(f"simulator.{name} would do nothing with --task chain.")
         self.log = ChainLog.of(dataset, str(config.log), config.simulator.items, config.k)
         super().__init__(dataset, config, scratch, progress)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,9 +10,7 @@ from rlrecsys.agents.agent import Agent, Layout
 from rlrecsys.agents.deepchain.policies import ChainPolicy, PageGreedyPolicy
 from rlrecsys.agents.policies import baselines_beside
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.core.errors import InputError
-from rlrecsys.core.progress import Progress
-from rlrecsys.data.dataset import Part, load_dataset
+from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.envs.chain.fitted import ShortlistedChain
 from rlrecsys.evaluation.chain_fidelity import chain_fidelity
 from rlrecsys.evaluation.diagnosis import replayed_off_policy
@@ -25,21 +22,16 @@ from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.from_log import GREEDY, LogProblem
 from rlrecsys.workflows.problem import TrainedAgent, ranking_score
 
-SIMULATOR_SETTINGS = {"candidates", "items", "judge_share", "judge_slates"}
-
 
 class ChainProblem(LogProblem):
     simulators: ChainSimulators
+    simulators_class = ChainSimulators
 
-    def __init__(self, config: TrainConfig, scratch: Path, progress: Progress) -> None:
+    @staticmethod
+    def load(config: TrainConfig) -> Dataset:
         assert config.log is not None
-        for name in sorted(config.simulator.model_dump(exclude_defaults=True).keys() - SIMULATOR_SETTINGS):
-            raise InputError(f"simulator.{name} would do nothing with --task chain.")
-        self.config, self.progress = config, progress
         context = tuple(dict.fromkeys((*config.data.context, "page")))
-        self.dataset = load_dataset(config.log, config.data.model_copy(update={"context": context}))
-        self.simulators = ChainSimulators(self.dataset, config, scratch, progress)
-        self.validation, self.test = self._held_out(Part.VALIDATION), self._held_out(Part.TEST)
+        return load_dataset(config.log, config.data.model_copy(update={"context": context}))
 
     def task(self) -> Task:
         world, judge = self.simulators.shortlisted, self.simulators.judge

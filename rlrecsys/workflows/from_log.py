@@ -15,7 +15,7 @@ from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed
-from rlrecsys.data.dataset import Part, load_dataset
+from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.envs.shortlisted import ShortlistWorld
 from rlrecsys.envs.world import World
 from rlrecsys.evaluation.diagnosis import diagnose
@@ -38,12 +38,19 @@ SCORED_CELLS = 2**30
 
 
 class LogProblem:
-    def __init__(self, config: TrainConfig, scratch: Path, progress: Progress) -> None:
-        assert config.log is not None
-        self.config, self.progress = config, progress
-        self.dataset = load_dataset(config.log, config.data)
+    simulators_class = Simulators
+
+    def __init__(
+        self, config: TrainConfig, scratch: Path, progress: Progress, dataset: Dataset | None = None
+    ) -> None:
+        self.config, self.progress, self.dataset = config, progress, dataset or self.load(config)
         self.validation, self.test = self._held_out(Part.VALIDATION), self._held_out(Part.TEST)
-        self.simulators = Simulators(self.dataset, config, scratch, progress)
+        self.simulators = self.simulators_class(self.dataset, config, scratch, progress)
+
+    @staticmethod
+    def load(config: TrainConfig) -> Dataset:
+        assert config.log is not None
+        return load_dataset(config.log, config.data)
 
     def task(self) -> Task:
         simulators, settings = self.simulators, self.config.method_settings()

@@ -63,9 +63,7 @@ def train(
 
             stack.enter_context(local_ray(address))
             require_for_run(config.resources)  # now, rather than after the user model is fitted
-        problem = prepare(config, draft.models, progress)
-        trained = None if config.agent_name is None else _train_agent(config, problem, draft, progress)
-        results = problem.finish(trained, draft.folder)
+        results = solve(prepare(config, draft.models, progress), config, draft, progress)
         draft.finish(config.resolved(), results)
     return results
 
@@ -86,6 +84,12 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
         )
     begun_on.write(rows)
     return problem
+
+
+def solve(problem: Problem, config: TrainConfig, draft: Draft, progress: Progress) -> Results:
+    """Train the agent, if the method has one. Then score, and write the bundle into the draft."""
+    trained = None if config.agent_name is None else _train_agent(config, problem, draft, progress)
+    return problem.finish(trained, draft.folder)
 
 
 def _train_agent(config: TrainConfig, problem: Problem, draft: Draft, progress: Progress) -> TrainedAgent:
