@@ -9,7 +9,7 @@ import torch
 from polars.testing import assert_frame_equal
 
 import rlrecsys
-from rlrecsys.agents.agent import Layout, Transitions
+from rlrecsys.agents.agent import Layout, ReplayConfig, Transitions
 from rlrecsys.agents.registry import AGENTS, BASELINES, methods
 from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.bundle.storage import load_bundle, save_bundle
@@ -20,20 +20,38 @@ from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.training.runner import Sampler
 from rlrecsys.workflows import runs
 from tests.baskets.shops import SMALL_GROCER
-from tests.quick import quick_settings
+from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 from tests.serving.sites import Site
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 every_method = pytest.mark.parametrize("algo", [*methods(), *BASELINES])
 every_agent = pytest.mark.parametrize("algo", sorted(AGENTS.keys() - methods("basket").keys()))
 LEARNING = {"steps": 40_000, "users": 128, "batch_size": 128, "validations": 4, "lr": 3e-3}
+BRIEFER = {
+    "dialogue": {"dialogues": 1024, "turns": 5},
+    "pgpr": {"beam": (3, 2, 5), "actions": 10, "memory": 5, "width": 8},
+    "fqi": {"rounds": 2},
+    "rlrbm": {"epochs": 5},
+}
+
+
+def brief_settings(algo):
+    """Enough to run every step of training. That a method learns is tested apart."""
+    if algo in methods("basket"):
+        return quick_settings(algo)
+    agent = BRIEFER.get(algo, {})
+    if algo in AGENTS:
+        agent = SMALL_AGENT | {"steps": 1024, "validations": 1}
+        agent |= {"capacity": 1024} if issubclass(AGENTS[algo].config_class, ReplayConfig) else {}
+    return SMALL_MODEL | {"user_model.updates": 5, "simulator.judge_slates": 200, "agent": agent}
 
 
 @pytest.fixture(scope="module")
-def shop_file(shop_file, tmp_path_factory):
-    """With two pages, which only a chain reads."""
+def shop_file(tmp_path_factory):
+    """With short visits, and two pages, which only a chain reads."""
     path = tmp_path_factory.mktemp("logs") / "pages.csv"
-    pl.read_csv(shop_file).with_columns(page=pl.col("impression") % 2).write_csv(path)
+    log = rlrecsys.simulate({"world": "shop", "items": 40, "price_spread": 0.3, "horizon": 5}, visits=200)
+    log.with_columns(page=pl.col("impression") % 2).write_csv(path)
     return path
 
 
@@ -54,7 +72,7 @@ def trained(log_for, tmp_path_factory):
         run, saved = tmp_path_factory.mktemp("contract") / "run", []
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(runs, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
-            rlrecsys.train(log_for(algo), run, algo=algo, seed=seed, settings=quick_settings(algo))
+            rlrecsys.train(log_for(algo), run, algo=algo, seed=seed, settings=brief_settings(algo))
         return run, saved[0]
 
     return train
@@ -76,17 +94,13 @@ def test_learns_the_known_optimum(algo, tmp_path):
     """Bait pays 1 and ends the visit. The optimum, 3.4, takes bait only on the last step."""
     results = train_on_bait(algo, tmp_path, LEARNING)
     assert results.curve[0][1] < 2.5
-    assert (
-        mean_reward(
-            retrieving(make_world("bait"), 6), load_bundle(tmp_path / "run").policy, users=500, seed=9
-        )
-        > 2.95
-    )
+    shipped = load_bundle(tmp_path / "run").policy
+    assert mean_reward(retrieving(make_world("bait"), 6), shipped, users=500, seed=9) > 2.95
 
 
 @every_agent
 def test_takes_the_bait_without_foresight(algo, tmp_path):
-    settings = LEARNING | {"gamma": 0, "validations": 1, "steps": 20_000}
+    settings = LEARNING | {"gamma": 0, "validations": 1, "steps": 10_000}
     results = train_on_bait(algo, tmp_path, settings)
     assert results.curve[-1][1] == pytest.approx(1)
 
@@ -100,7 +114,7 @@ def test_a_baseline_learns_what_it_should(algo, low, high, tmp_path):
     walks = walks.filter(pl.col("step") < 4 + pl.col("user") % 9)
     start = (pl.col("user") % 7) * (pl.col("user") % 8)
     walks.select("user", item=(start + pl.col("step")) % 50, time="step").write_csv(tmp_path / "log.csv")
-    settings = {"data.split": "last", "user_model.updates": 200}
+    settings = {"data.split": "last", "user_model.updates": 100 if algo == "click-greedy" else 1}
     results = rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", algo=algo, settings=settings)
     assert low <= results.comparisons["ranking"].rows[algo]["HR@10"].mean <= high
 
