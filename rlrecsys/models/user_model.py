@@ -69,7 +69,7 @@ class UserModel(nn.Module):
     def follow(self, history: History, context: Tensor) -> Belief:
         """From the steps of `history` that the model can remember, for any number of users."""
         history = history.last(self.config.memory)
-        size = max(1, 2**16 // max(1, history.items[:1].numel()))  # small enough to stay in the cache
+        size = max(1, 2**14 // max(1, history.items[:1].numel()))  # small enough to stay in the cache
         parts = [
             self._follow(history[first : first + size], context[first : first + size])
             for first in range(0, len(context), size)
