@@ -49,13 +49,18 @@ def test_a_method(shop_file, tmp_path):
 
 
 @pytest.mark.usefixtures("ray_cluster")
-def test_a_reward(shop_file, monkeypatch, tmp_path):
+def test_a_reward(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(PLUGIN)
     monkeypatch.setattr(ShippedPolicy, "_registry", dict(POLICIES))  # importing it adds a method
+    rlrecsys.simulate({"world": "shop", "items": 40, "horizon": 5}, log := tmp_path / "log.csv", visits=600)
     pl.DataFrame({"item": range(40), "margin": [0, 0, 0, 3] * 10}).write_csv(tmp_path / "items.csv")
-    settings = SMALL_MODEL | {"data.items": tmp_path / "items.csv", "agent": SMALL_AGENT | {"steps": 40_000}}
-    settings |= {"simulator.reward": "shop_plugin:margin", "simulator.judge_slates": 3000}
-    rlrecsys.train(shop_file, tmp_path / "run", algo="ppo", settings=settings)
+    settings = SMALL_MODEL | {"data.items": tmp_path / "items.csv", "agent": SMALL_AGENT | {"steps": 16_000}}
+    settings |= {
+        "simulator.reward": "shop_plugin:margin",
+        "simulator.judge_slates": 2000,
+        "user_model.updates": 20,
+    }
+    rlrecsys.train(log, tmp_path / "run", algo="ppo", settings=settings)
     shown = rlrecsys.load(tmp_path / "run").recommend(k=4)["item"].cast(pl.Int64)
     assert (shown % 4 == 3).mean() > 0.6
 

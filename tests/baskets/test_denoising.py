@@ -51,7 +51,7 @@ def problem():
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("grocer") / "run"
-    settings = {"steps": 16_000, "users": 128, "batch_size": 64, "validations": 1, "lr": 0.02}
+    settings = {"steps": 10_000, "users": 128, "batch_size": 64, "validations": 1, "lr": 0.02}
     rlrecsys.train(env=GROCER, out=out, algo="hrl4ba", settings={"agent": AGENT | settings})
     return out
 

@@ -21,9 +21,9 @@ from tests.serving.sites import Site, items
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 WORLD = {"world": "funnel", "items": 16, "topics": 2, "slate_sizes": [3, 2, 1]}
 SETTINGS = {
-    "user_model": {"updates": 150, "kinds": 4, "batch_size": 512},
-    "simulator": {"judge_slates": 4000, "candidates": 12},
-    "agent": {"steps": 16_000, "users": 128, "batch_size": 128, "validations": 1, "width": 16},
+    "user_model": {"updates": 100, "kinds": 4, "batch_size": 512},
+    "simulator": {"judge_slates": 3000, "candidates": 12},
+    "agent": {"steps": 10_000, "users": 128, "batch_size": 128, "validations": 1, "width": 16},
     "data.reward": {"purchase": 20, "click": 1},
 }
 

@@ -81,7 +81,7 @@ def test_the_judge_is_fitted_to_other_users(simulators):
 
 
 def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_path):
-    world = simulators_for(shop_file, tmp_path, **{"data.repeats": False}).training
+    world = simulators_for(shop_file, tmp_path, **{"data.repeats": False, "user_model.updates": 5}).training
     consumed = torch.zeros((200, 40), dtype=torch.bool)
     for turn in play(world, RandomPolicy(), 200, 0):
         assert not consumed[turn.users[:, None], turn.response.items].any()
