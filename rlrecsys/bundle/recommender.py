@@ -176,11 +176,15 @@ class Recommender:
         return pl.concat(parts)[torch.cat(owners).argsort(stable=True).numpy()]
 
     def _visitors(self, history: Source | None, named: Any) -> tuple[pl.Series, Visitors]:
-        rows = NO_ROWS if history is None else self.encoder.read(history)
-        if named is None and history is not None:
-            encoded = self.encoder.encode(rows)
+        users = None if named is None else _ids("users", named).unique(maintain_order=True)
+        if history is None or users is None:
+            encoded = (
+                self.recall(self.known.users if users is None else users)
+                if history is None
+                else self.encoder.encode(self.encoder.read(history))
+            )
             return encoded.users, Visitors.of(self.encoder, [(np.arange(len(encoded.users)), encoded)])
-        users = self.known.users if named is None else _ids("users", named).unique(maintain_order=True)
+        rows = self.encoder.read(history)
         given = Vocabulary(rows["user"].unique()).numbers(users) >= 0
         told, others = np.flatnonzero(given), np.flatnonzero(~given)
         groups = [(told, self.encoder.encode(rows, users.gather(told)))] if len(told) else []

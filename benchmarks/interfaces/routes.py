@@ -1,0 +1,106 @@
+"""Every route of `rlrecsys serve`, one request at a time. The server gets a copy of the run and the store."""
+
+import http.client
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.interfaces.commands import run, trained
+from benchmarks.interfaces.sizes import Figure
+from benchmarks.serving.servers import ADMIN_KEY, rlrecsys_serve
+
+SECONDS, BULK, LISTED = 0.4, 256, 100
+ITEMS = [f"sku-{number}" for number in range(LISTED)]
+USERS = [f"u{number}" for number in range(BULK)]
+DIALOGUE = (
+    "train log.parquet --items items.parquet --algo dialogue --set user_model.updates=25 "
+    "--set agent.dialogues=256 --out dialogue"
+)
+
+
+def ask(port: int, route: str, body: object = None) -> float:
+    """The seconds that it took."""
+    method, path = route.split()[:2]
+    connection, text = http.client.HTTPConnection("127.0.0.1", port), body and json.dumps(body)
+    began = time.perf_counter()
+    connection.request(method, path.rstrip(","), text, {"Authorization": f"Bearer {ADMIN_KEY}"})
+    response = connection.getresponse()
+    reply = response.read()
+    connection.close()
+    if response.status != 200:
+        raise SystemExit(f"{route}: {response.status} {reply[:300]!r}")
+    return time.perf_counter() - began
+
+
+def repeated() -> dict[str, Callable[[], object]]:
+    """The body for each route. No report is sent twice, since a duplicate is not written."""
+    reports = ({"user": f"new {number}", "item": ITEMS[0], "click": 1} for number in count())
+    reads = ["/health", "/metrics", "/", "/visitors", "/trends", "/admin/status"]
+    return dict.fromkeys((f"GET {path}" for path in reads), lambda: None) | {
+        "POST /recommend, user": lambda: {"user": USERS[1]},
+        "POST /recommend, history": lambda: {"history": ITEMS},
+        "POST /recommend, explain": lambda: {"history": ITEMS[:10], "explain": True},
+        "POST /recommend/bulk": lambda: {"requests": [{"user": user} for user in USERS]},
+        "POST /feedback": lambda: next(reports),
+        "POST /feedback/bulk": lambda: {"feedback": [next(reports) for _ in range(BULK)]},
+        "POST /titles": lambda: {"items": ITEMS},
+        "POST /admin/block": lambda: {"items": ITEMS},
+        "POST /admin/unblock": lambda: {"items": ITEMS},
+    }
+
+
+def changes(other_run: Path) -> dict[str, object]:
+    """Each is sent once, in this order."""
+    return {
+        "POST /admin/split": {"run": str(other_run), "share": 0.5},
+        "POST /admin/end-split": None,
+        "POST /admin/swap": {"run": str(other_run)},
+        "POST /admin/rollback": None,
+        "POST /admin/items": {"items": [{"item": f"new {item}", "category": "kind1"} for item in ITEMS]},
+        "POST /admin/erase": {"user": USERS[2]},
+    }
+
+
+def typical(port: int, route: str, body: Callable[[], object]) -> Figure:
+    seconds = [ask(port, route, body())]
+    while sum(seconds) < SECONDS:
+        seconds.append(ask(port, route, body()))
+    return Figure(median(seconds))
+
+
+def renamed(source: Path, copy: Path) -> Path:
+    """The same model under another name, so that a server has to load it."""
+    manifest = shutil.copytree(source, copy) / "bundle" / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"algo": "other"}))
+    return copy
+
+
+def timed(folder: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Figure]]:
+    if not wanted("routes"):
+        return
+    with TemporaryDirectory(dir=folder) as scratch:
+        served = shutil.copytree(trained(folder), Path(scratch, "run"))
+        shutil.copy(folder / "store.sqlite", served)
+        other, began = renamed(folder / "run", Path(scratch, "other")), time.perf_counter()
+        with rlrecsys_serve(served) as (port, server):
+            ready = time.perf_counter() - began
+            memory = sum(each.memory_full_info().pss for each in (server, *server.children(recursive=True)))
+            yield "serve, until it answers", Figure(ready, gb=memory / 2**30)
+            for route, body in repeated().items():
+                yield route, typical(port, route, body)
+            for route, change in changes(other).items():
+                yield route, Figure(ask(port, route, change))
+            if folder.name == "small":
+                if not (folder / "dialogue").exists():
+                    run(DIALOGUE, folder)
+                ask(
+                    port,
+                    "POST /admin/swap",
+                    {"run": str(shutil.copytree(folder / "dialogue", Path(scratch, "talk")))},
+                )
+                yield "POST /dialogue", typical(port, "POST /dialogue", lambda: {"turns": []})
