@@ -65,9 +65,7 @@ def populations():
         )
     )
     is_new, newcomer = dataset.users.to_torch() >= VISITS, torch.tensor([0])
-    openings = Openings.at(
-        dataset.sequences, newcomer, 100, dataset.allowed_at(newcomer, dataset.trained_items)
-    )
+    openings = Openings.at(dataset, newcomer, 100, dataset.trained_items)
     old, new = (fit_user_model(dataset, UserModelConfig(), 0, users) for users in (~is_new, is_new))
     return (ShortlistWorld(FittedWorld(users, openings, 4, 60, True), old, 40) for users in (old, new))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -9,11 +10,13 @@ from torch import Tensor
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.core.policy import uniform_like
-from rlrecsys.core.sequences import Sequences
 from rlrecsys.envs.list_reward import Window
 from rlrecsys.envs.world import Response, World
 from rlrecsys.models.choice import Forecast
 from rlrecsys.models.user_model import Belief, UserModel
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset
 
 
 @dataclass
@@ -25,9 +28,10 @@ class Openings(Batch):
     mask: Tensor  # [B, C] bool
 
     @classmethod
-    def at(cls, sequences: Sequences, steps: Tensor, memory: int, mask: Tensor) -> "Openings":
-        window = sequences.window(sequences.step_users[steps], steps, memory)
-        return cls(sequences.history(window), sequences.context[steps], mask)
+    def at(cls, dataset: "Dataset", steps: Tensor, memory: int, items: int) -> "Openings":
+        seen = dataset.observation_at(steps, memory, items)
+        assert seen.history is not None
+        return cls(seen.history, seen.context, seen.mask)
 
 
 @dataclass

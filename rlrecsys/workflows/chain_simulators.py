@@ -15,6 +15,7 @@ from rlrecsys.models.chain.log import ChainLog
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.shortlist import ChainRetriever
 from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.kept import kept
 from rlrecsys.workflows.simulators import Simulators
 
 SIMULATOR_SETTINGS = {"candidates", "items", "judge_share", "judge_slates"}
@@ -54,7 +55,7 @@ class ChainSimulators(Simulators):
     def _fitted_chain(self, stage: str, users: Tensor) -> ChainModel:
         settings = self.config.user_model
         fit = partial(fit_chain_model, self.log, settings, self.config.seed, users, stage, self.progress)
-        return self._kept(stage, fit, blank=partial(ChainModel, settings, self.log.shape))
+        return kept(self.scratch, stage, fit, blank=partial(ChainModel, settings, self.log.shape))
 
     def _chain_world(self, model: ChainModel, users: Tensor) -> FittedChain:
         firsts = self.training_steps(users) & self.log.opens

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import torch
-from safetensors.torch import load, save
 
 from rlrecsys.agents.agent import Layout
 from rlrecsys.agents.baskets.denoised import DenoisedPolicy
@@ -17,7 +16,6 @@ from rlrecsys.agents.baskets.r4ba import BASES, BaseRecommender
 from rlrecsys.agents.policies import baselines_beside
 from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
@@ -27,6 +25,7 @@ from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.models.baskets.folds import with_a_past
 from rlrecsys.training.task import Task
 from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.kept import kept
 from rlrecsys.workflows.problem import TrainedAgent, ranking_score, results_of, ship
 
 FREQUENCY = PersonalFrequency.name
@@ -52,19 +51,14 @@ class BasketProblem:
 
     @cached_property
     def base(self) -> BaseRecommender:
-        """It is kept in `scratch`, so that resumed agents meet the same one."""
         settings, dataset = self.config.method_settings(), self.dataset
         method, own = BASES[settings.base], settings.base_settings
-        kept = self.scratch and Location.of(self.scratch / "recommender.safetensors")
-        if kept and kept.is_file():
-            with seeded(0):
-                base = method.blank(len(dataset.encoder.items), own, **method.facts(dataset))
-            base.load_state_dict(load(kept.read()))
-            return base.eval()
-        base = method.fit(dataset, Part.TRAIN, own, self.config.seed, self.progress)
-        if kept:
-            kept.write(save({name: tensor.contiguous() for name, tensor in base.state_dict().items()}))
-        return base.eval()
+        return kept(
+            self.scratch,
+            "recommender",
+            fit=lambda: method.fit(dataset, Part.TRAIN, own, self.config.seed, self.progress),
+            blank=lambda: method.blank(len(dataset.encoder.items), own, **method.facts(dataset)),
+        )
 
     @cached_property
     def world(self) -> DenoisingWorld:

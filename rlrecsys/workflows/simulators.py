@@ -3,17 +3,14 @@
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
-from safetensors.torch import load_model, save_model
 from torch import Tensor
 
 from rlrecsys.agents.layers import starting_logits
 from rlrecsys.core.discovery import imported
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.files import written_whole
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import at_most, derive_seed, generator_for
 from rlrecsys.data.dataset import Dataset, Part
@@ -29,6 +26,7 @@ from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.models.fitting import fit_user_model, log_shape
 from rlrecsys.models.user_model import UserModel
 from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.kept import kept
 
 OPENINGS = 4096
 LONGEST_VISIT = 200
@@ -36,7 +34,6 @@ FEWEST_USERS_FOR_A_JUDGE = 20
 FORESIGHTS = (0.0, 0.5, 1.0, 2.0, 3.5)
 NEAR_BEST = 0.05
 """The least foresight that comes this near is taken, since a model overrates the items that it likes best."""
-Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 class Simulators:
@@ -114,16 +111,7 @@ class Simulators:
     def _fitted(self, stage: str, users: Tensor) -> UserModel:
         settings, seed = self.config.user_model, self.config.seed
         fit = partial(fit_user_model, self.dataset, settings, seed, users, stage, self.progress)
-        return self._kept(stage, fit, blank=lambda: UserModel(settings, log_shape(self.dataset)))
-
-    def _kept(self, stage: str, fit: Callable[[], Model], blank: Callable[[], Model]) -> Model:
-        if (saved := self.scratch / f"{stage}.safetensors").exists():
-            load_model(model := blank(), saved)
-            return model.eval()
-        model = fit()
-        with written_whole(saved) as scratch:
-            save_model(model, str(scratch))
-        return model
+        return kept(self.scratch, stage, fit, blank=lambda: UserModel(settings, log_shape(self.dataset)))
 
     def _world(self, model: UserModel, users: Tensor, nearest: bool = False) -> FittedWorld:
         dataset, settings, sequences = self.dataset, self.config.simulator, self.dataset.sequences
@@ -143,7 +131,7 @@ class Simulators:
     def _openings(self, marked: Tensor, memory: int, items: int) -> Openings:
         """At a sample of the steps `marked` [S], among the first so many `items`."""
         steps = at_most(marked.nonzero()[:, 0], OPENINGS, generator_for(self.config.seed, "openings"))
-        return Openings.at(self.dataset.sequences, steps, memory, self.dataset.allowed_at(steps, items))
+        return Openings.at(self.dataset, steps, memory, items)
 
     @cached_property
     def _own_reward(self) -> Callable[[Response], Tensor] | None:

@@ -13,6 +13,8 @@ from rlrecsys.data.dataset import Part
 from rlrecsys.evaluation.ranking import HeldOut, basket_metrics
 from rlrecsys.models.baskets.folds import folds
 from rlrecsys.models.baskets.purchases import Purchases
+from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.from_baskets import BasketProblem
 from tests.baskets.shops import SMALL_GROCER, baskets_of, listed
 
 QUICK = {"width": 16, "updates": 60, "lr": 0.03}
@@ -157,6 +159,17 @@ def test_one_huge_basket_does_not_widen_all_the_others(monkeypatch):
     recalls = held_out.score_lists(torch.zeros((3001, 1), dtype=torch.long))["recall@1"]
     assert recalls.sum() == pytest.approx(3000 + 1 / 500)
     assert sum(cells) < 3001 * 500 / 5
+
+
+@pytest.mark.parametrize("base", ["r4ba", "r4ba-paper"])
+def test_a_resumed_run_meets_the_same_recommender(base, grocer, tmp_path):
+    def recommender(seed):
+        config = TrainConfig(
+            log="given", task="basket", seed=seed, agent={"base": base, "recommender": SETTINGS[base]}
+        )
+        return BasketProblem(config, tmp_path, silent, grocer).base
+
+    torch.testing.assert_close(recommender(0).state_dict(), recommender(1).state_dict(), atol=0, rtol=0)
 
 
 def test_retraining_brings_in_a_new_item(tmp_path):

@@ -142,7 +142,7 @@ def test_files_and_http_give_the_same_reasons(films, tmp_path):
 def reranker(algo, **settings):
     dataset = load_dataset(shop_log())
     model, steps = seeded_policy(dataset).model, torch.arange(2)
-    openings = Openings.at(dataset.sequences, steps, 4, dataset.allowed_at(steps, len(dataset.encoder.items)))
+    openings = Openings.at(dataset, steps, 4, len(dataset.encoder.items))
     layout = Layout.of(ShortlistWorld(FittedWorld(model, openings, 3, 5, True), model, 10))
     with seeded(0):
         policy = RerankingPolicy.around(model, algo, agent=settings, layout=layout)
