@@ -11,7 +11,7 @@ from rlrecsys.agents.dialogue.policy import DialogueConfig, DialoguePolicy
 from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
-from rlrecsys.evaluation.dialogues import dialogues
+from rlrecsys.evaluation.contests import contests
 
 FORMS = [{}, {"personalisation": "segment"}, {"personalisation": "none"}, {"error": 0.3}]
 
@@ -26,7 +26,7 @@ if __name__ == "__main__":
         began = time.process_time()
         policy = DialoguePolicy.fit(dataset, Part.TRAIN, DialogueConfig(**settings), arguments.seed, silent)
         print(f"\n{settings or 'Defaults'}: fitted in {time.process_time() - began:.0f} CPU seconds.\n")
-        table = dialogues(policy, dataset)["dialogues"]
+        table = contests(policy, dataset)["dialogues"]
         print("| Speaker | Success | Turns | Reward | Over maximum entropy |\n|---|---|---|---|---|")
         for name, row in table.rows.items():
             gain = f"{table.gains[name]:+.2f}" if name in table.gains else ""

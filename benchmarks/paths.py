@@ -8,8 +8,8 @@ import time
 
 import torch
 
+from rlrecsys.agents.clicks import Clicks
 from rlrecsys.agents.graph.base import GraphPolicy
-from rlrecsys.agents.pasts import Clicks
 from rlrecsys.agents.policies import popular_policy
 from rlrecsys.agents.registry import method_class
 from rlrecsys.core.observation import NO_ITEM, Observation

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import torch
 from pydantic import Field
@@ -38,6 +38,16 @@ class PolicySpec(Settings):
     facts: dict[str, Any] = Field({}, description="whatever else the policy must know before its weights")
 
 
+class Contest(NamedTuple):
+    """A policy beside rivals of its own, in a simulation of its own. It becomes a table of the report."""
+
+    title: str
+    method: str
+    scores: Mapping[str, Mapping[str, Tensor]]  # for each rival and metric, one value an episode
+    baseline: str
+    users: Tensor  # whose each episode is
+
+
 class ShippedPolicy(nn.Module, Named, RandomPolicy):
     """Built empty from its spec, and filled by `load_state_dict`. With nothing to go on, it is random."""
 
@@ -65,6 +75,10 @@ class ShippedPolicy(nn.Module, Named, RandomPolicy):
         raise InputError(
             f"{self.spec.algo} cannot go on from new rows alone. Train it again on the whole log."
         )
+
+    def contests(self, dataset: "Dataset") -> dict[str, Contest]:
+        """On the test part, at whatever it does besides ranking."""
+        return {}
 
     def placing(self, newcomers: Newcomers) -> Self:
         """The policy after its catalogue has grown, if a regression of its vectors is not all it takes."""

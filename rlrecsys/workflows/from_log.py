@@ -18,8 +18,8 @@ from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.envs.shortlisted import ShortlistWorld
 from rlrecsys.envs.world import World
+from rlrecsys.evaluation.contests import contests
 from rlrecsys.evaluation.diagnosis import diagnose
-from rlrecsys.evaluation.dialogues import dialogues
 from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
@@ -68,7 +68,7 @@ class LogProblem:
         self.progress("scoring", 0, "")
         tables = (
             self._visits(policies)
-            | dialogues(next(iter(policies.values())), self.dataset)
+            | contests(next(iter(policies.values())), self.dataset)
             | {"ranking": self.test.compare(policies, GREEDY)}
             | self._fidelity()
         )

@@ -28,7 +28,7 @@ every_method = pytest.mark.parametrize("algo", [*methods(), *BASELINES])
 every_agent = pytest.mark.parametrize("algo", sorted(AGENTS.keys() - methods("basket").keys()))
 LEARNING = {"steps": 40_000, "users": 128, "batch_size": 128, "validations": 4, "lr": 3e-3}
 BRIEFER = {
-    "dialogue": {"dialogues": 1024, "turns": 5},
+    "dialogue": {"dialogues": 1024, "turns": 3},
     "pgpr": {"beam": (3, 2, 5), "actions": 10, "memory": 5, "width": 8},
     "fqi": {"rounds": 2},
     "rlrbm": {"epochs": 5},

@@ -7,13 +7,13 @@ import polars as pl
 import pytest
 import torch
 
+from rlrecsys.agents.clicks import Clicks
 from rlrecsys.agents.dialogue import policy as training
 from rlrecsys.agents.dialogue.hierarchy import Hierarchy, with_returns
 from rlrecsys.agents.dialogue.policy import DialogueConfig, DialoguePolicy
 from rlrecsys.agents.dialogue.rules import Rule
 from rlrecsys.agents.dialogue.simulator import SUCCESS, Callers, Manners, Simulator
 from rlrecsys.agents.dialogue.talk import ASK, Move, Questions, Talk
-from rlrecsys.agents.pasts import Clicks
 from rlrecsys.bundle.recommender import load
 from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.errors import InputError
@@ -21,7 +21,7 @@ from rlrecsys.core.progress import silent
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
-from rlrecsys.evaluation.dialogues import dialogues
+from rlrecsys.evaluation.contests import contests
 from tests.bundle.runs import film_log, make_run
 from tests.serving.sites import Site
 
@@ -159,7 +159,7 @@ def test_reinforcement_unlearns_what_the_teacher_has_wrong(fit):
 
 
 def test_the_report_sets_it_beside_the_rules(fit):
-    rows = dialogues(fit(), fit.dataset)["dialogues"].rows
+    rows = contests(fit(), fit.dataset)["dialogues"].rows
     success = {name: row["success"].mean for name, row in rows.items()}
     assert success["dialogue"] > success["random questions"]
     assert success["maximum entropy"] > success["no questions"] + 0.1

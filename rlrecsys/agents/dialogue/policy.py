@@ -13,13 +13,15 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from rlrecsys.agents.clicks import Clicks
+from rlrecsys.agents.dialogue.contest import against_rules
 from rlrecsys.agents.dialogue.hierarchy import Hierarchy, with_returns
 from rlrecsys.agents.dialogue.rules import Rule
-from rlrecsys.agents.dialogue.simulator import Callers, Manners, Simulator
+from rlrecsys.agents.dialogue.simulator import Callers, Manners, Simulator, Speaker
 from rlrecsys.agents.dialogue.talk import Questions
-from rlrecsys.agents.pasts import Clicks, latest_items
+from rlrecsys.agents.pasts import latest_items
 from rlrecsys.agents.scores import best_slates
-from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
+from rlrecsys.agents.shipped import Contest, FittedPolicy, PolicySpec
 from rlrecsys.agents.taste import BATCH, Taste, updates_for
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
@@ -33,7 +35,9 @@ if TYPE_CHECKING:
 
 MEMORY, WIDTH = 50, 32
 VALUES_EACH, MOST_VALUES = 24, 128
-CALLERS, JUDGES, VALIDATIONS, IMITATIONS = 256, 2000, 4, 300
+CALLERS, JUDGES, VISITORS = 256, 2000, 4000
+"""Simulated for one update, for validation, and for the report."""
+VALIDATIONS, IMITATIONS = 4, 300
 
 
 class DialogueConfig(Manners):
@@ -98,6 +102,13 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
         policy = copy.deepcopy(self)
         policy._fit_taste(Clicks.among(dataset, dataset.parts <= everything), seed)
         return policy
+
+    def contests(self, dataset: "Dataset") -> dict[str, Contest]:
+        generator = generator_for(0, "dialogues")
+        judges = self.callers(Clicks.among(dataset, dataset.parts == Part.VALIDATION), JUDGES, generator)
+        visitors = self.callers(Clicks.among(dataset, dataset.parts == Part.TEST), VISITORS, generator)
+        own: dict[str, Speaker] = {self.name: self.hierarchy.speak}
+        return {"dialogues": against_rules(own, self.simulator, judges, visitors)}
 
     @cached_property
     def simulator(self) -> Simulator:

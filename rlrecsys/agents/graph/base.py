@@ -9,8 +9,9 @@ from torch import Tensor
 
 from rlrecsys.agents.classic.neighbours import ItemNeighbours, NeighboursConfig
 from rlrecsys.agents.classic.sparse import Matrix, sparse, strongest
+from rlrecsys.agents.clicks import Clicks
 from rlrecsys.agents.graph.graph import Graph
-from rlrecsys.agents.pasts import Clicks, latest_items
+from rlrecsys.agents.pasts import latest_items
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation

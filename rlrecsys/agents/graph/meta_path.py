@@ -14,9 +14,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from rlrecsys.agents.clicks import Clicks
 from rlrecsys.agents.graph.base import GraphConfig, GraphPolicy, build_graph
 from rlrecsys.agents.graph.search import MetaPath, Search
-from rlrecsys.agents.pasts import Clicks, recency
+from rlrecsys.agents.pasts import recency
 from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates

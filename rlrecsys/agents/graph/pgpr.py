@@ -13,10 +13,10 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor, nn
 
+from rlrecsys.agents.clicks import Clicks
 from rlrecsys.agents.graph.base import GraphConfig, GraphPolicy, build_graph
 from rlrecsys.agents.graph.walker import STAY, Offers, Walker, Walks
 from rlrecsys.agents.layers import at
-from rlrecsys.agents.pasts import Clicks
 from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.agents.taste import BATCH, Taste, updates_for

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rlrecsys.agents.pasts import Clicks
+from rlrecsys.agents.clicks import Clicks
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.data.splits import Part

@@ -18,7 +18,7 @@ from torch.nn.functional import cross_entropy
 from rlrecsys.agents.classic.base import Classic, ClassicConfig, logged_ratings
 from rlrecsys.agents.classic.sparse import Matrix, dense, row_sizes
 from rlrecsys.agents.classic.validation import Validation
-from rlrecsys.agents.pasts import Clicks
+from rlrecsys.agents.clicks import Clicks
 from rlrecsys.agents.rlrbm.rbm import Rbm
 from rlrecsys.agents.rlrbm.soft_ranks import (
     advantages,
