@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from rlrecsys.agents.newcomers import Newcomers
 from rlrecsys.agents.registry import build_policy
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.recommender import Recommender
@@ -68,10 +69,10 @@ def grown_policy(policy: ShippedPolicy, items: int, features: Tensor) -> Shipped
     """`features` has rows for the first known items, then for every new one."""
     spec, weights, added = policy.spec.model_dump(), policy.state_dict(), items - policy.spec.items
     spec["items"] = items
-    known, new = features.split([len(features) - added, added])
+    newcomers = Newcomers(*features.split([len(features) - added, added]))
     for name in [name for name in weights if name.endswith(PLACED)]:
-        slopes, average = _ridge(known, weights[name][: len(known)])
-        weights[name] = torch.cat([weights[name], average + new @ slopes])
+        slopes, average = newcomers.regression(weights[name])
+        weights[name] = torch.cat([weights[name], average + newcomers.added @ slopes])
         if name == VECTORS:
             spec["log_shape"] |= {"items": items, "item_feature_size": features.shape[1]}
             weights[FEATURE_MAP] = slopes
@@ -82,11 +83,5 @@ def grown_policy(policy: ShippedPolicy, items: int, features: Tensor) -> Shipped
         if wanted.numel() and weights[name].shape != wanted.shape:
             weights[name] = pad(weights[name], (0, 0) * (wanted.dim() - 1) + (0, added))
     grown.load_state_dict(weights)
-    return grown.eval()
-
-
-def _ridge(features: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """The map [F, D] and the intercept [D] that best predict `vectors`."""
-    centred = features - features.mean(0)
-    slopes = torch.linalg.solve(centred.T @ centred + torch.eye(features.shape[1]), centred.T @ vectors)
-    return slopes, vectors.mean(0) - features.mean(0) @ slopes
+    with seeded(0):
+        return grown.eval().placing(newcomers)

@@ -2,12 +2,14 @@
 
 import shutil
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 
 import rlrecsys
+from rlrecsys.bundle.growth import with_items
 from rlrecsys.core.progress import silent
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
@@ -16,6 +18,7 @@ from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.training.multi_agent_view import ChainView
 from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.from_chain import ChainProblem
+from tests.quick import SMALL_AGENT
 from tests.serving.sites import Site, items
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -105,6 +108,49 @@ def test_retraining_learns_new_items_and_keeps_the_agents(run, tmp_path):
     assert all(map(torch.equal, old.policy.agent.parameters(), new.policy.agent.parameters()))
     ranked = new.recommend(users=["new"], k=40)["item"].to_list()
     assert ranked.index("new 7") < ranked.index("new 13")  # 7 leads on, and 13 is more clicked bait
+
+
+def colourful_log(stock):
+    """Red and green items are often clicked, and blue ones seldom. `stock` has each page's ids."""
+    random, lists = np.random.default_rng(0), np.arange(3000).repeat(2)
+    home, cart = (random.choice(stock[page], len(lists)) for page in ("home", "cart"))
+    columns = {"user": lists // 2, "impression": lists, "page": np.where(lists % 2, "cart", "home")}
+    log = pl.DataFrame(columns | {"item": np.where(lists % 2, cart, home), "luck": random.random(len(lists))})
+    chance = pl.when(pl.col("item").str.contains("blue")).then(0.03).otherwise(0.4)
+    log = log.unique(["impression", "item"], keep="first", maintain_order=True)
+    return log.with_columns(click=pl.col("luck") < chance).drop("luck")
+
+
+def coloured(ids):
+    return pl.DataFrame({"item": ids, "colour": [item.split()[0] for item in ids]})
+
+
+@pytest.mark.parametrize("algo", ["click-greedy", "deepchain"])
+def test_an_added_item_starts_where_its_like_are_until_a_log_shows_it(algo, tmp_path):
+    red, blue, green = ([f"{colour} {n}" for n in range(6)] for colour in ("red", "blue", "green"))
+    colourful_log({"home": red + blue, "cart": green}).write_csv(tmp_path / "log.csv")
+    coloured(red + blue + green).write_csv(tmp_path / "items.csv")
+    settings = {"data.items": tmp_path / "items.csv", "data.repeats": True, "simulator.judge_slates": 200}
+    settings |= {"user_model": {"updates": 60, "kinds": 2}}
+    settings |= {"agent": SMALL_AGENT | {"steps": 512, "lr": 0}} if algo == "deepchain" else {}
+    rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", task="chain", algo=algo, settings=settings)
+
+    def ranked(recommender, page, **named):
+        return recommender.recommend(users=["new"], k=30, page=page, **named)["item"].to_list()
+
+    added, before = ["red new", "blue new", "green new"], rlrecsys.load(tmp_path / "run")
+    grown = with_items(before, coloured(added))
+    assert set(ranked(grown, "home")[:7]) == {*red, "red new"}
+    assert set(ranked(grown, "home")[7:14]) == {*blue, "blue new"}
+    assert set(ranked(grown, "cart")[:7]) == {*green, "green new"}
+    assert ranked(grown, "home", exclude=added)[:12] == ranked(before, "home")[:12]
+
+    later = colourful_log({"home": red + blue, "cart": [*green, "red new"]})
+    later = later.with_columns(pl.col("user", "impression") + 10_000)
+    rlrecsys.retrain(tmp_path / "run", tmp_path / "next", later, items=coloured(added))
+    retrained = rlrecsys.load(tmp_path / "next")
+    assert set(ranked(retrained, "cart")[:8]) == {*green, "green new", "red new"}
+    assert set(ranked(retrained, "home")[:13]) == {*red, *blue, "blue new"}
 
 
 @pytest.mark.parametrize(
