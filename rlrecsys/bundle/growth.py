@@ -37,7 +37,9 @@ def with_items(recommender: Recommender, catalogue: Source) -> Recommender:
         return recommender
     features = item_features(encoder, np.r_[: min(known, EXAMPLES), known : len(encoder.items)])
     policy = grown_policy(recommender.policy, len(encoder.items), features)
-    return Recommender(policy, encoder, recommender.known.rows, recommender.model)
+    grown = Recommender(policy, encoder, model=recommender.model)
+    grown.known = recommender.known  # no history holds a new item, so none is encoded again
+    return grown
 
 
 def grown_encoder(encoder: LogEncoder, catalogue: Source) -> LogEncoder:

@@ -15,8 +15,9 @@ from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.dialogue import Transcript, conversational, next_turn
 from rlrecsys.bundle.explanations import check_size, explanations, no_explanations
 from rlrecsys.bundle.filters import Filter, own_lists, shared_list
-from rlrecsys.bundle.storage import load_bundle, load_histories
-from rlrecsys.bundle.visitors import NO_ROWS, KnownUsers, Visitors
+from rlrecsys.bundle.known_users import Histories, KnownUsers
+from rlrecsys.bundle.storage import load_bundle, open_histories
+from rlrecsys.bundle.visitors import Visitors
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import Policy
@@ -40,7 +41,7 @@ def load(run: str | Path, seed: int | None = None) -> "Recommender":
     bundle = load_bundle(run)
     if bundle.encoder is None:
         raise InputError(f"{run}: cannot recommend: {bundle.manifest.unservable}")
-    return Recommender(bundle.policy, bundle.encoder, load_histories(run), bundle.manifest.model, seed)
+    return Recommender(bundle.policy, bundle.encoder, open_histories(run), bundle.manifest.model, seed)
 
 
 class Recommender:
@@ -50,13 +51,13 @@ class Recommender:
         self,
         policy: ShippedPolicy,
         encoder: LogEncoder,
-        histories: pl.DataFrame | None = None,
+        histories: Histories = None,
         model: str | None = None,
         seed: int | None = None,
     ) -> None:
-        """`histories` holds rows of `Dataset.table`, in its order. `model` names the policy in replies."""
+        """`model` names the policy in replies."""
         self.policy, self.encoder = policy.eval(), encoder
-        self.known = KnownUsers(NO_ROWS if histories is None else histories, encoder)
+        self.known = KnownUsers(histories, encoder)
         self.model = model or policy.spec.algo
         self._generator = torch.Generator()
         self._generator.manual_seed(self._generator.seed() if seed is None else seed)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,7 +71,7 @@ def load_bundle(run: str | Path) -> Bundle:
     folder = Path(run).expanduser() / BUNDLE
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{run}: not a run: it has no {BUNDLE}/{MANIFEST}. Name the folder given to --out.")
-    try:
+    with _reading(folder):
         manifest = _read_manifest(folder / MANIFEST)
         for name, _ in sorted(manifest.checksums.items() - _checksums(folder).items()):
             raise InputError(f"{folder / name}: missing or damaged. {REMEDY}")
@@ -77,10 +79,6 @@ def load_bundle(run: str | Path) -> Bundle:
             policy = build_policy(manifest.policy)
         policy.load_state_dict(load_file(folder / WEIGHTS))
         return Bundle(policy.eval(), None if manifest.unservable else LogEncoder.load(folder), manifest)
-    except InputError:
-        raise
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
-        raise InputError(f"{folder}: damaged ({_cause(error)}). {REMEDY}") from None
 
 
 def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
@@ -93,13 +91,20 @@ def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
     dataset.table.filter(pl.Series(kept.numpy())).write_parquet(run / HISTORIES)
 
 
-def load_histories(run: str | Path) -> pl.DataFrame | None:
-    """None if the run was shipped without its users' data."""
+def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:
+    """A function that decodes the file as it is now. None if the run was shipped without its users' data."""
     path = Path(run).expanduser() / HISTORIES
-    try:
-        return pl.read_parquet(path, glob=False) if path.exists() else None
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{path}: damaged ({_cause(error)}). {REMEDY}") from None
+    if not path.exists():
+        return None
+    with _reading(path):
+        stored = pl.scan_parquet(path.read_bytes())
+        columns = range(len(stored.collect_schema()))
+
+    def read() -> pl.DataFrame:
+        with _reading(path):  # a column at a time, since joining its chunks copies it
+            return pl.DataFrame([stored.select(pl.nth(n)).collect().to_series().rechunk() for n in columns])
+
+    return read
 
 
 def reseal(run: Path) -> None:
@@ -128,5 +133,12 @@ def _checksums(folder: Path) -> dict[str, str]:
     return checksums
 
 
-def _cause(error: Exception) -> str:
-    return " ".join(str(error).split())[:200].rstrip(".")
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, pl.exceptions.PolarsError) as error:
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise InputError(f"{path}: damaged ({cause}). {REMEDY}") from None

@@ -1,5 +1,7 @@
 """Argument parsing and printing only."""
 
+import atexit
+import gc
 import sys
 
 from rlrecsys.cli.commands import app
@@ -14,6 +16,7 @@ app.command()(retrain)
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends half a second collecting what torch imported
     try:
         app()
     except RlrecsysError as error:

@@ -17,7 +17,7 @@ from rlrecsys.data.tables import Source
 from rlrecsys.data.vocabulary import factorize, numbered
 from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.off_policy.assessment import Assessment
-from rlrecsys.evaluation.off_policy.logs import BanditLog
+from rlrecsys.evaluation.off_policy.logs import COLUMNS, BanditLog
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.seen import read_seen, unseen, unseen_whatever_the_item
 
@@ -28,25 +28,21 @@ class LaterLog:
 
     shipped: Recommender
     table: pl.DataFrame
-    seen: pl.DataFrame
+    fresh: np.ndarray  # [R] bool: training did not see the row
+    fresh_whatever_the_item: np.ndarray
 
     @classmethod
     def read(cls, run: str | Path, log: Source) -> Self:
         shipped = load(run, seed=0)
-        return cls(shipped, shipped.encoder.read(log), read_seen(Path(run)))
-
-    @cached_property
-    def fresh(self) -> np.ndarray:
-        return unseen(self.table, self.seen)
-
-    @property
-    def fresh_whatever_the_item(self) -> np.ndarray:
-        return unseen_whatever_the_item(self.table, self.seen)
+        table, seen = shipped.encoder.read(log), read_seen(Path(run))
+        fresh = unseen(table, seen)
+        return cls(shipped, table, fresh, unseen_whatever_the_item(table, seen, fresh))
 
     @cached_property
     def items(self) -> np.ndarray:
         """The run's number for the item of each row of `table`."""
-        return self.shipped.encoder.item_numbers(self.table["item"]).numpy()
+        codes, distinct = factorize(self.table["item"])
+        return self.shipped.encoder.item_numbers(distinct).numpy()[codes]
 
     @property
     def slots(self) -> Slots:
@@ -61,7 +57,8 @@ class LaterLog:
         """Of the steps whose rows are all marked in `scored`."""
         rows = self.slots.rows
         steps = np.logical_and.reduceat(scored[rows], self.slots.firsts)
-        log = BanditLog.of(self.sequences, self.table[rows], steps, estimate)
+        needed = self.table.select(name for name in ("item", *COLUMNS) if name in self.table)
+        log = BanditLog.of(self.sequences, needed[rows], steps, estimate)
         return log and replace(log, rows=np.where(log.impressions.shown, rows[log.rows], -1))
 
     def assess(self, log: BanditLog) -> Assessment:
@@ -88,9 +85,9 @@ class LaterLog:
     @cached_property
     def _arranged(self) -> tuple[Slots, pl.Series]:
         rows = np.flatnonzero(self.fresh)
-        table = self.table[rows]
-        (numbers, users), (codes, _) = numbered(table["user"]), factorize(table["item"])
-        slots = self.shipped.encoder.arrange(table, numbers, codes)
+        table = self.table.filter(pl.Series(self.fresh))
+        numbers, users = numbered(table["user"])
+        slots = self.shipped.encoder.arrange(table, numbers, factorize(table["item"])[0])
         return replace(slots, rows=rows[slots.rows], items=self.items[rows[slots.rows]]), users
 
     @cached_property
@@ -99,7 +96,8 @@ class LaterLog:
         known = self.slots.items != NO_ITEM
         earlier = self.shipped.recall(self._arranged[1]).sequences
         steps = self.sequences.row_steps[torch.from_numpy(known)].unique_consecutive()
-        return earlier.followed_by(self._sequences(self.slots.where(known))), steps, earlier.step_offsets
+        later = self.sequences if known.all() else self._sequences(self.slots.where(known))
+        return earlier.followed_by(later), steps, earlier.step_offsets
 
     def _sequences(self, slots: Slots) -> Sequences:
         users, firsts = self._arranged[1], slots.firsts

@@ -82,7 +82,7 @@ def _off_policy(
 
 def baselines_of(run: str | Path, shipped: Recommender) -> dict[str, ShippedPolicy]:
     """The baselines that a run can rebuild, strongest first."""
-    totals = read_seen(Path(run)).group_by("item").agg(pl.col("clicks").sum())
+    totals = read_seen(Path(run), ["item", "clicks"]).group_by("item").agg(pl.col("clicks").sum())
     clicks = torch.zeros(len(shipped.encoder.items))
     clicks[shipped.encoder.item_numbers(totals["item"])] = totals["clicks"].cast(pl.Float32).to_torch()
     personal = {"frequency": PersonalFrequency.of(clicks)} if shipped.encoder.baskets else {}

@@ -25,10 +25,10 @@ def save_seen(run: Path, table: pl.DataFrame, as_logged: pl.DataFrame | None = N
     table.group_by("user", "item", *baskets).agg(clicks.alias("clicks"), *times).write_parquet(run / SEEN)
 
 
-def read_seen(run: Path) -> pl.DataFrame:
+def read_seen(run: Path, columns: list[str] | None = None) -> pl.DataFrame:
     if not (run / SEEN).exists():
         raise InputError(f"{run} has no {SEEN}, so the rows that training saw cannot be left out.")
-    return pl.read_parquet(run / SEEN)
+    return pl.read_parquet(run / SEEN, columns=columns, glob=False)
 
 
 def unseen(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:
@@ -42,9 +42,8 @@ def unseen(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:
     return rows.select(later).to_series().to_numpy()
 
 
-def unseen_whatever_the_item(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:
-    """To drop rows for their item would bias an off-policy estimate, so without times whole users go."""
-    fresh = unseen(table, seen)
+def unseen_whatever_the_item(table: pl.DataFrame, seen: pl.DataFrame, fresh: np.ndarray) -> np.ndarray:
+    """Of the `fresh` rows. To drop rows for their item would bias an estimate, so without times users go."""
     if _timed(table, seen) or fresh.all():
         return fresh
     return ~table.select(USER.is_in(seen["user"].cast(pl.String).implode())).to_series().to_numpy()

@@ -60,6 +60,13 @@ def test_damaged_histories_are_reported(run):
         load(run)
 
 
+def test_a_loaded_run_keeps_the_histories_that_it_found(run):
+    expected, recommender = load(run).recommend(), load(run)
+    (run / "histories.parquet").unlink()
+    assert len(expected)
+    assert recommender.recommend().equals(expected)
+
+
 def test_a_newer_format_asks_for_an_upgrade(run):
     (run / "bundle" / "manifest.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match=r"format 2.*Upgrade"):
