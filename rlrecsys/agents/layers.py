@@ -20,7 +20,11 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
 
 def at(tensor: Tensor, choices: Tensor) -> Tensor:
     """The entries of [B, C, ...] for the candidates `choices` [B, K]. An unfilled slot reads candidate 0."""
-    return tensor[torch.arange(len(tensor), device=tensor.device)[:, None], choices.clamp(min=0)]
+    return tensor[_places(choices)]
+
+
+def _places(choices: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.arange(len(choices), device=choices.device)[:, None], choices.clamp(min=0)
 
 
 def only(observation: Observation, choices: Tensor) -> Observation:
@@ -49,7 +53,7 @@ class Candidates(Batch):
     values: Tensor  # [B, C] its reward for that click; 0 without one
 
     def at(self, choices: Tensor) -> "Candidates":
-        return self.map(lambda tensor: at(tensor, choices))
+        return self[_places(choices)]
 
     def gains(self, later: Tensor | float) -> Tensor:
         """The chance of a click × (its reward + what it is worth `later`)."""
