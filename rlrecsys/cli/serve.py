@@ -45,7 +45,7 @@ def export(
 ) -> None:
     """Write the lists that were served, with their feedback, as a log for train and evaluate."""
     exported = rlrecsys.export(run, out, store=store, wait_minutes=wait_minutes)
-    print(f"Wrote {len(exported.log):,} rows to {out}.")
+    print(f"Wrote {exported.rows:,} rows to {out}.")
     if exported.waiting:
         print(f"{exported.waiting:,} lists still wait for feedback. --wait-minutes 0 takes them as they are.")
 

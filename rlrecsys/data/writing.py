@@ -10,34 +10,34 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 
 
-def _write_delimited(table: pl.DataFrame, path: Path, separator: str = ",") -> None:
+def _write_delimited(table: pl.LazyFrame, path: Path, separator: str = ",") -> None:
     """A list becomes a JSON array, since its entries may hold any separator."""
     as_json = [
         pl.when(pl.col(name).is_not_null())
         .then(pl.struct(x=name).struct.json_encode().str.strip_prefix('{"x":').str.strip_suffix("}"))
         .alias(name)
-        for name, dtype in table.schema.items()
+        for name, dtype in table.collect_schema().items()
         if dtype == pl.List
     ]
-    table.with_columns(as_json).write_csv(path, separator=separator)
+    table.with_columns(as_json).sink_csv(path, separator=separator)
 
 
 WRITERS = {
     ".csv": _write_delimited,
     ".tsv": partial(_write_delimited, separator="\t"),
-    ".jsonl": pl.DataFrame.write_ndjson,
-    ".parquet": pl.DataFrame.write_parquet,
+    ".jsonl": pl.LazyFrame.sink_ndjson,
+    ".parquet": pl.LazyFrame.sink_parquet,
 }
 
 
-def write_table(table: pl.DataFrame, out: str | Path) -> None:
+def write_table(table: pl.DataFrame | pl.LazyFrame, out: str | Path) -> None:
     """In the format that the suffix names, whole or not at all."""
     check_destination(out)
     path = Path(out).expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with written_whole(path) as scratch:
-            WRITERS[path.suffix.lower()](table, scratch)  # type: ignore[operator]
+            WRITERS[path.suffix.lower()](table.lazy(), scratch)  # type: ignore[operator]
     except OSError as error:
         raise InputError(f"{out}: cannot be written ({error.strerror or error}).") from None
 

@@ -1,5 +1,7 @@
 """From the store's lists and feedback to rows of a log. Histories, exports and charts all read these."""
 
+from io import BytesIO
+
 import polars as pl
 
 from rlrecsys.data.columns import LOG
@@ -61,12 +63,25 @@ def settled_until(wait_minutes: float) -> int:
 
 def as_log(store: Store, encoder: LogEncoder, start: int, stop: int) -> pl.DataFrame:
     """A period in the log's schema, with the id types, context columns and first position of `encoder`."""
-    rows = log_rows(store.between(start, stop), encoder.first_position)
+    return scan_log(store, encoder, start, stop).collect()
+
+
+def scan_log(store: Store, encoder: LogEncoder, start: int, stop: int) -> pl.LazyFrame:
+    """The same, read in parts that are kept compressed, since a store outgrows memory."""
+    parts, filled = [], set(LOG.required)
+    for period in store.periods(start, stop):
+        log = _in_schema(log_rows(store.between(*period), encoder.first_position), encoder)
+        filled |= {cells.name for cells in log if cells.null_count() < len(cells)}
+        log.write_parquet(packed := BytesIO(), statistics=False)
+        parts.append(pl.scan_parquet(packed.getvalue()))
+    return pl.concat(parts, how="vertical_relaxed").drop(pl.selectors.by_name(set(log.columns) - filled))
+
+
+def _in_schema(rows: pl.DataFrame, encoder: LogEncoder) -> pl.DataFrame:
     ours = [name for name in LOG.required + LOG.optional if name in rows]
     context = context_columns(encoder)
-    log = rows.select(*ours, *({"model"} - context.keys()), **context).with_columns(
+    return rows.select(*ours, *({"model"} - context.keys()), **context).with_columns(
         pl.col("time").cast(pl.Datetime("us", "UTC")),
         pl.col("click").cast(pl.Int8),
         typed_like(rows["item"], encoder.items.dtype),
     )
-    return log.select(cells for cells in log if cells.name in LOG.required or cells.null_count() < len(cells))

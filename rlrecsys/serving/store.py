@@ -21,6 +21,7 @@ from rlrecsys.serving.lineup import Lineup
 
 REMEMBERED_REPORTS = 5000
 """Of each user, this many of the latest make up their history."""
+READ_AT_ONCE = 25_000
 
 Record = Mapping[str, Any]
 DTYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
@@ -128,8 +129,21 @@ class Store:
         """The lists of a period with all their feedback so far, and what happened outside lists in it."""
         shown = impressions.c.time.between(start, stop)
         on_lists = feedback.c.impression.in_(select(impressions.c.impression).where(shown))
-        outside = feedback.c.impression.is_(None) & feedback.c.time.between(start, stop)
+        # The length keeps SQLite to the index of times. By that of impressions it would read every period.
+        outside = func.length(feedback.c.impression).is_(None) & feedback.c.time.between(start, stop)
         return Activity(self._read(impressions, shown), self._read(feedback, on_lists | outside))
+
+    def periods(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """`start` to `stop` in one part or more, each with about `READ_AT_ONCE` lists and reports at most."""
+        while True:
+            times = (impressions.c.time, feedback.c.time)
+            ends = (select(at).where(at >= start).order_by(at).offset(READ_AT_ONCE).limit(1) for at in times)
+            with self._transaction() as connection:
+                end = min([stop, *filter(None, map(connection.scalar, ends))])
+            yield start, end
+            if end == stop:
+                return
+            start = end + 1
 
     def time_of_list(self, age: int) -> int:
         """When the list was made that has `age` later ones; 0 if there are fewer."""
@@ -209,8 +223,10 @@ class Store:
 
     def _read(self, table: Table, condition: ColumnElement[bool]) -> pl.DataFrame:
         with self._transaction() as connection:
-            result = connection.execute(select(table).where(condition).execution_options(yield_per=50_000))
-            return pl.concat([_frame(table, []), *(_frame(table, part) for part in result.partitions())])
+            # Rows that die young spare the garbage collector, which otherwise takes half of the time.
+            result = connection.execute(select(table).where(condition).execution_options(yield_per=500))
+            parts = [_frame(table, part) for part in result.partitions()]
+        return pl.concat([_frame(table, []), *parts], rechunk=True)
 
     def _format(self) -> int | None:
         with self._transaction() as connection:

@@ -1,6 +1,7 @@
 """What a server gathered, as a log."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -12,7 +13,7 @@ from rlrecsys.data.writing import check_destination, write_table
 from rlrecsys.evaluation.seen import SEEN
 from rlrecsys.serving.database import impressions
 from rlrecsys.serving.defaults import WAIT_MINUTES
-from rlrecsys.serving.rows import as_log, settled_until
+from rlrecsys.serving.rows import scan_log, settled_until
 from rlrecsys.serving.store import Store, now
 
 FORMULA = r"^\s*(=|[-+@].*[(|!])"
@@ -20,9 +21,17 @@ FORMULA = r"^\s*(=|[-+@].*[(|!])"
 
 @dataclass(frozen=True)
 class Export:
-    log: pl.DataFrame
+    scan: pl.LazyFrame
     waiting: int
     """Lists that were left out because feedback may still come."""
+
+    @cached_property
+    def log(self) -> pl.DataFrame:
+        return self.scan.collect()
+
+    @property
+    def rows(self) -> int:
+        return self.scan.select(pl.len()).collect().item()
 
 
 def export(
@@ -37,18 +46,18 @@ def export(
         check_destination(out, *(Path(run, name) for name in (BUNDLE, HISTORIES, SEEN)))
     encoder, stop = load(run).encoder, settled_until(wait_minutes)
     with Store(run, store) as opened:
-        exported = Export(as_log(opened, encoder, 0, stop), opened.count(impressions, stop + 1, now()))
+        exported = Export(scan_log(opened, encoder, 0, stop), opened.count(impressions, stop + 1, now()))
     if out is not None:
         if Path(out).suffix.lower() in (".csv", ".tsv"):
-            _refuse_formulas(exported.log, out)
-        write_table(exported.log, out)
+            _refuse_formulas(exported.scan, out)
+        write_table(exported.scan, out)
     return exported
 
 
-def _refuse_formulas(log: pl.DataFrame, out: str | Path) -> None:
+def _refuse_formulas(log: pl.LazyFrame, out: str | Path) -> None:
     """Visitors write some of these cells, and to escape one would change an id."""
-    for cells in log.select(pl.col(pl.String)):
-        if cells.str.contains(FORMULA).any():
+    for cells in log.select(pl.col(pl.String).str.contains(FORMULA).any()).collect(engine="streaming"):
+        if cells.item():
             raise InputError(
                 f"{out}: column '{cells.name}' has text that a spreadsheet would run as a formula. "
                 "Export to .parquet or .jsonl."

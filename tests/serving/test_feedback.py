@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from sqlalchemy import text
 
 import rlrecsys
@@ -131,6 +132,19 @@ def test_a_waiting_list_is_not_exported_as_a_skip(site, run):
     site.ask(user=2)
     waiting = rlrecsys.export(run)
     assert (len(waiting.log), waiting.waiting, len(exported(run))) == (0, 2, 20)
+
+
+@pytest.mark.parametrize("outside_item", [3, "no number"])
+def test_an_export_is_the_same_in_parts(site, run, tmp_path, monkeypatch, outside_item):
+    replies = [site.ask(user=user, k=2) for user in range(5)]
+    site.tell(user=1, item=outside_item, rating=4)
+    site.tell(impression=replies[0]["impression"], item=items(replies[0])[1], click=1)
+    site.ask(user=2, k=2, page="home")
+    whole = exported(run)
+    monkeypatch.setattr("rlrecsys.serving.store.READ_AT_ONCE", 1)
+    assert rlrecsys.export(run, tmp_path / "log.parquet", wait_minutes=0).rows == 13
+    assert_frame_equal(pl.read_parquet(tmp_path / "log.parquet"), whole)
+    assert "dwell" not in whole
 
 
 def test_a_formula_is_not_written_for_a_spreadsheet(site, run, tmp_path):
