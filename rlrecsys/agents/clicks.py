@@ -1,5 +1,6 @@
 """Logged clicks, as examples to learn from."""
 
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -49,6 +50,7 @@ class Clicks:
         """By item [N]."""
         return self.items.bincount(minlength=len(self.dataset.item_features))
 
-    def observation(self, memory: int) -> Observation:
+    def observation(self, memory: int, most_items: int = sys.maxsize) -> Observation:
         """What a policy would have been told just before each."""
-        return self.dataset.observation_at(self.steps, memory)
+        items = min(most_items, len(self.dataset.item_features))
+        return self.dataset.observation_at(self.steps, memory, items)

@@ -4,13 +4,15 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout, embedding
+from torch.nn.functional import cross_entropy, dropout, embedding, pad
 
 from rlrecsys.agents.pasts import DECAYS, recency
 from rlrecsys.core.policy import MASKED
 
 BATCH, NEGATIVES = 512, 2048
 FEWEST_UPDATES, MOST_UPDATES = 60, 3000
+TRACKED_ITEMS = 10_000
+"""Fitting looks up what was allowed among only so many of the commonest items, which bounds its cost."""
 
 
 class Taste(nn.Module):
@@ -33,14 +35,14 @@ class Taste(nn.Module):
         """Of the first `items` nodes [B, items]."""
         return torch.addmm(self.bias[:items], queries, self.vectors[:items].T)
 
-    def loss(self, queries: Tensor, targets: Tensor, allowed: Tensor) -> Tensor:
-        """Softmax over the first C nodes where `allowed` [B, C], or over a sample where they are many."""
-        nodes = allowed.shape[1]
+    def loss(self, queries: Tensor, targets: Tensor, nodes: int, barred: Tensor) -> Tensor:
+        """Softmax over the first `nodes`, or a sample where they are many, less those `barred` [B, C]."""
         others = torch.arange(nodes) if nodes <= NEGATIVES else torch.randint(nodes, (NEGATIVES,))
         rivals = torch.addmm(
             self.bias[others] + math.log(nodes / len(others)), queries, self.vectors[others].T
         )
-        rivals = rivals.masked_fill(~allowed[:, others] | (others == targets[:, None]), MASKED)
+        barred = pad(barred, (0, 1))[:, others.clamp(max=barred.shape[1])]
+        rivals = rivals.masked_fill(barred | (others == targets[:, None]), MASKED)
         right = (queries * self.vectors[targets]).sum(1) + self.bias[targets]
         return cross_entropy(torch.cat([right[:, None], rivals], 1), torch.zeros_like(targets))
 

@@ -32,7 +32,7 @@ def dataset_of(log, items=None, **options):
 
 def fitted(algo, dataset, upto=Part.TRAIN, **settings):
     method = method_class(algo)
-    return method.fit(dataset, upto, method.config_class.parse(settings), 0, silent)
+    return method.fit(dataset, upto, method.config_class.parse(settings), 0, silent).eval()
 
 
 def hit_rate(policy, dataset):

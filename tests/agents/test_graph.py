@@ -6,22 +6,21 @@ import polars as pl
 import pytest
 import torch
 
+from rlrecsys.agents.graph import pgpr
 from rlrecsys.agents.graph.base import GraphConfig, build_graph
 from rlrecsys.agents.graph.graph import Graph
 from rlrecsys.agents.graph.meta_path import MetaPathConfig, MetaPaths
 from rlrecsys.agents.graph.pgpr import PGPR, PGPRConfig
 from rlrecsys.agents.layers import zeroed
 from rlrecsys.agents.pasts import recency
-from rlrecsys.agents.registry import method_class
 from rlrecsys.bundle.growth import with_items
 from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.progress import silent
 from rlrecsys.data.attributes import attributes
-from rlrecsys.data.dataset import Part, load_dataset
+from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.data.options import DataOptions
-from rlrecsys.evaluation.ranking import HeldOut
+from tests.agents.fitted import fitted, hit_rate
 
 both = pytest.mark.parametrize("algo", ["pgpr", "meta-path"])
 FILMS = 120
@@ -53,16 +52,6 @@ def fans(of=24):
         for film in random.permutation(FILMS // of)[:4]
     ]
     return load_dataset(pl.DataFrame(rows, ["user", "item"], orient="row"), DataOptions(split="last"))
-
-
-def fitted(algo, dataset, **settings):
-    method = method_class(algo)
-    return method.fit(dataset, Part.TRAIN, method.config_class(**settings), 0, silent).eval()
-
-
-def hit_rate(policy, dataset):
-    held_out = HeldOut.among(dataset.sequences, dataset.encoder, dataset.parts == Part.TEST)
-    return held_out.score(policy)["HR@10"].mean()
 
 
 def random_graph():
@@ -145,6 +134,19 @@ def test_the_walker_learns_which_relation_pays(files):
     assert chance_of_director() > 0.9
     zeroed(policy.walker.output)
     assert chance_of_director() == pytest.approx(0.5, abs=0.01)
+
+
+def test_an_update_looks_at_only_the_commonest_items_and_the_rest_are_still_learned(files, monkeypatch):
+    def allowed_at(dataset, steps, items):
+        widths.add(items)
+        return original(dataset, steps, items)
+
+    widths, original = set(), Dataset.allowed_at
+    monkeypatch.setattr(Dataset, "allowed_at", allowed_at)
+    monkeypatch.setattr(pgpr, "TRACKED_ITEMS", FILMS // 4)
+    policy = fitted("pgpr", fans(), memory=4, width=16, beam=(2, 3, 10), **files)
+    assert widths == {FILMS // 4}
+    assert hit_rate(policy, fans()) > 0.9
 
 
 def test_the_search_finds_a_meta_path_that_no_expert_gave(files):

@@ -16,16 +16,15 @@ from rlrecsys.agents.planning.dj_mc import BINS
 from rlrecsys.agents.planning.fqi import Experience, FqiConfig, fitted_q, new_regressor
 from rlrecsys.agents.planning.mdp import Process
 from rlrecsys.agents.planning.regressors import Forest, Linear
-from rlrecsys.agents.registry import method_class
 from rlrecsys.bundle.growth import with_items
 from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.observation import NO_ITEM, History, Observation
-from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Part
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
+from tests.agents.fitted import fitted
 from tests.data.logs import load
 
 TREES = {"regressor": "trees", "trees": 5, "leaf": 20, "rounds": 4}
@@ -33,8 +32,7 @@ FORESIGHTED = [("ngram-q", {}), ("ngram-q", {"update": "sarsa"}), ("mdp", {}), (
 
 
 def fit(algo, dataset, **settings):
-    method = method_class(algo)
-    return method.fit(dataset, Part.TEST, method.config_class(**settings), 0, silent)
+    return fitted(algo, dataset, Part.TEST, **settings)
 
 
 def walks(*paths, rewards=None, **options):

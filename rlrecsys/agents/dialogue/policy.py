@@ -22,7 +22,7 @@ from rlrecsys.agents.dialogue.talk import Questions
 from rlrecsys.agents.pasts import latest_items
 from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import Contest, FittedPolicy, PolicySpec
-from rlrecsys.agents.taste import BATCH, Taste, updates_for
+from rlrecsys.agents.taste import BATCH, TRACKED_ITEMS, Taste, updates_for
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.progress import Progress
@@ -150,9 +150,9 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
 
         def loss() -> Tensor:
             batch = clicks.drawn(BATCH, generator)
-            seen = batch.observation(MEMORY)
+            seen = batch.observation(MEMORY, TRACKED_ITEMS)
             user = self.taste.user(self.past(seen).where(~strangers, NO_ITEM), self.personal(seen.context))
-            return self.taste.loss(user, batch.items, seen.mask | strangers)
+            return self.taste.loss(user, batch.items, self.spec.facts["known"], ~(seen.mask | strangers))
 
         self.train().taste.start_from(clicks.counts)
         with seeded(seed, "opening belief"):

@@ -19,7 +19,7 @@ from rlrecsys.agents.graph.walker import STAY, Offers, Walker, Walks
 from rlrecsys.agents.layers import at
 from rlrecsys.agents.scores import best_slates
 from rlrecsys.agents.shipped import PolicySpec
-from rlrecsys.agents.taste import BATCH, Taste, updates_for
+from rlrecsys.agents.taste import BATCH, TRACKED_ITEMS, Taste, updates_for
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import MASKED, gumbel_like
 from rlrecsys.core.progress import Progress
@@ -73,13 +73,7 @@ class PGPR(GraphPolicy[PGPRConfig]):
             policy = cls.on(build_graph(dataset, upto, config), config)
             policy._embed(clicks, generator)
             progress("pgpr", 0.5, "walking")
-            policy.eval()
-            descend(
-                policy.walker.parameters(),
-                lambda: policy.loss(clicks.drawn(BATCH, generator).observation(config.memory), generator),
-                updates_for(len(clicks), config.walks) if config.walks else 0,
-                lr=1e-2,
-            )
+            policy.eval()._train_walker(clicks, generator)
         progress("pgpr", 1, "")
         return policy
 
@@ -87,7 +81,7 @@ class PGPR(GraphPolicy[PGPRConfig]):
         config, past = self.config, self.past(observation)
         with torch.no_grad():
             users = self.taste.user(past)
-            liking = self.taste.scores(users, self.graph.items)
+            liking = self.taste.scores(users, observation.mask.shape[1])
             liking -= liking.mean(1, keepdim=True)
             scale = (liking * observation.mask).amax(1, keepdim=True).clamp(min=1e-6)
         walks, values, entropy = Walks.at_users(len(past)), [], torch.zeros(())
@@ -141,18 +135,29 @@ class PGPR(GraphPolicy[PGPRConfig]):
         """By the next click, and by f(h, r, t) = (e_h + r) · e_t + b_t on the graph's edges."""
         graph, taste = self.graph, self.taste
         shifts = nn.Parameter(torch.zeros(graph.relation_count, self.config.width))
-        anywhere = torch.tensor(True).expand(BATCH // 4, graph.nodes)
+        none_barred = torch.zeros((BATCH // 4, 0), dtype=torch.bool)
 
         def loss() -> Tensor:
             batch = clicks.drawn(BATCH, generator)
-            seen = batch.observation(self.memory)
-            edges = torch.randint(len(graph.heads), (len(anywhere),), generator=generator)
+            seen = batch.observation(self.memory, TRACKED_ITEMS)
+            edges = torch.randint(len(graph.heads), (len(none_barred),), generator=generator)
             queries = taste.vectors[graph.heads[edges]] + shifts[graph.relations[edges]]
-            of_graph = taste.loss(queries, graph.tails[edges], anywhere)
-            return taste.loss(taste.user(self.past(seen)), batch.items, seen.mask) + of_graph / 4
+            of_graph = taste.loss(queries, graph.tails[edges], graph.nodes, none_barred)
+            of_clicks = taste.loss(taste.user(self.past(seen)), batch.items, graph.items, ~seen.mask)
+            return of_clicks + of_graph / 4
 
         taste.start_from(clicks.counts)
         descend([*taste.parameters(), shifts], loss, updates_for(len(clicks), self.config.epochs), 1e-2, 0.1)
+
+    def _train_walker(self, clicks: Clicks, generator: torch.Generator) -> None:
+        """On walks that end among the commonest items. It has no weights of any item's own."""
+
+        def loss() -> Tensor:
+            seen = clicks.drawn(BATCH, generator).observation(self.memory, TRACKED_ITEMS)
+            return self.loss(seen, generator)
+
+        if self.config.walks:
+            descend(self.walker.parameters(), loss, updates_for(len(clicks), self.config.walks), lr=1e-2)
 
     def _offers(self, walks: Walks, past: Tensor, mask: Tensor, hop: int) -> Offers:
         if not hop:

@@ -69,7 +69,8 @@ class Offers(Batch):
         nodes = torch.cat([here, tails], 2)
         relations = torch.cat([torch.full_like(here, STAY), graph.relations[edges]], 2)
         weights = torch.cat([torch.full(here.shape, 0.1), weights], 2)
-        allowed = (nodes < graph.items) & at(mask, nodes.flatten(1).clamp(max=graph.items - 1)).view_as(nodes)
+        items = min(graph.items, mask.shape[1])
+        allowed = (nodes < items) & at(mask, nodes.flatten(1).clamp(max=items - 1)).view_as(nodes)
         return cls(nodes, relations, weights * (allowed | ((relations != STAY) & (not last))))
 
 
