@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.core.observation import OUTSIDE_LIST
-from rlrecsys.data.objective import Events, Objective, numbers_in
+from rlrecsys.data.objective import Objective, numbers_in
+from rlrecsys.data.rows import Rows, groups_of
 from rlrecsys.data.runs import leaders, pair, running_max, stable_order
-from rlrecsys.data.steps import Slots, groups_of, in_time_order
+from rlrecsys.data.slots import Slots
 from rlrecsys.data.times import DAY, EARLIEST_DATE
 
 PURCHASES = ("purchase", "purchased", "buy", "bought", "order", "ordered", "transaction", "sale", "checkout")
@@ -15,30 +16,7 @@ PURCHASES = ("purchase", "purchased", "buy", "bought", "order", "ordered", "tran
 
 def arrange_baskets(table: pl.DataFrame, users: np.ndarray, items: np.ndarray, objective: Objective) -> Slots:
     """`users` and `items` hold a code for each row. A basket's time is that of its last purchase, or NaN."""
-    events = Events(table)
-    bought = objective.clicks(table, events) & (~events.given | events.among(*PURCHASES))
-    worth = np.add(*objective.worth(table, events, bought))
-    order, times = in_time_order(table, users)
-    order = order[bought[order]]
-
-    baskets = _baskets(table, order, users[order])
-    slots = leaders(pair(baskets, items[order]))
-    kept = np.flatnonzero(slots == np.arange(len(slots)))
-    kept = kept[stable_order(baskets[kept])]
-    rows, steps = order[kept], baskets[kept]
-    closed = np.full(len(order), -np.inf)
-    np.maximum.at(closed, baskets, times[order])
-    return Slots(
-        rows=rows,
-        users=users[rows],
-        visits=steps,
-        steps=steps,
-        items=items[rows],
-        clicks=np.ones(len(rows), bool),
-        rewards=np.bincount(slots, worth[order], len(slots))[kept].astype(np.float32),
-        positions=np.full(len(rows), OUTSIDE_LIST),
-        times=running_max(closed[steps], users[rows]) if "time" in table else np.full(len(rows), np.nan),
-    )
+    return Rows.of(table, users, items, objective).grouped(_bought)
 
 
 def with_basket_ids(table: pl.DataFrame) -> pl.DataFrame:
@@ -47,15 +25,37 @@ def with_basket_ids(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(basket="session") if by_session else table
 
 
-def _baskets(table: pl.DataFrame, order: np.ndarray, users: np.ndarray) -> np.ndarray:
+def _bought(rows: Rows) -> Slots:
+    rows = rows[np.flatnonzero(rows.clicks & (~rows.events.given | rows.events.among(*PURCHASES)))]
+    baskets = _baskets(rows)
+    into = leaders(pair(baskets, rows.items))
+    kept = np.flatnonzero(into == np.arange(len(into)))
+    kept = kept[stable_order(baskets[kept])]
+    users, steps = rows.users[kept], baskets[kept]
+    closed = np.full(len(rows), -np.inf)
+    np.maximum.at(closed, baskets, rows.times)
+    return Slots(
+        rows=rows.numbers[kept],
+        users=users,
+        visits=steps,
+        steps=steps,
+        items=rows.items[kept],
+        clicks=rows.clicks[kept],
+        rewards=np.bincount(into, np.add(*rows.worth()), len(into))[kept].astype(np.float32),
+        positions=np.full(len(kept), OUTSIDE_LIST),
+        times=running_max(closed[steps], users) if "time" in rows.table else np.full(len(kept), np.nan),
+    )
+
+
+def _baskets(rows: Rows) -> np.ndarray:
     """The leader of each row: by `basket`, else by the day, else by `session`, and else it stands alone."""
-    times = numbers_in(table, "time")
+    table, times = rows.table, numbers_in(rows.table, "time")
     days = pl.Series(np.where(times < EARLIEST_DATE, times, times // DAY), nan_to_null=True)
     keys = [table.get_column("basket", default=None), days, table.get_column("session", default=None)]
-    baskets, settled = np.arange(len(order)), np.zeros(len(order), bool)
+    baskets, settled = np.arange(len(rows)), np.zeros(len(rows), bool)
     for key in keys:
         if key is not None and not settled.all():
             rest = np.flatnonzero(~settled)
-            groups, named = groups_of(key, order[rest], users[rest])
+            groups, named = groups_of(key[rest], rows.users[rest])
             baskets[rest], settled[rest] = rest[groups], named
     return baskets

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlrecsys.core.errors import InputError
 
-BLOCK_BYTES = 1 << 24
+BLOCK_BYTES = 1 << 22
 LONGEST_LINE = 1 << 26
 LINES_IN_A_CELL = 1000
 """A quote that stays open for longer is taken for a stray one, such as the sign for inches."""

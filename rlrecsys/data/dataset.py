@@ -18,16 +18,17 @@ from rlrecsys.data.catalogue import SideTable
 from rlrecsys.data.columns import CATALOGUE, LOG, USERS
 from rlrecsys.data.embeddings import item_embeddings
 from rlrecsys.data.encoder import Conventions, LogEncoder
-from rlrecsys.data.features import fit_context, with_blank_row
+from rlrecsys.data.features import fit_context
 from rlrecsys.data.objective import Events, Objective
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.prepared import prepared_table
-from rlrecsys.data.runs import changes, ordered, pair
+from rlrecsys.data.runs import changes, index, ordered, pair, totals
+from rlrecsys.data.slots import Slots
 from rlrecsys.data.splits import Part
-from rlrecsys.data.steps import Slots, arrange
+from rlrecsys.data.steps import arrange
 from rlrecsys.data.summary import provenance, summarise
 from rlrecsys.data.tables import Source, Table, read_table
-from rlrecsys.data.vocabulary import Vocabulary, id_order, inverse, numbered
+from rlrecsys.data.vocabulary import id_order, inverse, numbered
 
 __all__ = ["Dataset", "Part", "load_dataset"]
 
@@ -92,7 +93,9 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     objective = Objective.fit(source.name, source.rows, options.reward)
     first_position = int("position" not in source.rows or source.rows["position"].min() != 0)
     with ThreadPoolExecutor() as pool:
-        (user_numbers, users), (item_codes, items) = pool.map(numbered, source.rows.select("user", "item"))
+        (user_numbers, users), (item_codes, items) = pool.map(
+            numbered, map(source.rows.get_column, LOG.required)
+        )
     catalogue = SideTable.read(options.items, CATALOGUE, options, items) if options.items else None
     profiles = SideTable.read(options.users, USERS, options, users) if options.users else None
     if options.baskets:
@@ -111,9 +114,9 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     training, sizes = (parts == Part.TRAIN).numpy(), steps.row_offsets.diff().numpy()
 
     # Looking ids up by number is far quicker than putting their columns in order.
-    ids = {"user": users.gather(slots.users), "item": items.gather(slots.items)}
+    ids = {"user": users[index(slots.users)], "item": items[index(slots.items)]}
     items = catalogue.extend(items) if catalogue else items
-    counts = np.bincount(slots.items[training.repeat(sizes)], minlength=len(items))
+    counts = totals(slots.items[training.repeat(sizes)], len(items))
     by_id = id_order(items)
     ranking = by_id[np.argsort(-counts[by_id], kind="stable")]
     items = items.gather(ranking)
@@ -130,7 +133,8 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         context=context,
         skips=not slots.clicks.all(),
     )
-    item_rows, item_features = _by_item_number(catalogue, items)
+    no_catalogue = None, np.zeros((len(items), 0), np.float32)
+    item_rows, item_features = catalogue.in_order(items, ranking) if catalogue else no_catalogue
     steps = replace(steps, items=torch.from_numpy(inverse(ranking)[slots.items]))
     if options.embeddings:
         item_features = item_embeddings(steps, parts == Part.TRAIN, item_features)
@@ -164,7 +168,8 @@ def _late_rows(rows: pl.DataFrame, users: np.ndarray, slots: Slots) -> pl.DataFr
         return None
     last_steps = np.full(users.max() + 1, -np.inf)
     last_steps[slots.users[slots.firsts]] = slots.times[slots.firsts]
-    return rows.select("user", "item", "time").filter(rows["time"] > last_steps[users])
+    late = rows["time"] > last_steps[users]
+    return pl.DataFrame([rows[name].filter(late) for name in ("user", "item", "time")])
 
 
 def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
@@ -183,14 +188,6 @@ def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
 def _has_repeats(slots: Slots) -> bool:
     consumed = ordered(pair(slots.users[slots.clicks], slots.items[slots.clicks]))
     return bool((~changes(consumed)).mean() > NEGLIGIBLE)
-
-
-def _by_item_number(catalogue: SideTable | None, items: pl.Series) -> tuple[pl.DataFrame | None, np.ndarray]:
-    if catalogue is None:
-        return None, np.zeros((len(items), 0), np.float32)
-    places = Vocabulary(catalogue.rows["item"]).numbers(items)
-    rows = pl.concat([catalogue.rows, catalogue.rows.clear(1)])[places].with_columns(item=items)
-    return rows, with_blank_row(catalogue.features)[places]
 
 
 def _user_features(profiles: SideTable | None) -> pl.DataFrame | None:

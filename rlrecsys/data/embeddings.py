@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.features import reduced
+from rlrecsys.data.topics import reduced
 
 WIDTH, WORD_WIDTH, WINDOW = 50, 32, 5
 MAX_WORDS = 5_000_000

@@ -19,7 +19,8 @@ from rlrecsys.data.columns import AVAILABILITY, LOG
 from rlrecsys.data.features import Category, Number, with_blank_row
 from rlrecsys.data.objective import Objective, numbers_in
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.steps import Slots, arrange
+from rlrecsys.data.slots import Slots
+from rlrecsys.data.steps import arrange
 from rlrecsys.data.tables import Source, read_table
 from rlrecsys.data.vocabulary import Ids, Vocabulary, as_ids, factorize, numbered
 

@@ -11,12 +11,12 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data import values
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.times import times
+from rlrecsys.data.topics import reduced, topics
 from rlrecsys.data.vocabulary import factorize
 
-MAX_CATEGORIES, TEXT_WIDTH, MAX_WIDTH = 32, 32, 128
+MAX_CATEGORIES, MAX_WIDTH = 32, 128
 MAX_DEVIATIONS = 5
 MAX_STRAYS = 0.2  # the share of words that a column of numbers may hold
-MAX_FITTED_ROWS, MAX_WORDS = 50_000, 20_000
 
 
 class Number(BaseModel, frozen=True):
@@ -49,7 +49,7 @@ class Category(BaseModel, frozen=True):
 
     @classmethod
     def fit(cls, cells: pl.Series) -> Self:
-        counts = _labels(cells).drop_nulls().rename("value").value_counts(normalize=True)
+        counts = values.labels(cells).drop_nulls().rename("value").value_counts(normalize=True)
         commonest = counts.sort("proportion", "value", descending=[True, False]).head(MAX_CATEGORIES)
         return cls(shares=dict(commonest.iter_rows()))
 
@@ -60,11 +60,11 @@ class Category(BaseModel, frozen=True):
     @staticmethod
     def label(cell: object) -> str:
         """The key of `shares` that a cell stands for."""
-        return _labels(pl.Series([str(cell)])).item()
+        return values.labels(pl.Series([str(cell)])).item()
 
     def encode(self, cells: pl.Series, options: DataOptions) -> np.ndarray:
         codes, distinct = factorize(values.text(cells))
-        labels = _labels(distinct)
+        labels = values.labels(distinct)
         hot = labels.to_numpy()[:, None] == np.array(list(self.shares), object)
         centred = (hot - np.array(list(self.shares.values()))) * labels.is_not_null().to_numpy()[:, None]
         return with_blank_row(centred)[codes]
@@ -112,7 +112,7 @@ def _describe_column(cells: pl.Series, options: DataOptions) -> tuple[str, np.nd
     for kind, parse in (("number", _as_numbers), ("date", _as_dates)):
         if (numbers := parse(cells, options)) is not None:
             return kind, Number.fit(numbers).encode(numbers, options)
-    labels = _labels(cells)
+    labels = values.labels(cells)
     known = labels.drop_nulls()
     words = labels.cast(pl.Float64, strict=False).is_finite().not_().fill_null(True) & labels.is_not_null()
     if 0 < words.sum() <= MAX_STRAYS * len(known):
@@ -126,12 +126,8 @@ def _describe_column(cells: pl.Series, options: DataOptions) -> tuple[str, np.nd
         known.n_unique() > min(MAX_CATEGORIES, len(known) / 2)
         and known.str.contains(r"\w\W* \W*\w").sum() > len(known) / 4
     ):
-        return "text", _topics(labels.fill_null(""))
+        return "text", topics(labels.fill_null(""))
     return unused if known.is_unique().all() else ("category", Category.fit(labels).encode(labels, options))
-
-
-def _labels(cells: pl.Series) -> pl.Series:
-    return values.labels(values.text(cells).str.normalize("NFKC"))
 
 
 def _as_numbers(cells: pl.Series, options: DataOptions) -> pl.Series | None:
@@ -169,30 +165,3 @@ def _several_hot(lists: pl.Series) -> np.ndarray:
     )
     hot = hot.reshape(-1, len(lists)).T
     return hot - hot.mean(0)
-
-
-def _topics(texts: pl.Series) -> np.ndarray:
-    """TF-IDF, then SVD. Polars finds the words, many times faster than scikit-learn's vectoriser."""
-    from scipy.sparse import csr_array
-    from sklearn.feature_extraction.text import TfidfTransformer  # slow to import, and serving never needs it
-
-    codes, distinct = factorize(texts)
-    found = distinct.str.extract_all(r"\w\w+")
-    numbers, words = factorize(found.explode(empty_as_null=False))
-    rows = np.arange(len(found)).repeat(found.list.len().to_numpy())
-    counts = csr_array((np.ones(len(rows), np.float32), (rows, numbers)), (len(found), len(words)))
-    spread = np.bincount(counts.indices, minlength=len(words))
-    commonest = np.argsort(-spread, kind="stable")[: min(MAX_WORDS, (spread > 1).sum())]
-    if not len(commonest):  # no word is shared by two texts
-        return np.zeros((len(texts), 0))
-    weights = TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, commonest])
-    topics = (reduced(weights, TEXT_WIDTH) if weights.shape[1] > TEXT_WIDTH else weights.toarray())[codes]
-    return topics - topics.mean(0)
-
-
-def reduced(matrix: np.ndarray, width: int) -> np.ndarray:
-    """The rows of a dense or sparse matrix along its `width` strongest directions."""
-    from sklearn.utils.extmath import randomized_svd
-
-    sample = matrix[:: 1 + matrix.shape[0] // MAX_FITTED_ROWS]
-    return matrix @ randomized_svd(sample, width, random_state=0)[2].T

@@ -1,5 +1,6 @@
 """Which rows count as clicked, and what each is worth."""
 
+from copy import copy
 from typing import Self
 
 import numpy as np
@@ -23,9 +24,7 @@ def numbers_in(table: pl.DataFrame, name: str) -> np.ndarray:
     if name not in table:
         return np.broadcast_to(np.nan, len(table))
     column = table[name]
-    return (
-        (column.cast(pl.Int8) if column.dtype == pl.Boolean else column).to_numpy().astype(float, copy=False)
-    )
+    return (column if column.dtype == pl.Float64 else column.cast(pl.Float64)).to_numpy()
 
 
 class Events:
@@ -36,14 +35,20 @@ class Events:
         if "event" in table:
             self.codes, names = factorize(table["event"])
             self.names = names.to_list()
-        self.given = self.codes >= 0
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        taken = copy(self)
+        taken.codes = self.codes[rows] if self.names else np.broadcast_to(-1, len(rows))
+        return taken
+
+    @property
+    def given(self) -> np.ndarray:
+        return self.codes >= 0
 
     def among(self, *names: str) -> np.ndarray:
-        return (
-            np.array([name in names for name in self.names] + [False])[self.codes]
-            if self.names
-            else self.given
-        )
+        if set(names).isdisjoint(self.names):
+            return np.zeros(len(self.codes), bool)
+        return np.array([name in names for name in self.names] + [False])[self.codes]
 
     def weighed(self, weights: dict[str, float]) -> np.ndarray:
         """NaN for an event that has no weight."""
@@ -94,9 +99,11 @@ class Objective(BaseModel, frozen=True):
         return {name for name, scale in scales.items() if scale is not None}
 
     def clicks(self, table: pl.DataFrame, events: Events) -> np.ndarray:
-        click = numbers_in(table, "click")
-        clicked, blank = click == 1, np.isnan(click)
-        if blank.any():
+        if "click" in table and not table["click"].has_nulls():
+            clicked = table["click"].to_numpy() == 1
+        else:
+            click = numbers_in(table, "click")
+            clicked, blank = click == 1, np.isnan(click)
             listed = np.zeros(len(table), bool)
             for name in {"impression", "position"}.intersection(table.columns):
                 listed |= table[name].is_not_null().to_numpy()
@@ -133,17 +140,6 @@ class Objective(BaseModel, frozen=True):
         scales += [f"log2(1 + dwell / {self.median_dwell:g})"] if self.median_dwell else []
         scaled = f", each click scaled by {' and by '.join(scales)}" if scales else ""
         return f"{f'Events over a visit ({counted})' if counted else 'Clicks over a visit'}{scaled}."
-
-
-def failed_plays(table: pl.DataFrame, events: Events, rows: np.ndarray, into: np.ndarray) -> np.ndarray:
-    """The rows of `table` that stand for a play that failed, once `rows` are merged `into` others.
-
-    A play that has some dwell time counts, whether it failed midway or worked at another try.
-    """
-    failed, played = events.among(*FAILED).copy(), numbers_in(table, "dwell") > 0
-    for facts in (failed, played):
-        facts[into[facts[rows]]] = True
-    return failed & ~played
 
 
 def _tells_clicks(table: pl.DataFrame) -> bool:

@@ -5,8 +5,8 @@ import polars as pl
 
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.columns import EARNED, LOG
-from rlrecsys.data.runs import changes
-from rlrecsys.data.steps import Slots
+from rlrecsys.data.runs import changes, index
+from rlrecsys.data.slots import Slots
 
 UNNAMED = "unnamed "
 
@@ -15,7 +15,7 @@ def prepared_table(
     rows: pl.DataFrame, slots: Slots, first_position: int, ready: dict[str, pl.Series] | None = None
 ) -> pl.DataFrame:
     """One row for each slot, in their order. The columns in `ready` are in that order already."""
-    table = rows.drop("time", "position", "click", EARNED, *(ready or ()), strict=False)[slots.rows]
+    table = rows.drop("time", "position", "click", EARNED, *(ready or ()), strict=False)[index(slots.rows)]
     inferred = (ready or {}) | {"click": pl.Series(slots.clicks), EARNED: pl.Series(slots.rewards)}
     inferred["session"] = _named(table.get_column("session", default=None), slots.visits)
     if "time" in rows:

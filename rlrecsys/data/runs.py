@@ -20,7 +20,7 @@ def latest(marked: np.ndarray) -> np.ndarray:
 
 def pair(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """One key that sorts like two, each from -1 up to 2³¹."""
-    keys = first << 32
+    keys = np.left_shift(first, 32, dtype=np.int64)
     keys += second
     return keys
 
@@ -47,6 +47,18 @@ def _first_places(keys: np.ndarray) -> np.ndarray:
 def ordered(keys: np.ndarray) -> np.ndarray:
     """A sorted copy. On long arrays Polars takes a third of NumPy's time, and uses every core."""
     return np.sort(keys) if len(keys) < 10_000 else pl.Series(keys).sort().to_numpy()
+
+
+def totals(codes: np.ndarray, size: int = 0) -> np.ndarray:
+    """How often each code occurs, without the 64-bit copy of them all that `np.bincount` makes."""
+    counts = np.zeros(max(size, codes.max(initial=-1) + 1), np.int64)
+    np.add.at(counts, codes, 1)
+    return counts
+
+
+def index(rows: np.ndarray) -> pl.Series:
+    """As Polars numbers rows. Given an array, it would copy that twice."""
+    return pl.Series(rows.astype(np.uint32))
 
 
 def is_sorted(keys: np.ndarray) -> bool:

@@ -2,10 +2,12 @@
 
 from enum import IntEnum
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.runs import changes, ordered
 
 PAUSE_QUANTILE = 0.99
 
@@ -22,13 +24,13 @@ def split_in_time(times: Tensor, held_out: float) -> Tensor:
     size = max(round(held_out * count), 1) if held_out and count >= len(Part) else 0
     if not size:
         return torch.zeros(count, dtype=torch.long)
-    distinct, counts = times.unique(return_counts=True)
-    if len(distinct) < len(Part):  # equal times have to be cut somewhere
+    ascending = ordered(times.numpy())
+    earlier = np.flatnonzero(changes(ascending))  # how many steps come before each distinct time
+    if len(earlier) < len(Part):  # equal times have to be cut somewhere
         return split_in_time(times.argsort(stable=True).argsort().double(), held_out)
-    earlier = counts.cumsum(0) - counts
-    test = max(int((earlier - (count - size)).abs().argmin()), 2)
-    validation = int((earlier[1:test] - (earlier[test] - size)).abs().argmin()) + 1
-    return (times >= distinct[validation]).long() + (times >= distinct[test])
+    test = max(int(np.abs(earlier - (count - size)).argmin()), 2)
+    validation = np.abs(earlier[1:test] - (earlier[test] - size)).argmin() + 1
+    return (times >= ascending[earlier[validation]]).long() + (times >= ascending[earlier[test]])
 
 
 def split_last(sequences: Sequences) -> Tensor:

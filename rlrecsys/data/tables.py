@@ -204,7 +204,7 @@ def _parsed(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -
     if ours in NUMBERS:
         return NUMBERS[ours](cells, options)
     if ours in ("session", "impression", "basket"):
-        return values.without_blanks(values.ids(cells))
+        return values.without_blanks(values.ids(cells)).rechunk()
     if ours == "click":
         return values.flags(cells)
     if ours == "event":

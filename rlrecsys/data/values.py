@@ -61,14 +61,18 @@ def ids(cells: pl.Series) -> pl.Series:
 
 
 def labels(cells: pl.Series) -> pl.Series:
-    return without_blanks(text(cells).str.strip_chars()).str.to_lowercase()
+    """Text in one spelling, whatever the letter case, and however an accent or a letter was typed."""
+    cells = text(cells)
+    if cells.str.len_bytes().sum() > cells.str.len_chars().sum():  # ASCII has one form only
+        cells = cells.str.normalize("NFKC")
+    return without_blanks(cells.str.strip_chars()).str.to_lowercase()
 
 
 def keywords(cells: pl.Series) -> pl.Series:
-    """`labels` for a long column of few values, in which an accent or a letter may be typed in two ways."""
+    """`labels` for a long column of few values."""
     cells = text(cells)
     written = cells.unique()
-    meant = labels(written.str.normalize("NFKC"))
+    meant = labels(written)
     return cells if meant.equals(written) else cells.replace_strict(written, meant)
 
 
@@ -76,7 +80,8 @@ def flags(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.Boolean:
         return cells
     complaint = "is not 1, 0, true or false. Correct it, or leave the column out with --column click=."
-    digits = cells if cells.dtype.is_numeric() else text(cells).cast(pl.Int8, strict=False)
+    digits = cells if cells.dtype.is_numeric() else text(cells)
+    digits = digits if digits.dtype.is_float() else digits.cast(pl.Int8, strict=False)
     if digits.null_count() == cells.null_count():
         array = digits.to_numpy()
         refuse(cells, (array != 0) & (array != 1) & ~np.isnan(array), complaint)
@@ -94,6 +99,7 @@ def numbers(cells: pl.Series, options: DataOptions) -> pl.Series:
     parsed = cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64, strict=False)
     if parsed.null_count() > cells.null_count() or (options.decimal == "," and cells.dtype == pl.String):
         parsed = _spelt_numbers(without_blanks(cells.str.strip_chars()), options.decimal)
+    parsed = parsed.rechunk()  # so that NumPy needs no copy, here or later
     array = parsed.to_numpy()
     if -LARGEST < array.min(initial=0) <= array.max(initial=0) < LARGEST:
         return parsed
@@ -123,9 +129,10 @@ def _spelt_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
 
 
 def positions(cells: pl.Series, options: DataOptions) -> pl.Series:
-    parsed = cells.cast(pl.Int32, strict=False) if cells.dtype == pl.String else cells
+    parsed = cells.cast(pl.Int64, strict=False) if cells.dtype == pl.String else cells
     if not parsed.dtype.is_integer() or parsed.null_count() > cells.null_count():
         parsed = numbers(cells, options)
+    parsed = parsed.rechunk()
     array = parsed.to_numpy()
     bad = (array < 0) | (array >= 2**20) | (parsed.dtype.is_float() and array > np.floor(array))
     refuse(cells, bad, "is not a slot. Count slots from 0 or 1, and leave it empty outside a list.")

@@ -9,6 +9,7 @@ import polars as pl
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data import values
+from rlrecsys.data.runs import changes, totals
 
 Ids = pl.Series | Iterable[str | int]
 LONG = 10_000
@@ -23,11 +24,16 @@ class Vocabulary:
     def numbers(self, ids: Ids) -> np.ndarray:
         """NO_ITEM where an id is unknown."""
         wanted = values.text(as_ids(ids))
+        if len(wanted) >= max(LONG, len(self.ids) / 10):  # then hashing them all is quicker than searching
+            places = pl.int_range(len(self.ids), eager=True)
+            return wanted.replace_strict(values.text(self.ids), places, default=NO_ITEM).to_numpy(
+                writable=True
+            )
         known, numbers = self._sorted
         if known.is_empty() or wanted.is_empty():
             return np.full(len(wanted), NO_ITEM)
-        places = known.search_sorted(wanted).to_numpy().clip(max=len(known) - 1)
-        return np.where(known.gather(places).eq_missing(wanted).to_numpy(), numbers[places], NO_ITEM)
+        found = known.search_sorted(wanted).to_numpy().clip(max=len(known) - 1)
+        return np.where(known.gather(found).eq_missing(wanted).to_numpy(), numbers[found], NO_ITEM)
 
     @cached_property
     def _sorted(self) -> tuple[pl.Series, np.ndarray]:
@@ -53,18 +59,20 @@ def typed_like(ids: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def extended(known: pl.Series, others: pl.Series) -> pl.Series:
-    """`known`, then the distinct ids that only `others` has. They stay integers if all can."""
-    others = others.cast(pl.String).unique(maintain_order=True)
-    extra = typed_like(others.filter(pl.Series(Vocabulary(known).numbers(others) < 0)), known.dtype)
+    """`known`, then `others`. They stay integers if all can."""
+    extra = typed_like(others, known.dtype)
     return pl.concat([known.cast(extra.dtype), extra])
 
 
 def factorize(ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """A code for each id, -1 for null, and the distinct ids in order of appearance."""
+    if len(ids) >= LONG and ids.dtype == pl.String and not ids.has_nulls():
+        codes, _ = factorize(ids.hash())  # four times as fast, and 64 bits are ample
+        return codes, ids.filter(pl.Series(changes(np.maximum.accumulate(codes)))) + ""  # as in `Sheet.where`
     encoded = ids.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
-    codes = pl.Series(encoded.indices)  # Arrow's own way to NumPy imports pandas, which takes 0.4 s
-    codes = codes.fill_null(-1) if ids.has_nulls() else codes
-    return codes.to_numpy().astype(np.int64), pl.Series(ids.name, encoded.dictionary)
+    indices = pl.Series(encoded.indices)  # Arrow's own way to NumPy imports pandas, in half a second
+    indices = indices.fill_null(-1) if ids.has_nulls() else indices
+    return indices.to_numpy(), pl.Series(ids.name, encoded.dictionary)
 
 
 def id_order(ids: pl.Series) -> np.ndarray:
@@ -89,7 +97,7 @@ def numbered(ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
     if len(distinct) < 2:
         return codes, distinct
     order = id_order(distinct)
-    return inverse(order)[codes], distinct.gather(order)
+    return inverse(order).astype(np.int32)[codes], distinct.gather(order)
 
 
 def _counted(ids: pl.Series) -> tuple[np.ndarray, pl.Series] | None:
@@ -99,11 +107,11 @@ def _counted(ids: pl.Series) -> tuple[np.ndarray, pl.Series] | None:
     integers = ids.cast(pl.Int32, strict=False).to_numpy()
     if not 0 <= integers.min() <= integers.max() < 4 * len(ids):  # false for NaN, which was no number
         return None
-    counts = np.bincount(integers)
+    counts = totals(integers)
     distinct = pl.Series(ids.name, np.flatnonzero(counts)).cast(ids.dtype)
     # Any other spelling of a number, such as 007 or +7, is longer.
     if ids.dtype == pl.String and (
         distinct.str.len_bytes().to_numpy() @ counts[counts > 0] != ids.str.len_bytes().to_numpy().sum()
     ):
         return None
-    return ((counts > 0).cumsum() - 1)[integers], distinct
+    return ((counts > 0).cumsum(dtype=np.int32) - 1)[integers], distinct

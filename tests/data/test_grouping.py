@@ -1,13 +1,21 @@
 """The fast ways to number and group rows, against the plain ones."""
 
+from dataclasses import asdict
+
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlrecsys.data import vocabulary
+from rlrecsys.data import rows, vocabulary
+from rlrecsys.data.baskets import arrange_baskets
+from rlrecsys.data.columns import LOG
+from rlrecsys.data.objective import Objective
+from rlrecsys.data.options import DataOptions
 from rlrecsys.data.runs import leaders, stable_order
+from rlrecsys.data.steps import arrange
+from rlrecsys.data.tables import read_table
 from tests.data.logs import quick
 
 spellings = st.sampled_from(["0", "1", "2", "10", "01", "+1", "-0", "-1", "1.0", "1e1", "a", "99999999999"])
@@ -31,3 +39,47 @@ def test_leaders_and_stable_order(size, run):
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     assert np.array_equal(leaders(keys), firsts[groups])
     assert np.array_equal(stable_order(keys), keys.argsort(kind="stable"))
+
+
+@pytest.mark.parametrize("known", [[], ["7", "a", "007"], [3, 7]])
+def test_many_ids_are_looked_up_like_a_few(monkeypatch, known):
+    ids, wanted = vocabulary.Vocabulary(pl.Series(known)), pl.Series(["007", "b", None, "7", "7"])
+    expected = ids.numbers(wanted)
+    monkeypatch.setattr(vocabulary, "LONG", 1)
+    assert ids.numbers(wanted).tolist() == expected.tolist()
+
+
+CELLS = {
+    "session": st.integers(0, 2),
+    "impression": st.integers(0, 2),
+    "position": st.integers(1, 3),
+    "click": st.booleans(),
+    "event": st.sampled_from(["view", "click", "purchase", "failed"]),
+    "dwell": st.integers(0, 2),
+}
+
+
+@st.composite
+def logs(draw):
+    names = draw(st.lists(st.sampled_from(list(CELLS)), unique=True))
+    cells = {name: st.none() | CELLS[name] for name in names} | dict.fromkeys(LOG.required, st.integers(0, 4))
+    if draw(st.booleans()):
+        cells["time"] = st.sampled_from([0, 1, 2, 9000])
+    return pl.DataFrame(draw(st.lists(st.fixed_dictionaries(cells), min_size=6, max_size=30)))
+
+
+@quick
+@given(logs(), st.booleans())
+def test_where_blocks_of_users_end_changes_no_step(log, baskets):
+    table = read_table(log, LOG, DataOptions()).rows
+    given = table, table["user"].to_numpy(), table["item"].to_numpy(), Objective.fit("log", table, {})
+
+    def arranged():
+        slots = arrange_baskets(*given) if baskets else arrange(*given, gap=60, first_position=1)
+        return {"rows": slots.rows} | asdict(slots.sequences(5, np.zeros(0)))
+
+    expected = arranged()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rows, "BLOCK_ROWS", 4)
+        for name, array in arranged().items():
+            np.testing.assert_array_equal(array, expected[name], name)
