@@ -133,7 +133,10 @@ def test_an_added_item_starts_where_its_like_are_until_a_log_shows_it(algo, tmp_
     settings = {"data.items": tmp_path / "items.csv", "data.repeats": True, "simulator.judge_slates": 200}
     settings |= {"user_model": {"updates": 60, "kinds": 2}}
     settings |= {"agent": SMALL_AGENT | {"steps": 512, "lr": 0}} if algo == "deepchain" else {}
-    rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", task="chain", algo=algo, settings=settings)
+    results = rlrecsys.train(
+        tmp_path / "log.csv", tmp_path / "run", task="chain", algo=algo, settings=settings
+    )
+    assert ("did not improve" in results.verdict) == (algo == "deepchain")
 
     def ranked(recommender, page, **named):
         return recommender.recommend(users=["new"], k=30, page=page, **named)["item"].to_list()

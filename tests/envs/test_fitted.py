@@ -47,7 +47,7 @@ def test_stock_ppo_learns_in_the_slate_environment(tmp_path):
         PPOConfig()
         .environment(GymView, env_config={"world": world})
         .env_runners(num_env_runners=0)
-        .training(train_batch_size_per_learner=400, minibatch_size=100, num_epochs=8, lr=3e-3)
+        .training(train_batch_size_per_learner=200, minibatch_size=100, num_epochs=8, lr=1e-2)
         .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[16]))
         .debugging(seed=0)
     )
