@@ -27,12 +27,8 @@ class Examples:
     def __init__(
         self, sequences: Sequences, targets: Tensor, leave_known: Tensor, memory: int, catalogue: int
     ) -> None:
-        self.sequences, self.leave_known, self.memory, self.catalogue = (
-            sequences,
-            leave_known,
-            memory,
-            catalogue,
-        )
+        self.sequences, self.targets, self.leave_known = sequences, targets, leave_known
+        self.memory, self.catalogue = memory, catalogue
         steps = targets.nonzero()[:, 0]
         users, counts = sequences.step_users[steps].unique_consecutive(return_counts=True)
         stops = steps[counts.cumsum(0) - 1] + 1

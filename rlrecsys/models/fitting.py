@@ -16,8 +16,8 @@ from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.models.config import LogShape, UserModelConfig
 from rlrecsys.models.examples import Examples
 from rlrecsys.models.losses import exposure_losses, l2_game, step_losses
+from rlrecsys.models.outlook import find_outlook
 from rlrecsys.models.replayed import Replayed, replay
-from rlrecsys.models.scoring import Preference
 from rlrecsys.models.user_model import UserModel
 
 CHECK_EVERY = (25, 150)
@@ -77,7 +77,7 @@ def fit_user_model(
             )
             if config.game == "l2":
                 fit.play_l2_game()
-            fit.find_outlook()
+    find_outlook(model, dataset, training.targets, generator_for(seed, stage, "outlook"))
     return model
 
 
@@ -214,22 +214,6 @@ class _Fit:
             model.zero_grad()
             torch.cat([l2_game(part) for part in parts]).mean().backward()
             players[turn % 2].step()
-
-    def find_outlook(self) -> None:
-        """For the promise, shift every item's vector alike, and see how the odds of staying respond."""
-        model = self.model.eval()
-        parts = [part for _ in range(4) for part in self._next_draw()]
-        leaving = torch.cat([model.leave_logits(part.after, part.context) for part in parts])
-        staying = torch.cat(torch.autograd.grad(-leaving.mean(), [part.vectors for part in parts])).sum(0)
-        with torch.no_grad():
-            promises = torch.cat([part.vectors for part in parts]) @ staying
-            model.outlook[1] = torch.cat([staying, -promises.mean()[None]]) / (
-                promises.std(correction=0) + 1e-6
-            )
-            model.outlook[0, -1] = 1
-            if model.value is not None:
-                usual = Preference.concatenate([model.value(part.before, part.context) for part in parts])
-                model.outlook[0] += torch.cat([usual.query, usual.offset], 1).mean(0)
 
     def _next_draw(self) -> list[Replayed]:
         return [replay(self.model, batch, self.features) for batch in next(self.draws)]
