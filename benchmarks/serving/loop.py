@@ -14,9 +14,9 @@ from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import REWARD, visit_totals
 from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.serving.messages import MAX_BULK
+from rlrecsys.workflows.demo import SETTINGS
 
-SHOP = {"world": "shop", "slate_size": 2, "taste": 3}
-FIRST_VISITS, TEST_USERS = 20, 3000
+TEST_USERS = 5000
 
 
 def in_bulk(port, path, field, bodies):
@@ -52,40 +52,38 @@ def true_rewards(world, run):
     return visit_totals(world, RecommenderPolicy(rlrecsys.load(run)), TEST_USERS, seed=0)[REWARD]
 
 
-def loop(folder, algo, rounds, visits, gate, bait, items, disappointment, seed):
-    shop = SHOP | {"bait_share": bait, "items": items, "disappointment": disappointment}
-    world, run = make_world(shop), folder / "run"
-    rlrecsys.simulate(shop, folder / "log.parquet", visits=FIRST_VISITS, seed=seed)
-    rlrecsys.train(folder / "log.parquet", run, algo=algo, seed=seed)
-    first = rewards = true_rewards(world, run)
-    print(f"seed {seed}, round 0: {estimate(first):.2f} a visit", flush=True)
-    with rlrecsys_serve(run, "--explore", 0.5) as (port, _):
-        watch = rlrecsys.keep_fresh(run, after_events=1, wait_minutes=0, by=gate, seed=seed)
+def loop(folder, env, first_visits, visits, rounds, explore, trial, seed):
+    world, run = make_world(env), folder / "run"
+    rlrecsys.simulate(env, folder / "log.parquet", visits=first_visits, seed=seed)
+    rlrecsys.train(folder / "log.parquet", run, seed=seed, settings=SETTINGS)
+    rewards = true_rewards(world, run)
+    print(
+        f"seed {seed}, at the start: {estimate(rewards):.2f} with {rlrecsys.evaluate(run).algo}", flush=True
+    )
+    with rlrecsys_serve(run, "--explore", explore, "--explore-among", len(world.item_features)) as (port, _):
+        watch = rlrecsys.keep_fresh(run, after_events=1, wait_minutes=0, trial=trial or None, seed=seed)
         for number in range(1, rounds + 1):
             gather(port, world, visits, derive_seed(seed, "round", number))
-            if gate == "none":
-                new, outcome = folder / str(number), "Swapped by hand."
-                rlrecsys.retrain(run, new, wait_minutes=0, seed=seed)
-                assert post(port, "/admin/swap", {"run": str(new)})[0] == 200
-            else:
-                outcome = next(watch)
-                new = outcome.swapped_in
-            rewards = rewards if new is None else true_rewards(world, new)
-            gain = estimate(rewards - first)
+            outcome, before = next(watch), rewards
+            if outcome.swapped_in:
+                rewards = true_rewards(world, outcome.swapped_in)
+            change = estimate(rewards - before)
             print(
-                f"seed {seed}, round {number}: {estimate(rewards):.2f} ({gain:+.2f}). {outcome}", flush=True
+                f"seed {seed}, round {number}: {estimate(rewards):.2f} ({change:+.2f}). {outcome}", flush=True
             )
+            assert (
+                post(port, "/admin/status", method="GET")[0] == 200
+            )  # it answers once the models are loaded
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algo", default="click-greedy")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--visits", type=int, default=5000, help="in each round")
-    parser.add_argument("--gate", choices=["visit", "impression", "none"], default="impression")
-    parser.add_argument("--bait", type=float, default=0, help="the share of tempting but poor items")
-    parser.add_argument("--items", type=int, default=16)
-    parser.add_argument("--disappointment", type=float, default=0, help="how far poor items drive users off")
+    parser.add_argument("--env", default="shop")
+    parser.add_argument("--first-visits", type=int, default=500, help="in the log of the first model")
+    parser.add_argument("--visits", type=int, default=6000, help="in each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--explore", type=float, default=0.2)
+    parser.add_argument("--trial", type=float, default=0.5, help="with 0, the off-policy gate decides")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     settings = vars(parser.parse_args())
     torch.set_num_threads(1)

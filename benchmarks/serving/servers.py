@@ -16,11 +16,11 @@ from rlrecsys.serving.fast_path import free_port
 ADMIN_KEY = secrets.token_hex(16)
 
 
-def post(port, path, body=None, timeout=60):
+def post(port, path, body=None, timeout=60, method="POST"):
     """The status and the parsed reply; status 0 if the connection failed."""
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)
     try:
-        connection.request("POST", path, json.dumps(body), {"Authorization": f"Bearer {ADMIN_KEY}"})
+        connection.request(method, path, json.dumps(body), {"Authorization": f"Bearer {ADMIN_KEY}"})
         response = connection.getresponse()
         return response.status, json.load(response) if response.status == 200 else None
     except (OSError, http.client.HTTPException):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 import rlrecsys
-from rlrecsys.cli import options
+from rlrecsys.cli import options, printing
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving.defaults import API_KEY, LOOPBACK, STORE, WAIT_MINUTES
 
@@ -67,6 +67,12 @@ def retrain(
     by: Annotated[
         Literal["visit", "impression"], Option(help="With --watch: the reward that must prove better.")
     ] = "visit",
+    trial: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE", help="With --watch: judge each new model by serving this share of the users."
+        ),
+    ] = None,
     store: Store = None,
     wait_minutes: Wait = WAIT_MINUTES,
     seed: options.Seed = 0,
@@ -74,14 +80,24 @@ def retrain(
     """Go on training from the feedback that a server gathered, with its new users and items."""
     if watch == (out is not None) or (watch and (log or items)):
         raise InputError("give --out to retrain once, or --watch, which takes no --out, --log or --items.")
+    if trial is not None and not watch:
+        raise InputError("--trial needs --watch. To try one run on some users, POST /admin/split.")
     if out is not None:
-        results = rlrecsys.retrain(
-            run, out, log, items=items, store=store, wait_minutes=wait_minutes, seed=seed
-        )
+        with printing.progress_bars() as progress:
+            results = rlrecsys.retrain(
+                run,
+                out,
+                log,
+                items=items,
+                store=store,
+                wait_minutes=wait_minutes,
+                seed=seed,
+                progress=progress,
+            )
         print(f"{results.verdict}\nWrote {out}.")
         return
     for finished in rlrecsys.keep_fresh(
         run, store=store, after_events=after_events, after_minutes=after_minutes, wait_minutes=wait_minutes,
-        by=by, seed=seed,
+        by=by, trial=trial, seed=seed,
     ):  # fmt: skip
         print(finished, flush=True)

@@ -1,13 +1,17 @@
 """A dataset that goes on from a trained run: its users' histories, then later rows, in its own numbering."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
+from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.prepared import UNNAMED, prepared_table
+from rlrecsys.data.splits import split_in_time
 from rlrecsys.data.steps import Slots
 from rlrecsys.data.vocabulary import numbered, typed_like
 
@@ -35,6 +39,7 @@ def continued_dataset(
     table = prepared_table(rows, slots, encoder.first_position)
     context = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
     clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)
+    sizes, listed = np.diff(slots.firsts, append=len(table)), slots.positions[slots.firsts] != OUTSIDE_LIST
     return Dataset(
         sequences=slots.sequences(len(users), context),
         users=users,
@@ -44,10 +49,17 @@ def continued_dataset(
         trained_items=trained_items,
         has_impressions=not slots.clicks.all(),
         several_clicks=bool((clicks > 1).any()),
-        slate_size=None,
+        slate_size=int(np.bincount(sizes[listed]).argmax()) if listed.any() else None,
         encoder=encoder,
-        provenance={},
+        provenance={"rows": len(table)},
     )
+
+
+def split_again(dataset: Dataset) -> Dataset:
+    """With the later steps split in time, as a log's are. The earlier ones all train."""
+    later, held_out = dataset.parts == Part.TEST, dataset.encoder.conventions.options.held_out
+    parts = split_in_time(dataset.sequences.times[later], held_out)
+    return replace(dataset, parts=dataset.parts.masked_scatter(later, parts))
 
 
 def _slots(encoder: LogEncoder, rows: pl.DataFrame) -> tuple[Slots, pl.Series]:

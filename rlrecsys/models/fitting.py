@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain, islice, repeat
 from typing import Self
 
@@ -64,16 +65,22 @@ def fit_user_model(
     users: Tensor | None = None,
     stage: str = "user model",
     progress: Progress = silent,
+    start: UserModel | None = None,
 ) -> UserModel:
-    """Fit to the training steps of `users`, and keep the weights that do best on their validation steps."""
+    """Fit to the training steps of `users`, and keep the weights that do best on their validation steps.
+
+    Those of `start`, from which fitting then goes on, are among them.
+    """
     training = examples(dataset, config.memory, [Part.TRAIN], users)
     validation = examples(dataset, config.memory, [Part.VALIDATION], users)
     with seeded(seed, stage):
-        model = UserModel(config, log_shape(dataset))
+        model = UserModel(config, log_shape(dataset) if start is None else start.shape)
         nn.init.normal_(model.vectors.data[: dataset.trained_items], std=0.02)
+        if start is not None:
+            model.load_state_dict(start.state_dict())
         with _Fit(model, dataset, training) as fit:
             fit.until_stalled(
-                validation if validation.steps else training, lambda *state: progress(stage, *state)
+                validation if validation.steps else training, partial(progress, stage), afresh=start is None
             )
             if config.game == "l2":
                 fit.play_l2_game()
@@ -111,7 +118,7 @@ def continue_user_model(model: UserModel, dataset: Dataset, seed: int, items_onl
     validation = examples(dataset, memory, [Part.TEST], aside)
     if training.steps and validation.steps >= FEWEST_TO_VALIDATE:
         with seeded(seed, "continue"), _Fit(model, dataset, training, items_only) as fit:
-            fit.until_stalled(validation, lambda *state: None, afresh=False)
+            fit.until_stalled(validation, partial(silent, ""), afresh=False)
     update_user_model(model, dataset, seed, items_only)
 
 
@@ -170,9 +177,7 @@ class _Fit:
         for done in range(updates):
             self.update(rate * (1 - done / updates), first_item)
 
-    def until_stalled(
-        self, validation: Examples, report: Callable[[float, str], None], afresh: bool = True
-    ) -> None:
+    def until_stalled(self, validation: Examples, report: Callable[[float, str], None], afresh: bool) -> None:
         model, limit = self.model, self.model.config.updates
         interval = min(max(self.epoch, CHECK_EVERY[0]), CHECK_EVERY[1], limit)
         best = math.inf if afresh else self._validation_loss(validation)

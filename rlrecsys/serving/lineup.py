@@ -27,6 +27,7 @@ class Lineup(BaseModel, frozen=True):
     earlier: tuple[Entry, ...] = ()  # oldest first
     challenger: Entry | None = None
     share: float = 0  # of users, who get the challenger
+    on_trial_since: int | None = None  # set where retraining began the split, and will end it
     explore: float = 0  # as the server was last started
 
     @classmethod
@@ -58,8 +59,9 @@ class Lineup(BaseModel, frozen=True):
             update={"current": self.earlier[-1], "earlier": self.earlier[:-1]}
         )
 
-    def split(self, challenger: Entry | None, share: float) -> Self:
-        return self.model_copy(update={"challenger": challenger, "share": share})
+    def split(self, challenger: Entry | None, share: float, on_trial_since: int | None = None) -> Self:
+        changes = {"challenger": challenger, "share": share, "on_trial_since": on_trial_since}
+        return self.model_copy(update=changes)
 
 
 def _lot(model: str, user: str) -> float:

@@ -1,41 +1,51 @@
-"""Retraining beside a server, which swaps a model in only when the gate finds it better."""
+"""Retraining beside a server, which swaps a model in only once it has proved better."""
 
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from rlrecsys.bundle.recommender import load
 from rlrecsys.core.errors import InputError, RlrecsysError
+from rlrecsys.data.vocabulary import factorize, numbered
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate
 from rlrecsys.evaluation.seen import read_seen
+from rlrecsys.evaluation.trial import judge_trial
 from rlrecsys.serving.database import feedback
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.erasure import RETRAINED, erase_from_runs
 from rlrecsys.serving.lineup import Entry, Lineup
 from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.rows import MINUTE, as_log, settled_until
-from rlrecsys.serving.store import Site, Store, StoreError, digest
+from rlrecsys.serving.rows import MINUTE, as_log, in_seconds, log_rows, settled_until
+from rlrecsys.serving.store import Site, Store, StoreError, digest, now
 from rlrecsys.workflows.evaluate import evaluate
 from rlrecsys.workflows.retrain import continue_run, trained_until
 
 HELD_OUT = 1 / 3
 """The latest share of the new rows, on which the gate judges. The next round learns from them."""
 POLL_SECONDS = 5
+IN_SERVICE = "the model in service"
 
 
 @dataclass(frozen=True)
 class Round:
     gate: Gate
-    swapped_in: Path | None
+    swapped_in: Path | None = None
+    on_trial: Path | None = None
+    obstacle: str | None = None
+    """Why no new model went on trial."""
 
     def __str__(self) -> str:
-        outcome = f"Swapped in {self.swapped_in}" if self.swapped_in else "Kept the model in service"
-        return f"{outcome} ({self.gate.verdict}). {self.gate.reason}"
+        outcome = f"Swapped in {self.swapped_in}" if self.swapped_in else f"Kept {IN_SERVICE}"
+        sequel = f" {self.on_trial} is now on trial." if self.on_trial else ""
+        sequel += f" No new trial began: {self.obstacle}" if self.obstacle else ""
+        return f"{outcome} ({self.gate.verdict}). {self.gate.reason}{sequel}"
 
 
 def keep_fresh(
@@ -46,35 +56,47 @@ def keep_fresh(
     after_minutes: float = 24 * 60,
     wait_minutes: float = WAIT_MINUTES,
     by: Criterion = "visit",
+    trial: float | None = None,
     seed: int = 0,
 ) -> Iterator[Round]:
     """A round each time `after_events` reports are new, or `after_minutes` have passed and any is. Endless.
 
-    `run` and `store` are those of the server, which this reaches through the store alone.
+    `run` and `store` are those of the server, which this reaches through the store alone. A new model is
+    judged off-policy, or with `trial` by serving that share of the users until the next round.
     """
     home = Path(run).expanduser().resolve()
     with Store(home, store) as opened:
         lineup = opened.site().lineup
-        if lineup.started_with != (served := load(home)).model:
-            raise InputError(f"{run}: is not the run that the server of {opened.name} was started with.")
-        if served.encoder.baskets:
-            raise InputError(
-                "a run on baskets has no off-policy estimate, so no round could show a new model to be "
-                "better. Retrain with --out and swap by hand."
-            )
-        if not lineup.explore:
-            raise InputError(
-                "the server does not explore, so its log cannot show whether a new model is better. "
-                "Restart it with --explore 0.1, or retrain with --out and swap by hand."
-            )
-        counted, begun = trained_until(home / lineup.current.run), settled_until(wait_minutes)
+        _check(run, opened, lineup, trial)
+        keeper = _Keeper(opened, home, by, seed)
+        counted = max(trained_until(home / lineup.current.run), lineup.on_trial_since or 0)
+        begun = settled_until(wait_minutes)
         while True:
             stop = settled_until(wait_minutes)
             if _is_due(opened, counted, stop, 1 if stop - begun >= after_minutes * MINUTE else after_events):
-                yield _round(opened, home, stop, by, seed)
-                counted = begun = stop + 1
+                finished = keeper.gated_round(stop) if trial is None else keeper.trial_round(stop, trial)
+                counted = begun = now() if finished.on_trial else stop + 1
+                yield finished
             else:
                 time.sleep(POLL_SECONDS)
+
+
+def _check(run: str | Path, store: Store, lineup: Lineup, trial: float | None) -> None:
+    if lineup.started_with != (served := load(run)).model:
+        raise InputError(f"{run}: is not the run that the server of {store.name} was started with.")
+    if trial is not None:
+        if not 0 < trial < 1:
+            raise InputError("--trial is a share of the users, above 0 and below 1.")
+    elif served.encoder.baskets:
+        raise InputError(
+            "a run on baskets has no off-policy estimate, so no round could show a new model to be "
+            "better. Try each on some users with --trial 0.5."
+        )
+    elif not lineup.explore:
+        raise InputError(
+            "the server does not explore, so its log cannot show whether a new model is better. "
+            "Restart it with --explore 0.1, or try each model on some users with --trial 0.5."
+        )
 
 
 def _is_due(store: Store, start: int, stop: int, events: int) -> bool:
@@ -84,43 +106,105 @@ def _is_due(store: Store, start: int, stop: int, events: int) -> bool:
         return False
 
 
-def _round(store: Store, home: Path, stop: int, by: Criterion, seed: int) -> Round:
-    candidate = home / RETRAINED / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
-    try:
-        site = store.site()
-        gate = _trained_and_judged(store, site, home, candidate, stop, by, seed)
-        if gate.verdict == "better":
-            _erase_again(store.site().erased - site.erased, candidate)
-            entry = Entry.of(load(candidate).model, candidate, home)
-            store.change_lineup(lambda lineup: _swapped(lineup, site.lineup, entry))
-            return Round(gate, candidate)
-    except RlrecsysError as error:
-        gate = Gate.undecided(str(error).rstrip("."), "the model in service", by)
-    shutil.rmtree(candidate, ignore_errors=True)
-    return Round(gate, None)
+@dataclass(frozen=True)
+class _Keeper:
+    """Its rounds take the rows up to `stop`. One that fails says why, and changes nothing."""
+
+    store: Store
+    home: Path
+    by: Criterion
+    seed: int
+
+    def gated_round(self, stop: int) -> Round:
+        try:
+            site = self.store.site()
+            log = self._new_rows(site, stop)
+            held_out = log["time"] > log["time"][int((1 - HELD_OUT) * len(log))]
+            with self._candidate(site, log.filter(~held_out)) as entry:
+                run, current = self.home / entry.run, self.home / site.lineup.current.run
+                gate = evaluate(run, log.filter(held_out), against=current, by=self.by).gate
+                assert gate is not None
+                if gate.verdict != "better":
+                    shutil.rmtree(run)
+                    return Round(gate)
+                self.store.change_lineup(lambda lineup: _undisturbed(lineup, site.lineup).swapped(entry))
+                return Round(gate, run)
+        except RlrecsysError as error:
+            return self._undecided(error)
+
+    def trial_round(self, stop: int, share: float) -> Round:
+        """End the trial under way, and begin the next."""
+        try:
+            ended = self._end_trial(stop)
+        except RlrecsysError as error:
+            return self._undecided(error)
+        try:
+            site = self.store.site()
+            _undisturbed(site.lineup, site.lineup)  # now, rather than after training
+            with self._candidate(site, self._new_rows(site, stop)) as entry:
+                self.store.change_lineup(
+                    lambda lineup: _undisturbed(lineup, site.lineup).split(entry, share, now())
+                )
+            return Round(ended.gate, ended.swapped_in, on_trial=self.home / entry.run)
+        except RlrecsysError as error:
+            return Round(ended.gate, ended.swapped_in, obstacle=str(error))
+
+    def _end_trial(self, stop: int) -> Round:
+        tried = self.store.site().lineup
+        if tried.on_trial_since is None or (challenger := tried.challenger) is None:
+            return self._undecided("no model was on trial")
+        gate, run = self._trial_gate(tried, tried.on_trial_since, stop), self.home / challenger.run
+        won = gate.verdict == "better"
+
+        def ended(lineup: Lineup) -> Lineup:
+            if (lineup.current, lineup.challenger) != (tried.current, challenger):
+                raise InputError("the trial was ended by hand.")
+            return lineup.swapped(challenger) if won else lineup.split(None, 0)
+
+        self.store.change_lineup(ended)
+        if not won:
+            shutil.rmtree(run, ignore_errors=True)
+        return Round(gate, run if won else None)
+
+    def _trial_gate(self, lineup: Lineup, start: int, stop: int) -> Gate:
+        encoder = load(self.home / lineup.current.run).encoder
+        rows = in_seconds(log_rows(self.store.between(start, stop), encoder.first_position))
+        if rows.is_empty():
+            return Gate.undecided("nobody came during the trial", IN_SERVICE, self.by)
+        (numbers, users), (items, _) = numbered(rows["user"]), factorize(rows["item"])
+        challenged = np.array([lineup.entry_for(user) is lineup.challenger for user in users])
+        return judge_trial(encoder.arrange_lists(rows, numbers, items), challenged, IN_SERVICE, self.by)
+
+    def _new_rows(self, site: Site, stop: int) -> pl.DataFrame:
+        current = self.home / site.lineup.current.run
+        log = as_log(self.store, load(current).encoder, trained_until(current), stop)
+        if log.is_empty():
+            raise InputError(f"the store has nothing that {IN_SERVICE} has not learned from.")
+        return log
+
+    @contextmanager
+    def _candidate(self, site: Site, log: pl.DataFrame) -> Iterator[Entry]:
+        """The model in service, retrained on `log`. It is removed if the block fails."""
+        run = self.home / RETRAINED / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+        try:
+            continue_run(self.home / site.lineup.current.run, run, log, [catalogue_of(site.added)], self.seed)
+            _erase_again(self.store.site().erased - site.erased, run)
+            yield Entry.of(load(run).model, run, self.home)
+        except RlrecsysError:
+            shutil.rmtree(run, ignore_errors=True)
+            raise
+
+    def _undecided(self, objection: object) -> Round:
+        return Round(Gate.undecided(str(objection).rstrip("."), IN_SERVICE, self.by))
 
 
-def _trained_and_judged(
-    store: Store, site: Site, home: Path, candidate: Path, stop: int, by: Criterion, seed: int
-) -> Gate:
-    current = home / site.lineup.current.run
-    log = as_log(store, load(current).encoder, trained_until(current), stop)
-    if log.is_empty():
-        raise InputError("the store has nothing that the model in service has not learned from.")
-    held_out = log["time"] > log["time"][int((1 - HELD_OUT) * len(log))]
-    continue_run(current, candidate, log.filter(~held_out), [catalogue_of(site.added)], seed)
-    gate = evaluate(candidate, log.filter(held_out), against=current, by=by).gate
-    assert gate is not None
-    return gate
-
-
-def _swapped(lineup: Lineup, before: Lineup, entry: Entry) -> Lineup:
+def _undisturbed(lineup: Lineup, before: Lineup) -> Lineup:
     """What a person has set up is never undone."""
     if lineup.current != before.current:
-        raise InputError("the model in service was changed while its successor trained.")
+        raise InputError(f"{IN_SERVICE} was changed while its successor trained.")
     if lineup.challenger is not None:
-        raise InputError("a traffic split is under way, and a swap would end it.")
-    return lineup.swapped(entry)
+        raise InputError("a traffic split is under way, and a new model would end it.")
+    return lineup
 
 
 def _erase_again(digests: frozenset[str], candidate: Path) -> None:

@@ -3,16 +3,19 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from rlrecsys.agents.policies import ClickGreedyPolicy
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.growth import grown_encoder, grown_policy, item_features
 from rlrecsys.bundle.recommender import Recommender, load
-from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.continued import continued_dataset, prepared_later
-from rlrecsys.data.dataset import Part
+from rlrecsys.core.progress import Progress, silent
+from rlrecsys.data.continued import continued_dataset, prepared_later, split_again
+from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.tables import Source
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
@@ -20,7 +23,13 @@ from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.models import catalogue_of
 from rlrecsys.serving.rows import as_log, settled_until
 from rlrecsys.serving.store import Store, now
-from rlrecsys.workflows.runs import CONFIG, drafting
+from rlrecsys.workflows.config import TrainConfig
+from rlrecsys.workflows.from_log import LogProblem
+from rlrecsys.workflows.runs import CONFIG, Draft, drafting, save_run
+from rlrecsys.workflows.train import solve
+
+FEWEST_HELD_OUT_CLICKS = 200
+"""Among the new rows. With fewer, a new agent could be neither fitted to them nor checked on them."""
 
 
 def retrain(
@@ -32,6 +41,7 @@ def retrain(
     store: str | Path | None = None,
     wait_minutes: float = WAIT_MINUTES,
     seed: int = 0,
+    progress: Progress = silent,
 ) -> Results:
     """Go on from `run` with `log`, or without one from the model in service with the feedback in its store.
 
@@ -39,7 +49,7 @@ def retrain(
     """
     catalogues = [] if items is None else [items]
     if log is not None:
-        return continue_run(Path(run).expanduser(), out, log, catalogues, seed)
+        return continue_run(Path(run).expanduser(), out, log, catalogues, seed, progress)
     load(run)  # so that what is no run is not reported as a missing store
     with Store(run, store) as opened:
         site = opened.site()
@@ -49,10 +59,17 @@ def retrain(
         raise InputError(
             f"the store has nothing new that is over {wait_minutes:g} minutes old (--wait-minutes)."
         )
-    return continue_run(current, out, log, [*catalogues, catalogue_of(site.added)], seed)
+    return continue_run(current, out, log, [*catalogues, catalogue_of(site.added)], seed, progress)
 
 
-def continue_run(run: Path, out: str | Path, log: Source, catalogues: Sequence[Source], seed: int) -> Results:
+def continue_run(
+    run: Path,
+    out: str | Path,
+    log: Source,
+    catalogues: Sequence[Source],
+    seed: int,
+    progress: Progress = silent,
+) -> Results:
     """The histories that `run` kept are learned from again, so that the new rows do not push them out."""
     old, seen = load(run), read_seen(run)
     rows = _new_rows(old, seen, log)
@@ -63,29 +80,48 @@ def continue_run(run: Path, out: str | Path, log: Source, catalogues: Sequence[S
     if not later["click"].any():
         raise InputError(f"no click is new to {run}, so there is nothing to learn from.")
 
-    config = json.loads((run / CONFIG).read_bytes()) if (run / CONFIG).exists() else {}
-    config |= {"retrained_from": old.model, "seed": seed}
-    with drafting(out, config, resume=False) as draft:
+    record = json.loads((run / CONFIG).read_bytes()) if (run / CONFIG).exists() else {}
+    record |= {"retrained_from": old.model, "seed": seed}
+    with drafting(out, record, resume=False) as draft:
         features = item_features(encoder, np.arange(len(encoder.items)))
         dataset = continued_dataset(encoder, old.known.rows, later, features, known)
-        policy = grown_policy(old.policy, len(encoder.items), features).updated(dataset, Part.TEST, seed)
-        met = pl.concat([seen.rename({"clicks": "click"}), later], how="diagonal_relaxed")
-        algo = read_results(run).algo
-        save_bundle(draft.folder, policy, encoder, algo=algo)
-        save_histories(draft.folder, dataset, policy.memory)
-        save_seen(draft.folder, met, rows)
+        policy = grown_policy(old.policy, len(encoder.items), features)
         counts = {
             "new_rows": len(rows),
             "new_users": len(dataset.users) - len(old.known.users),
             "new_items": len(encoder.items) - known,
         }
-        learned = "{:,} rows, with {:,} new users and {:,} new items".format(*counts.values())
-        verdict = (
-            f"{old.model} was retrained on {learned}. It has not been scored: use evaluate --log --against."
+        learned = "{} was retrained on {:,} rows, with {:,} new users and {:,} new items.".format(
+            old.model, *counts.values()
         )
-        results = Results(algo=algo, verdict=verdict, comparisons={}, data=counts)
-        draft.finish(config, results)
+        if (results := _with_a_new_agent(policy, record, dataset, draft, progress)) is None:
+            results = _updated(policy, read_results(run).algo, dataset, seed, draft)
+        results.verdict, results.data = f"{learned} {results.verdict}", results.data | counts
+        met = pl.concat([seen.rename({"clicks": "click"}), later], how="diagonal_relaxed")
+        save_seen(draft.folder, met, rows)  # the dataset has only what the histories kept
+        draft.finish(record, results)
     return results
+
+
+def _with_a_new_agent(
+    policy: ShippedPolicy, record: dict[str, Any], dataset: Dataset, draft: Draft, progress: Progress
+) -> Results | None:
+    """All that `train` does for slates, from the present user model. None if no judge could choose."""
+    if not isinstance(policy, ClickGreedyPolicy) or "log" not in record:
+        return None
+    as_trained = {key: record[key] for key in TrainConfig.model_fields.keys() & record.keys() - {"resources"}}
+    config, dataset = TrainConfig.parse(as_trained), split_again(dataset)
+    held_out_clicks = (dataset.clicks(Part.TEST) - dataset.clicks(Part.TRAIN)).sum()
+    if not (config.agent_name and dataset.has_impressions and held_out_clicks >= FEWEST_HELD_OUT_CLICKS):
+        return None
+    problem = LogProblem(config, draft.models, progress, dataset)
+    problem.simulators.start = policy.model
+    return solve(problem, config, draft, progress) if problem.simulators.judge_users.any() else None
+
+
+def _updated(policy: ShippedPolicy, algo: str, dataset: Dataset, seed: int, draft: Draft) -> Results:
+    save_run(draft.folder, policy.updated(dataset, Part.TEST, seed), algo, dataset)
+    return Results(algo=algo, verdict="It has not been scored: use evaluate --log --against.", comparisons={})
 
 
 def trained_until(run: Path) -> int:

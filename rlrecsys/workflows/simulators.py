@@ -39,6 +39,9 @@ NEAR_BEST = 0.05
 class Simulators:
     """Each is fitted when first asked for, and its weights are kept in `scratch` for a resumed run."""
 
+    start: UserModel | None = None
+    """In retraining, the user model to go on from. A judge always starts from nothing."""
+
     def __init__(self, dataset: Dataset, config: TrainConfig, scratch: Path, progress: Progress) -> None:
         self.dataset, self.config, self.scratch, self.progress = dataset, config, scratch, progress
         self.slate_size = config.k or min(dataset.slate_size or 10, 100)
@@ -50,7 +53,7 @@ class Simulators:
 
     @cached_property
     def model(self) -> UserModel:
-        return self._fitted("user model", ~self.judge_users)
+        return self._fitted("user model", ~self.judge_users, self.start)
 
     @cached_property
     def training(self) -> ShortlistWorld:
@@ -108,9 +111,9 @@ class Simulators:
         draws = torch.rand(sequences.user_count, generator=generator_for(config.seed, "judge users"))
         return draws <= draws[active].sort().values[round((len(active) - 2) * config.simulator.judge_share)]
 
-    def _fitted(self, stage: str, users: Tensor) -> UserModel:
+    def _fitted(self, stage: str, users: Tensor, start: UserModel | None = None) -> UserModel:
         settings, seed = self.config.user_model, self.config.seed
-        fit = partial(fit_user_model, self.dataset, settings, seed, users, stage, self.progress)
+        fit = partial(fit_user_model, self.dataset, settings, seed, users, stage, self.progress, start)
         return kept(self.scratch, stage, fit, blank=lambda: UserModel(settings, log_shape(self.dataset)))
 
     def _world(self, model: UserModel, users: Tensor, nearest: bool = False) -> FittedWorld:

@@ -10,7 +10,7 @@ from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.seen import read_seen
 from tests.bundle.runs import film_log, lists
-from tests.quick import SMALL_AGENT
+from tests.quick import SMALL_AGENT, SMALL_MODEL
 from tests.serving.sites import items
 
 SMALL = {"user_model.width": 16, "user_model.updates": 150, "user_model.lr": 0.05, "data.repeats": True}
@@ -112,6 +112,39 @@ def test_only_a_better_model_is_swapped_in(start, run):
     assert {"content 0 0", "content 0 1"} & set(read_seen(swapped.swapped_in)["user"]) == {"content 0 1"}
 
 
+def test_a_trial_swaps_in_what_real_users_prefer_and_drops_the_rest(start, run):
+    def rounds():
+        return rlrecsys.keep_fresh(run, after_events=1000, wait_minutes=0, trial=0.5)
+
+    def in_service():
+        return {site.caught_up().ask(user=f"someone {user}")["model"] for user in range(30)}
+
+    site, first = start(explore=0.5), rlrecsys.load(run).model
+    gather(site, "early", liked=[1])
+    begun = next(rounds())
+    tried = rlrecsys.load(begun.on_trial).model
+    assert (begun.swapped_in, in_service()) == (None, {first, tried})
+
+    gather(site, "fickle", liked=[1], batches=4)
+    watch = rounds()  # a restart goes on with the trial
+    won = next(watch)
+    assert (won.gate.verdict, won.swapped_in) == ("better", begun.on_trial)
+    assert in_service() == {tried, rlrecsys.load(won.on_trial).model}
+
+    gather(site, "content", liked=range(6), batches=4)
+    drawn = next(watch)
+    assert (drawn.gate.verdict, drawn.swapped_in, won.on_trial.exists()) == ("cannot tell", None, False)
+    assert site.service.store.site().lineup.current.model == tried
+
+
+def test_a_trial_never_ends_a_split_that_a_person_began(site, run):
+    site.admin("split", run=str(run), share=0.1)
+    gather(site, "visitor", liked=[0], batches=1)
+    finished = next(rlrecsys.keep_fresh(run, after_events=1, wait_minutes=0, trial=0.5))
+    assert "split is under way" in finished.obstacle
+    assert site.service.store.site().lineup.share == 0.1
+
+
 def test_a_delay_starts_a_round_too(start, run):
     gather(start(explore=1), "few", liked=[], batches=1)
     assert next(rlrecsys.keep_fresh(run, after_minutes=0, wait_minutes=0)).gate.verdict == "cannot tell"
@@ -138,13 +171,37 @@ def test_a_log_without_times_or_skips_goes_on_with_a_later_one(tmp_path, algo):
     }
 
 
-@pytest.mark.usefixtures("ray_cluster")
-def test_an_agent_follows_new_tastes_through_its_item_vectors(tmp_path):
-    shop(range(60), liked=[0, 2, 4]).write_parquet(tmp_path / "log.parquet")
-    settings = SMALL | {"agent": SMALL_AGENT, "simulator.judge_slates": 500}
-    rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", algo="ppo", settings=settings)
+@pytest.fixture(scope="module")
+def with_an_agent(tmp_path_factory, ray_cluster):
+    folder = tmp_path_factory.mktemp("agent")
+    shop(range(60), liked=[0, 2, 4]).write_parquet(folder / "log.parquet")
+    settings = SMALL | {"agent": SMALL_AGENT, "simulator.judge_slates": 500, "user_model.updates": 50}
+    rlrecsys.train(folder / "log.parquet", folder / "run", algo="ppo", settings=settings)
+    return folder / "run"
+
+
+def test_on_few_rows_an_agent_follows_new_tastes_through_its_item_vectors(with_an_agent, tmp_path):
     later = shop(range(100, 700), liked=[1]).with_columns(pl.col("time") + 10**6)
-    rlrecsys.retrain(tmp_path / "run", tmp_path / "new", later)
-    old, new = (rlrecsys.load(tmp_path / name) for name in ("run", "new"))
+    rlrecsys.retrain(with_an_agent, tmp_path / "new", later)
+    old, new = rlrecsys.load(with_an_agent), rlrecsys.load(tmp_path / "new")
     assert [each.recommend(users=[-1], k=1)["item"].item() == 1 for each in (old, new)] == [False, True]
     assert all(map(torch.equal, old.policy.agent.parameters(), new.policy.agent.parameters()))
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_enough_new_rows_bring_an_agent_that_the_first_log_could_not_justify(tmp_path):
+    log = rlrecsys.simulate("bait", visits=3000)
+    log.filter(pl.col("user") < 15).write_parquet(tmp_path / "log.parquet")
+    settings = SMALL_MODEL | {"user_model.updates": 150, "agent": SMALL_AGENT}
+    assert (
+        rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", settings=settings).algo == "click-greedy"
+    )
+    results = rlrecsys.retrain(tmp_path / "run", tmp_path / "new", log)
+    assert "RL wins" in results.verdict
+    assert results.data["new_users"] == 2985
+    old, new = (
+        rlrecsys.load(tmp_path / name).recommend(users=["new"], k=2)["item"] for name in ("run", "new")
+    )
+    assert set(new) == {2, 3} != set(old)
+    with pytest.raises(InputError, match="every row"):
+        rlrecsys.retrain(tmp_path / "new", tmp_path / "newer", log)
