@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.runs import changes, ordered
 
 PAUSE_QUANTILE = 0.99
 
@@ -20,6 +19,8 @@ class Part(IntEnum):
 
 def split_in_time(times: Tensor, held_out: float) -> Tensor:
     """Two cuts for all users, each at the change of time nearest to its share."""
+    from rlrecsys.data.runs import changes, ordered  # methods import this module, and load without Polars
+
     count = len(times)
     size = max(round(held_out * count), 1) if held_out and count >= len(Part) else 0
     if not size:
