@@ -9,6 +9,8 @@ from rlrecsys.core.errors import InputError
 
 EARNED = "objective_reward"
 """Added to prepared rows: what the row earned, together with the rows that were merged into it."""
+UNCONFOUNDED = "unconfounded"
+"""True where the list was chosen from nothing but what the log holds."""
 
 SPELLINGS = {
     "user": "user user_id uid customer_id customer visitor_id household_id member_id",
@@ -26,6 +28,7 @@ SPELLINGS = {
     "page": "page page_type",
     "propensity": "propensity propensity_score pscore",
     "conditional_propensity": "conditional_propensity",
+    UNCONFOUNDED: UNCONFOUNDED,
     "available_from": "available_from",
     "available_until": "available_until",
     EARNED: EARNED,

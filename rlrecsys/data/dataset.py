@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
 from rlrecsys.data.baskets import PURCHASES, arrange_baskets, with_basket_ids
 from rlrecsys.data.catalogue import SideTable
-from rlrecsys.data.columns import CATALOGUE, LOG, USERS
+from rlrecsys.data.columns import CATALOGUE, LOG, UNCONFOUNDED, USERS
 from rlrecsys.data.embeddings import item_embeddings
 from rlrecsys.data.encoder import Conventions, LogEncoder
 from rlrecsys.data.features import fit_context
@@ -77,6 +78,13 @@ class Dataset:
         sequences = self.sequences
         clicked = sequences.items[sequences.clicks & (self.parts <= upto)[sequences.row_steps]]
         return clicked.bincount(minlength=len(self.item_features))
+
+    @cached_property
+    def unconfounded(self) -> Tensor:
+        """The steps [S] whose lists say nothing of the user that the earlier steps do not."""
+        if UNCONFOUNDED not in self.table:
+            return torch.zeros_like(self.sequences.ends)
+        return self.table[UNCONFOUNDED].fill_null(False).to_torch()[self.sequences.row_offsets[:-1]]
 
     def leave_known(self, upto: Part) -> Tensor:
         """The steps [S] whose `sequences.ends` a model that sees the parts up to `upto` may learn from."""

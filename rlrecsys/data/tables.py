@@ -16,6 +16,7 @@ from rlrecsys.data.columns import (
     EARNED,
     LOG,
     OUTSIDE_LOG,
+    UNCONFOUNDED,
     Layout,
     find,
     missing_column,
@@ -205,7 +206,7 @@ def _parsed(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -
         return NUMBERS[ours](cells, options)
     if ours in ("session", "impression", "basket"):
         return values.without_blanks(values.ids(cells)).rechunk()
-    if ours == "click":
+    if ours in ("click", UNCONFOUNDED):
         return values.flags(cells)
     if ours == "event":
         return values.keywords(cells)

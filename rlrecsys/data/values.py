@@ -79,7 +79,9 @@ def keywords(cells: pl.Series) -> pl.Series:
 def flags(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.Boolean:
         return cells
-    complaint = "is not 1, 0, true or false. Correct it, or leave the column out with --column click=."
+    complaint = (
+        f"is not 1, 0, true or false. Correct it, or leave the column out with --column {cells.name}=."
+    )
     digits = cells if cells.dtype.is_numeric() else text(cells)
     digits = digits if digits.dtype.is_float() else digits.cast(pl.Int8, strict=False)
     if digits.null_count() == cells.null_count():

@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from rlrecsys.core.observation import History
-from rlrecsys.core.sequences import Sequences, ranges
+from rlrecsys.core.sequences import ranges
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset
 
 
 @dataclass
@@ -16,6 +20,7 @@ class ExampleBatch:
     history: History  # [B, T, K]
     targets: Tensor  # [B, T] bool: the steps to predict, each from the steps before it
     context: Tensor  # [B, T, F]
+    unconfounded: Tensor  # [B, T] bool
     users: Tensor  # [n] long, for the n targets
     leave_known: Tensor  # [n] bool
     catalogue: int  # display sets are drawn from the items numbered below this
@@ -25,9 +30,10 @@ class Examples:
     """Windows of a log that cover each target step once. Each user's targets must be consecutive."""
 
     def __init__(
-        self, sequences: Sequences, targets: Tensor, leave_known: Tensor, memory: int, catalogue: int
+        self, dataset: "Dataset", targets: Tensor, leave_known: Tensor, memory: int, catalogue: int
     ) -> None:
-        self.sequences, self.targets, self.leave_known = sequences, targets, leave_known
+        self.sequences = sequences = dataset.sequences
+        self.targets, self.leave_known, self.unconfounded = targets, leave_known, dataset.unconfounded
         self.memory, self.catalogue = memory, catalogue
         steps = targets.nonzero()[:, 0]
         users, counts = sequences.step_users[steps].unique_consecutive(return_counts=True)
@@ -66,4 +72,12 @@ class Examples:
         chosen = steps[targets]
         history, context = self.sequences.history(steps), self.sequences.context[steps]
         users = self.sequences.step_users[chosen]
-        return ExampleBatch(history, targets, context, users, self.leave_known[chosen], self.catalogue)
+        return ExampleBatch(
+            history,
+            targets,
+            context,
+            self.unconfounded[steps],
+            users,
+            self.leave_known[chosen],
+            self.catalogue,
+        )

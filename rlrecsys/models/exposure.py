@@ -29,6 +29,11 @@ class ListOdds:
     if_away: Tensor  # [B, Z] and for one who does not
     drift: Tensor  # [B] the variance that the state adds to the scores
 
+    def without(self, unconfounded: Tensor) -> "ListOdds":
+        """A list that follows from the history is no more evidence: it would count that history twice."""
+        telling = ~unconfounded[:, None]
+        return ListOdds(self.if_looking * telling, self.if_away * telling, self.drift)
+
 
 class Exposure(nn.Module):
     """A list is either aimed, by the user's state and kind, or drawn blindly by popularity."""

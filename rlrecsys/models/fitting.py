@@ -55,7 +55,7 @@ def examples(dataset: Dataset, memory: int, parts: Sequence[Part], users: Tensor
         targets &= users[dataset.sequences.step_users]
     # An item that training never meets is no rival, or it would be pushed down before it had a chance.
     catalogue = len(dataset.item_features) if Part.TEST in parts else dataset.trained_items
-    return Examples(dataset.sequences, targets, dataset.leave_known(max(parts)), memory, catalogue)
+    return Examples(dataset, targets, dataset.leave_known(max(parts)), memory, catalogue)
 
 
 def fit_user_model(

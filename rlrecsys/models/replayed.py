@@ -138,6 +138,7 @@ def _explained(
     preference = model.choice(before, context)
     forecast = model.forecast_lists(preference, steps.items, steps.positions, vectors)
     odds = model.exposure(before, context, preference.query, model.kinds.tastes, steps, vectors, generator)
+    odds = odds.without(batch.unconfounded[present])
     looking, away = model.rule.log_likelihoods(forecast, steps.clicks & steps.listed)
     both = torch.logaddexp(odds.if_looking + looking, odds.if_away + away)
 

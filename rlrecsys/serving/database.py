@@ -24,8 +24,9 @@ from sqlalchemy.exc import ArgumentError
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving.defaults import STORE
 
-FORMAT = 1
-"""A later format must migrate the earlier ones; tests/serving/store_format_1.sql holds it to that."""
+MIGRATIONS = {1: "ALTER TABLE rlrecsys_impressions ADD COLUMN unconfounded BOOLEAN"}
+"""From each format to the next. tests/serving/store_format_1.sql goes through them all."""
+FORMAT = 1 + len(MIGRATIONS)
 
 DEFAULT_FILE = "store.sqlite"
 PATIENCE_SECONDS = 5
@@ -53,6 +54,7 @@ impressions = Table(
     Column("items", Text, nullable=False),  # JSON, like the next two
     Column("propensities", Text, nullable=False),
     Column("context", Text),
+    Column("unconfounded", Boolean),  # the request brought no history and no candidates
 )
 feedback = Table(
     "rlrecsys_feedback",

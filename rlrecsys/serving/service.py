@@ -133,4 +133,5 @@ def _record(query: Query, reply: Reply, moment: int) -> dict[str, Any]:
         "items": to_json([str(slot["item"]) for slot in reply["items"]]).decode(),
         "propensities": to_json([slot["propensity"] for slot in reply["items"]]).decode(),
         "context": context,
+        "unconfounded": query.request.history is None and query.request.candidates is None,
     }

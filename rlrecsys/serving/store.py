@@ -88,6 +88,8 @@ class Store:
             raise InputError(
                 f"{self.name}: has format {found}, and this version reads up to {FORMAT}. Upgrade rlrecsys."
             )
+        if found < FORMAT:
+            self._migrate()
 
     def __enter__(self) -> Self:
         return self
@@ -233,6 +235,12 @@ class Store:
             return (
                 connection.scalar(select(site.c.format)) if inspect(connection).has_table(site.name) else None
             )
+
+    def _migrate(self) -> None:
+        with self._revising() as connection:  # which locks, so that one of several replicas does it
+            for older in range(connection.execute(select(site.c.format)).scalar_one(), FORMAT):
+                connection.exec_driver_sql(database.MIGRATIONS[older])
+            connection.execute(site.update().values(format=FORMAT))
 
     def _create(self) -> int | None:
         def attempt() -> None:

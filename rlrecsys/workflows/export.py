@@ -9,6 +9,7 @@ import polars as pl
 from rlrecsys.bundle.recommender import load
 from rlrecsys.bundle.storage import BUNDLE, HISTORIES
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.columns import UNCONFOUNDED
 from rlrecsys.data.writing import check_destination, write_table
 from rlrecsys.evaluation.seen import SEEN
 from rlrecsys.serving.database import impressions
@@ -46,7 +47,9 @@ def export(
         check_destination(out, *(Path(run, name) for name in (BUNDLE, HISTORIES, SEEN)))
     encoder, stop = load(run).encoder, settled_until(wait_minutes)
     with Store(run, store) as opened:
-        exported = Export(scan_log(opened, encoder, 0, stop), opened.count(impressions, stop + 1, now()))
+        # The lists also followed from the run's histories, which an export lacks.
+        log = scan_log(opened, encoder, 0, stop).drop(UNCONFOUNDED, strict=False)
+        exported = Export(log, opened.count(impressions, stop + 1, now()))
     if out is not None:
         if Path(out).suffix.lower() in (".csv", ".tsv"):
             _refuse_formulas(exported.scan, out)

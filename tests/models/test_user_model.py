@@ -3,6 +3,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 import rlrecsys
 from rlrecsys.core.observation import NO_ITEM, History
@@ -114,6 +115,22 @@ def test_the_entropy_game_at_its_optimum_is_the_log_loss():
         1, replayed.steps.items
     )[:, 0]
     torch.testing.assert_close(choice_losses(replayed), value, atol=1e-4, rtol=1e-4)
+
+
+def test_an_unconfounded_list_is_no_evidence_of_the_users_kind(shop_file):
+    """The chance of its clicks is then the one that the simulator and the server give."""
+    log, model = pl.read_csv(shop_file).filter(pl.col("user") == 1), untrained()
+    found = {}
+    for marked in (True, False):
+        dataset = load_dataset(log.with_columns(unconfounded=marked), EVERYTHING_TRAINS)
+        found[marked] = replay(model, next(examples(dataset, 100, [Part.TRAIN]).batches(100)))
+    last = dataset.observation_at(torch.tensor([len(dataset.parts) - 1]), 100)
+    kinds = model.follow(last.history, last.context).kinds.exp()[0]
+    same = {
+        marked: normalize(each.lists.lookers[-1], p=1, dim=0).allclose(kinds, atol=1e-4)
+        for marked, each in found.items()
+    }
+    assert same == {True: True, False: False}
 
 
 def test_the_l2_games_best_response_is_the_projection_onto_the_simplex():

@@ -13,7 +13,8 @@ from rlrecsys.bundle.recommender import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving import feedback
 from rlrecsys.serving.messages import Feedback
-from rlrecsys.serving.store import Store, StoreError
+from rlrecsys.serving.rows import as_log
+from rlrecsys.serving.store import Store, StoreError, now
 from tests.bundle.runs import film_log, lists, make_run, shop_log
 from tests.serving.sites import items
 
@@ -176,10 +177,29 @@ def test_a_store_of_the_first_format_opens(run, start):
     assert (reply["fallback"], set(items(reply))) == (False, set(range(41)) - {4, 9})
 
 
+def test_replicas_that_start_together_migrate_once_and_lose_nothing(run, start, store):
+    site = start(store=store)
+    site.tell(impression=site.ask(user="ann", k=2)["impression"])
+    before = exported(run, store=store)
+    with site.service.store._transaction() as connection:
+        connection.execute(text("ALTER TABLE rlrecsys_impressions DROP COLUMN unconfounded"))
+        connection.execute(text("UPDATE rlrecsys_site SET format = 1"))
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(before.equals, pool.map(lambda _: exported(run, store=store), range(4))))
+
+
+def test_a_list_is_unconfounded_unless_its_request_knew_more_than_the_store(site, run):
+    for told in ({}, {"exclude": [1]}, {"history": [1]}, {"candidates": [1, 2]}):
+        site.ask(user="ann", k=1, **told)
+    log = as_log(site.service.store, rlrecsys.load(run).encoder, 0, now())
+    assert log["unconfounded"].to_list() == [True, True, False, False]
+    assert "unconfounded" not in exported(run)
+
+
 def test_unusable_stores_are_refused_with_a_reason(site, run, tmp_path):
     (tmp_path / "notes.txt").write_text("not a database, and long enough to tell" * 9)
     with site.service.store._transaction() as connection:
-        connection.execute(text("UPDATE rlrecsys_site SET format = 2"))
+        connection.execute(text("UPDATE rlrecsys_site SET format = 99"))
     for location, message in [
         (None, "Upgrade rlrecsys"),
         (tmp_path / "absent", "no such store"),
