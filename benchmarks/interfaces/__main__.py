@@ -71,7 +71,7 @@ def main() -> None:
     for size in options.sizes:
 
         def wanted(name: str, size: str = size) -> bool:
-            return bool(re.search(options.only, case := f"{name} {size}")) and not re.search(
+            return bool(re.match(options.only, case := f"{name} {size}")) and not re.match(
                 options.skip, case
             )
 
