@@ -14,6 +14,7 @@ from rlrecsys.cli import main
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rlrecsys.cli.tune_process", lambda: None)  # this process is shared
 
     def run(command):
         monkeypatch.setattr(sys, "argv", ["rlrecsys", *command.split()])

@@ -71,9 +71,7 @@ def main() -> None:
     for size in options.sizes:
 
         def wanted(name: str, size: str = size) -> bool:
-            return bool(re.match(options.only, case := f"{name} {size}")) and not re.match(
-                options.skip, case
-            )
+            return bool(re.match(options.only, case := f"{name} {size}")) and not re.match(options.skip, case)
 
         if not (folder := options.folder.resolve() / size).exists():
             subprocess.run([sys.executable, "-m", "benchmarks.interfaces.logs", folder], check=True)

@@ -1,7 +1,7 @@
 """Recommendations in the user's own ids."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.chunks import chunks
 from rlrecsys.bundle.dialogue import Transcript, conversational, next_turn
 from rlrecsys.bundle.explanations import check_size, explanations, no_explanations
 from rlrecsys.bundle.filters import Filter, own_lists, shared_list
@@ -25,12 +26,6 @@ from rlrecsys.data.encoder import Encoded, LogEncoder
 from rlrecsys.data.features import Category
 from rlrecsys.data.tables import Source
 from rlrecsys.data.vocabulary import Vocabulary, as_ids
-
-MAX_USERS, MAX_SCORES = 512, 2**23
-"""What one call of the policy may take on, which bounds memory whatever the catalogue's size."""
-
-SCORES_PER_SLOT = 64
-"""A slot carries its item's vector, which takes the memory of about this many scores."""
 
 NOBODY = "\0"
 """An id that no run knows."""
@@ -129,7 +124,7 @@ class Recommender:
         """Item numbers for each visitor, by default from the run's policy. Every way of asking ends here."""
         shape = len(visitors.numbers), min(k, len(self.encoder.items))
         slates = Slates(torch.full(shape, NO_ITEM), torch.zeros(shape), torch.zeros(shape))
-        for places in self._chunks(visitors, shape[1]):
+        for places in chunks(visitors.step_counts, len(self.encoder.items), shape[1]):
             observation = self.observe(visitors, places, filters)
             chunk = (policy or self.policy).act(observation, shape[1], self._generator)
             slates.map(lambda whole, part, rows=places: whole.index_copy_(0, rows, part), chunk)
@@ -161,16 +156,11 @@ class Recommender:
         """What the run has kept of `users`."""
         return self.known.recall(users)
 
-    def _chunks(self, visitors: Visitors, k: int) -> Iterator[Tensor]:
-        """Histories of like length go together, since a chunk is padded to its longest."""
-        size = max(1, min(MAX_USERS, MAX_SCORES // max(len(self.encoder.items), SCORES_PER_SLOT * k)))
-        return filter(len, visitors.step_counts.argsort(stable=True).split(size))
-
     def _explanations(self, visitors: Visitors, slates: Slates, filters: Sequence[Filter]) -> pl.DataFrame:
         """A row for each filled slot, in order."""
         ids = self.encoder.items
         parts, owners = [no_explanations(ids)], [torch.arange(0)]
-        for places in self._chunks(visitors, slates.choices.shape[1]):
+        for places in chunks(visitors.step_counts, len(ids), slates.choices.shape[1]):
             items = slates.choices[places]
             parts.append(explanations(self.policy, self.observe(visitors, places, filters), items, ids))
             owners.append(places.repeat_interleave((items != NO_ITEM).sum(1)))

@@ -1,10 +1,9 @@
 """Argument parsing and printing only."""
 
-import atexit
-import gc
 import sys
 
 from rlrecsys.cli.commands import app
+from rlrecsys.cli.process import tune_process
 from rlrecsys.cli.serve import export, retrain, serve
 from rlrecsys.cli.sweep import sweep
 from rlrecsys.core.errors import RlrecsysError
@@ -16,7 +15,7 @@ app.command()(retrain)
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or Python spends half a second collecting what torch imported
+    tune_process()
     try:
         app()
     except RlrecsysError as error:

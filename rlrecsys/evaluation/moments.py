@@ -8,13 +8,11 @@ import torch
 from torch import Tensor
 
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.chunks import chunks
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
-
-CELLS = 2**24
-"""Users × items scored at once."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +54,7 @@ class Moments:
         return counts, among
 
     def _chunks(self) -> Iterator[Tensor]:
-        """Histories of like length go together, since a chunk is padded to its longest."""
-        order = (self.stops - self.sequences.step_offsets[self.users]).argsort(stable=True)
-        return filter(len, order.split(max(1, min(512, CELLS // len(self.encoder.items)))))
+        return chunks(self.stops - self.sequences.step_offsets[self.users], len(self.encoder.items))
 
     def _mask(self) -> Tensor:
         return self.encoder.allowed(

@@ -3,7 +3,6 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from rlrecsys.bundle import recommender as module
 from rlrecsys.bundle.recommender import load
 from rlrecsys.core.errors import InputError
 from tests.bundle.runs import MEMORY, film_log, lists, make_run, shop_log
@@ -50,7 +49,7 @@ def test_a_slate_does_not_depend_on_its_batch(films, monkeypatch):
     together = lists(films.recommend(FILMS))
     for user, items in together.items():
         assert lists(films.recommend(FILMS.filter(user=user))) == {user: items}
-    monkeypatch.setattr(module, "MAX_USERS", 7)
+    monkeypatch.setattr("rlrecsys.bundle.chunks.MAX_USERS", 7)
     assert lists(films.recommend(FILMS)) == together
 
 
