@@ -1,10 +1,12 @@
 """Time and memory of preparing a log, beside a bare Polars read and sort of the same files.
 
 python benchmarks/prepare.py [--rows 1000000 10000000] [--items 100000 1000000]
+python benchmarks/prepare.py --shapes 2000000
 python benchmarks/prepare.py --stream 40000000 --cap-gb 4
 """
 
 import argparse
+import gzip
 import multiprocessing
 import os
 import resource
@@ -20,6 +22,7 @@ import polars as pl
 
 SLATE_SIZE, VISIT_ROWS, USER_ROWS = 5, 25, 100
 PART_ROWS = 2_000_000
+HEADER = "| Log | File | Polars read and sort | Prepared | Ratio |"
 START, YEAR = 1_700_000_000, 31_000_000
 
 
@@ -60,8 +63,44 @@ def write_catalogue(path: Path, items: int) -> None:
     ).write_csv(path)
 
 
+def write_shapes(folder: Path, rows: int) -> None:
+    """Logs as other systems write them, each in a file or folder whose name says how."""
+    log = pl.concat(impressions(first, rows, rows // 100) for first in range(0, rows, PART_ROWS))
+    random, moment = np.random.default_rng(1), pl.from_epoch("time")
+    session = pl.struct("user", pl.col("time") // 3600)
+    hashed = {name: pl.format("{}-{}", pl.col(name).hash(1), pl.col(name).hash(2)) for name in log.columns}
+    long_ids = log.with_columns(session=session.hash().cast(pl.String))
+    long_ids = long_ids.with_columns(**{name: hashed[name] for name in ("user", "item", "impression")})
+    long_ids.write_csv(folder / "long ids and sessions.csv")
+    ratings = log.select("user", "item", "time", rating=random.integers(1, 11, rows) / 2)
+    ratings.sample(fraction=1, shuffle=True, seed=0).write_csv(folder / "ratings in no order.csv")
+    ratings.sort("user", "item").write_parquet(folder / "ratings by user.parquet")
+    event = pl.Series(["impression", "click", "purchase"])[random.choice(3, rows, p=[0.85, 0.12, 0.03])]
+    log.select("user", "item", moment.dt.strftime("%FT%T+01:00"), event=event).write_csv(
+        folder / "events with time zones.csv", quote_style="always"
+    )
+    dwell = pl.col("click") * random.lognormal(3, 1, rows).round(1)
+    log.with_columns(moment.dt.strftime("%d.%m.%Y %T"), dwell=dwell).write_csv(
+        folder / "a German spreadsheet.csv", separator=";", decimal_comma=True, line_terminator="\r\n"
+    )
+    (folder / "compressed.csv.gz").write_bytes(gzip.compress(log.write_csv().encode(), 1))
+    log.write_ndjson(folder / "JSON Lines.jsonl")
+    (folder / "365 files").mkdir()
+    for day, part in enumerate(log.iter_slices(rows // 365 + 1)):
+        part.write_csv(folder / "365 files" / f"{day:03}.csv")
+
+
+def read(log: Path) -> pl.DataFrame:
+    if log.is_dir():
+        return pl.read_csv(log / "*.csv")
+    if log.suffix in (".parquet", ".jsonl"):
+        return pl.read_parquet(log) if log.suffix == ".parquet" else pl.read_ndjson(log)
+    german = "German" in log.name
+    return pl.read_csv(log, separator=";" if german else ",", decimal_comma=german)
+
+
 def read_and_sort(log: Path, catalogue: Path | None) -> str:
-    (pl.read_csv(log) if log.suffix == ".csv" else pl.read_parquet(log)).sort("user", "time")
+    read(log).sort("user", "time")
     if catalogue:
         pl.read_csv(catalogue).sort("item")
     return ""
@@ -101,26 +140,35 @@ def in_new_process(job, *arguments, cap_gb: float | None = None) -> tuple[float,
         return pool.submit(measure, job, arguments, cap_gb).result()
 
 
-def compare(case: str, log: Path, catalogue: Path | None = None) -> None:
-    (bare, bare_gb, _), (ours, gb, _) = (
-        in_new_process(job, log, catalogue) for job in (read_and_sort, prepare)
-    )
-    figures = f"{bare:.1f} s, {bare_gb:.1f} GB | {ours:.1f} s, {gb:.1f} GB | {ours / bare:.1f}"
-    print(f"| {case} | {log.stat().st_size / 1e6:,.0f} MB of {log.suffix[1:]} | {figures} |", flush=True)
+def compare(case: str, log: Path, rows: int, catalogue: Path | None = None) -> None:
+    """Each side's median time. They take turns, so that both meet the same noise."""
+    jobs, turns = (read_and_sort, prepare), 3 if rows <= 1_000_000 else 1
+    runs = [[in_new_process(job, log, catalogue)[:2] for job in jobs] for _ in range(turns)]
+    (bare, bare_gb), (ours, gb) = np.median(runs, axis=0)
+    size = sum(file.stat().st_size for file in (log.iterdir() if log.is_dir() else [log]))
+    figures = f"{bare:.2f} s, {bare_gb:.1f} GB | {ours:.2f} s, {gb:.1f} GB | {ours / bare:.2f}"
+    print(f"| {case} | {size / 1e6:,.0f} MB of {log.suffix[1:] or 'csv'} | {figures} |", flush=True)
 
 
 def table(folder: Path, sizes: list[int], catalogues: list[int]) -> None:
-    print("| Log | File | Polars read and sort | Prepared | Ratio |")
+    print(HEADER)
     logs, catalogue = [folder / "log.csv", folder / "log.parquet"], folder / "items.csv"
     for rows in sizes:
         for text in (True, False):
             in_new_process(write_log, logs, rows, rows // 100, text)
             for log in logs:
-                compare(f"{rows:,} rows, {'text ids and dates' if text else 'integers'}", log)
+                compare(f"{rows:,} rows, {'text ids and dates' if text else 'integers'}", log, rows)
     for items in catalogues:
         in_new_process(write_log, logs[:1], 10 * items, items, True)
         in_new_process(write_catalogue, catalogue, items)
-        compare(f"{10 * items:,} rows, and a catalogue of {items:,} items", logs[0], catalogue)
+        compare(f"{10 * items:,} rows, and a catalogue of {items:,} items", logs[0], 10 * items, catalogue)
+
+
+def shapes(folder: Path, rows: int) -> None:
+    print(HEADER)
+    in_new_process(write_shapes, folder, rows)
+    for log in sorted(folder.iterdir()):
+        compare(log.name.partition(".")[0], log, rows)
 
 
 def stream(log: Path, rows: int, cap_gb: float) -> None:
@@ -133,6 +181,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="*", default=[1_000_000, 10_000_000])
     parser.add_argument("--items", type=int, nargs="*", default=[100_000, 1_000_000])
+    parser.add_argument("--shapes", type=int, metavar="ROWS", help="prepare logs of other shapes instead")
     parser.add_argument("--stream", type=int, metavar="ROWS", help="prepare one long log instead")
     parser.add_argument("--suffix", choices=["csv", "parquet"], default="csv", help="of that log")
     parser.add_argument("--cap-gb", type=float, default=4, help="the resident memory at which it is killed")
@@ -140,5 +189,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         if options.stream:
             stream(Path(folder) / f"log.{options.suffix}", options.stream, options.cap_gb)
+        elif options.shapes:
+            shapes(Path(folder), options.shapes)
         else:
             table(Path(folder), options.rows, options.items)

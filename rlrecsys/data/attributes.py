@@ -45,7 +45,7 @@ def _values(cells: pl.Series, kind: str, options: DataOptions) -> pl.Series:
         return _ranges(seconds, pl.from_epoch(seconds.cast(pl.Int64)).dt.date().cast(pl.String))
     if kind.startswith("number"):
         numbers = text.cast(pl.Float64, strict=False)  # stray words are blanks
-        with suppress(values.BadCell):
+        with suppress(values.CellError):
             numbers = values.numbers(cells, options)
         return _ranges(numbers, numbers.round_sig_figs(6).cast(pl.String).str.strip_suffix(".0"))
     if kind == "categories":

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.columns import Layout
+from rlrecsys.data.columns import Layout, find
 from rlrecsys.data.features import describe, with_blank_row
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.tables import read_table
+from rlrecsys.data.tables import Table, read_table
 from rlrecsys.data.times import DAY
 from rlrecsys.data.vocabulary import Vocabulary, extended, id_order
 
@@ -23,19 +23,22 @@ class SideTable:
     places: np.ndarray  # the row of each id of the log, or -1
 
     @classmethod
-    def read(cls, path: str, layout: Layout, options: DataOptions, logged: pl.Series) -> Self:
-        """`logged` holds the distinct ids of the log."""
-        rows = read_table(path, layout, options).rows
-        rows = rows[id_order(rows.to_series())]
-        ids = rows.to_series()
-        places = Vocabulary(ids).numbers(logged)
+    def read(cls, path: str, layout: Layout, options: DataOptions, log: Table, logged: pl.Series) -> Self:
+        """`logged` holds the distinct ids of the `log`."""
+        table, (ours,) = read_table(path, layout, options), layout.required
+        own, chosen = table.columns[ours], options.columns.get(ours)
+        if chosen and not find(chosen, [own, log.columns[ours]]):
+            remedy = f"Correct --column {ours}={chosen}."
+            raise InputError(f"neither {log.name} nor {path} has a column '{chosen}'. {remedy}")
+        rows = table.rows[id_order(table.rows[ours])]
+        places = Vocabulary(rows[ours]).numbers(logged)
         if (places < 0).all():
-            examples = f"it has '{ids[0]}' and the log has '{logged[0]}'"
             raise InputError(
-                f"{path}: column '{ids.name}' has no id of the log: {examples}. Write ids alike."
+                f"{path}: column '{own}' has no id of the log: it has '{rows[0, ours]}' and the log has "
+                f"'{logged[0]}'. Write ids alike, or name another column with --column {ours}=NAME."
             )
         rows = with_whole_last_days(rows)
-        features, kinds = describe(rows.drop(*layout.required, *layout.optional, strict=False), options)
+        features, kinds = describe(rows.drop(*layout.required, *layout.optional, strict=False), options, path)
         return cls(rows, features, kinds, places)
 
     @property

@@ -1,11 +1,9 @@
 """The names of the log's columns, and how a file's header maps to them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-
-from rlrecsys.core.errors import InputError
 
 EARNED = "objective_reward"
 """Added to prepared rows: what the row earned, together with the rows that were merged into it."""
@@ -87,9 +85,9 @@ def find(name: str, header: Sequence[str]) -> str | None:
     return name if name in header else next((c for c in header if plain(c) == plain(name)), None)
 
 
-def missing_column(source: str, name: str, header: Iterable[str], remedy: str) -> InputError:
-    listed = ", ".join(f"'{column[:40]}'" for column in list(header)[:30]) or "none"
-    return InputError(f"{source}: no column '{name}' (its columns: {listed}). {remedy}")
+def find_day(header: Sequence[str]) -> str | None:
+    """The column that may hold the dates to go with times of day."""
+    return find("date", header) or find("day", header)
 
 
 @lru_cache

@@ -27,7 +27,7 @@ from rlrecsys.data.runs import changes, index, ordered, pair, totals
 from rlrecsys.data.slots import Slots
 from rlrecsys.data.splits import Part
 from rlrecsys.data.steps import arrange
-from rlrecsys.data.summary import provenance, summarise
+from rlrecsys.data.summary import blank_ids, provenance, summarise
 from rlrecsys.data.tables import Source, Table, read_table
 from rlrecsys.data.vocabulary import id_order, inverse, numbered
 
@@ -104,8 +104,8 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         (user_numbers, users), (item_codes, items) = pool.map(
             numbered, map(source.rows.get_column, LOG.required)
         )
-    catalogue = SideTable.read(options.items, CATALOGUE, options, items) if options.items else None
-    profiles = SideTable.read(options.users, USERS, options, users) if options.users else None
+    catalogue = SideTable.read(options.items, CATALOGUE, options, source, items) if options.items else None
+    profiles = SideTable.read(options.users, USERS, options, source, users) if options.users else None
     if options.baskets:
         options, source = _for_baskets(source, options), replace(source, rows=with_basket_ids(source.rows))
         slots = arrange_baskets(source.rows, user_numbers, item_codes, objective)
@@ -129,7 +129,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     ranking = by_id[np.argsort(-counts[by_id], kind="stable")]
     items = items.gather(ranking)
 
-    rows, context = fit_context(source.rows, slots.rows[slots.firsts[training]], options)
+    rows, context = fit_context(source.name, source.rows, slots.rows[slots.firsts[training]], options)
     table = prepared_table(rows, slots, first_position, ids)
     conventions = Conventions(
         options=options.model_copy(update={"items": None, "users": None, "date_format": source.date_format}),
@@ -165,7 +165,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         several_clicks=bool((clicks > 1).sum() > NEGLIGIBLE * (clicks > 0).sum()),
         slate_size=int(np.bincount(sizes[listed]).argmax()) if listed.any() else None,
         encoder=encoder,
-        provenance=provenance(source, table, objective, catalogue, profiles),
+        provenance=provenance(source, table, objective, catalogue, profiles) | blank_ids(users, items),
         late_rows=late_rows,
     )
 

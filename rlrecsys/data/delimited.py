@@ -5,32 +5,19 @@ import io
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, pairwise
 
 import polars as pl
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.columns import CATALOGUE, LOG, USERS, Layout
+from rlrecsys.data.columns import Layout
+from rlrecsys.data.decorations import without_footer, without_headers
+from rlrecsys.data.dialects import UNIT_SEPARATOR, find_header
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.sheets import Sheet
 
-SEPARATORS = (",", "\t", ";", "::", "|")
-UNIT_SEPARATOR = "\x1f"  # stands in for separators of several bytes, which parsers do not take
+PADDING = " \t\u00a0"
 HEAD_BYTES, HEAD_LINES = 1 << 18, 30
-
-_RATINGS = "user item rating time"
-_GENRES = (
-    "unknown action adventure animation children comedy crime documentary drama fantasy "
-    "film_noir horror musical mystery romance sci_fi thriller war western"
-)
-MOVIELENS_HEADERS = {  # its published files have none
-    (LOG, "\t"): _RATINGS,
-    (LOG, "::"): _RATINGS,
-    (CATALOGUE, "::"): "item title genres",
-    (CATALOGUE, "|"): f"item title release_date video_release_date url {_GENRES}",
-    (USERS, "::"): "user gender age occupation_code zip_code",
-    (USERS, "|"): "user age gender occupation zip_code",
-}
 
 
 def read_delimited(
@@ -39,72 +26,53 @@ def read_delimited(
     """The cells below the header. Each of `blocks` holds whole rows."""
     first = next(blocks)
     lines = first[:HEAD_BYTES].splitlines(keepends=True)[:HEAD_LINES]
-    separator, above, header = _find_header([line.decode(errors="ignore") for line in lines], layout, options)
+    separator, above, header = find_header([line.decode(errors="ignore") for line in lines], layout, options)
     header = [column or f"Unnamed: {number}" for number, column in enumerate(header)]
     for column, count in Counter(header).items():
         if count > 1:
             raise InputError(f"{name}: row {above} names column '{column}' twice. Rename one of them.")
-    for block in chain([first[sum(map(len, lines[:above])) :]], blocks):
-        cells = _cells(name, block, separator, above, header)
-        yield Sheet.of(name, cells, above + 1)
-        above += len(cells)
+    for block, following in pairwise(chain([first[sum(map(len, lines[:above])) :]], blocks, [b""])):
+        sheet = without_headers(Sheet.of(name, _cells(name, block, separator, above, header), above + 1))
+        yield sheet if following and not following.isspace() else without_footer(sheet, options)
+        above += len(sheet.frame)
 
 
 def _cells(name: str, content: bytes, separator: str, above: int, header: list[str]) -> pl.DataFrame:
     quote = None if separator == "::" else '"'
     if len(separator.encode()) > 1:
         content, separator = content.replace(separator.encode(), UNIT_SEPARATOR.encode()), UNIT_SEPARATOR
-    cells = None
-    if f'{separator} "'.encode() not in content[:HEAD_BYTES] or not quote:  # Polars would keep such quotes
+    spaced = quote and f'{separator} "'.encode() in content[:HEAD_BYTES]  # Polars would keep such quotes
+    cells = None if spaced else _read_at_once(content, separator, quote, header)
+    if cells is None:
+        cells = _read_row_by_row(name, content, separator, above, header)
+    pads = [pad for pad in PADDING if pad != separator and pad.encode()[-1:] in content]
+    return pl.DataFrame([_trimmed(column, pads) for column in cells]) if pads or b'"' in content else cells
+
+
+def _trimmed(cells: pl.Series, pads: list[str]) -> pl.Series:
+    padded = (at(pad).any() for pad in pads for at in (cells.str.starts_with, cells.str.ends_with))
+    if not any(padded) and not (cells == "").any():
+        return cells
+    cells = cells.str.strip_chars()
+    return cells.set(cells == "", None)
+
+
+def _read_at_once(
+    content: bytes, separator: str, quote: str | None, header: list[str]
+) -> pl.DataFrame | None:
+    for spare in ([], [""]):  # rows may end in a separator that the header lacks
         with suppress(pl.exceptions.PolarsError):
             cells = pl.read_csv(
                 content,
                 has_header=False,
                 separator=separator,
                 quote_char=quote,
-                schema=dict.fromkeys(header, pl.String),
+                schema=dict.fromkeys(header + spare, pl.String),
                 raise_if_empty=False,
                 missing_columns="insert",
             )
-    if cells is None:
-        cells = _read_row_by_row(name, content, separator, above, header)
-    if b" " in content or b'"' in content:
-        cells = pl.DataFrame([_trimmed(column) for column in cells])
-    if (cells.to_series() == header[0]).any():  # files joined end to end repeat the header
-        repeated = pl.all_horizontal(cells[column].eq_missing(column) for column in header)
-        cells = cells.select(pl.when(~repeated).then(pl.all()))
-    return cells
-
-
-def _trimmed(cells: pl.Series) -> pl.Series:
-    if not (cells.str.starts_with(" ") | cells.str.ends_with(" ") | (cells == "")).any():
-        return cells
-    cells = cells.str.strip_chars()
-    return cells.set(cells == "", None)
-
-
-def _find_header(lines: list[str], layout: Layout, options: DataOptions) -> tuple[str, int, list[str]]:
-    """The separator, the number of lines above the data, and the column names."""
-    separators = (options.separator,) if options.separator else SEPARATORS
-    readings = [(s, number, _fields(line, s)) for number, line in enumerate(lines, 1) for s in separators]
-    for separator, number, fields in readings:
-        if layout.match(fields, options.columns).keys() >= set(layout.required):
-            return separator, number, fields
-    separator, number, fields = max(readings[: 5 * len(separators)], key=lambda reading: len(reading[2]))
-    published = MOVIELENS_HEADERS.get((layout, separator), "").split()
-    if len(published) == len(fields) and fields[0].isdigit() and (layout != LOG or _is_rating(fields)):
-        return separator, number - 1, published
-    return separator, number, fields
-
-
-def _is_rating(fields: list[str]) -> bool:
-    return fields[1].isdigit() and len(fields[2]) <= 3 and fields[3].isdigit() and len(fields[3]) >= 9
-
-
-def _fields(line: str, separator: str) -> list[str]:
-    line = line[: csv.field_size_limit()].replace(separator, UNIT_SEPARATOR).rstrip("\r\n")
-    fields = next(csv.reader([line], delimiter=UNIT_SEPARATOR, skipinitialspace=True), [])
-    return [field.replace(UNIT_SEPARATOR, separator).strip() for field in fields]
+            return None if spare and cells.drop_in_place("").count() else cells
+    return None
 
 
 def _read_row_by_row(

@@ -4,11 +4,10 @@ import glob
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -20,7 +19,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.columns import LOG, Layout
 from rlrecsys.data.formats import JSON, PARQUET, read_file
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.published import instacart_rows
+from rlrecsys.data.published import INSTACART, joined_orders
 from rlrecsys.data.sheets import Sheet
 
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".data", *PARQUET, *JSON)
@@ -58,7 +57,7 @@ class _File:
             raise InputError(f"{self.name}: has a password or a rare compression. Unpack it first.") from None
 
 
-def read_sheets(location: str | Path, layout: Layout, options: DataOptions) -> Iterator[Sheet]:
+def read_sheets(location: str | Path, layout: Layout, options: DataOptions) -> Iterable[Sheet]:
     """Every table at `location`, in order of name."""
     if not (name := str(location)):
         raise InputError("the name of a file is empty.")
@@ -66,14 +65,8 @@ def read_sheets(location: str | Path, layout: Layout, options: DataOptions) -> I
     if not files:
         raise InputError(f"{name}: no such file, or no CSV, TSV, JSON Lines or Parquet file there.")
     sheets = (sheet for file in files for sheet in file.sheets(layout, options))
-    if layout != LOG or len(files) == 1 or not any("order_products" in file.name for file in files):
-        return sheets
-    held = list(sheets)  # a join needs them all
-    pieces = groupby(held, lambda sheet: sheet.name)
-    orders = instacart_rows(
-        {file: pl.concat((s.frame for s in own), how="diagonal_relaxed") for file, own in pieces}
-    )
-    return iter(held if orders is None else [Sheet.of(name, orders)])
+    split_orders = layout == LOG and len(files) > 1 and any(INSTACART.search(file.name) for file in files)
+    return joined_orders(name, sheets) if split_orders else sheets
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data import blocks
-from rlrecsys.data.columns import LOG, Layout
+from rlrecsys.data.columns import LOG, Layout, find_day
 from rlrecsys.data.delimited import read_delimited
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.published import LISTS_OF_BASKETS, listed_baskets
@@ -51,7 +51,8 @@ def _parquet(source: str | bytes, layout: Layout, options: DataOptions) -> Itera
     header, rows = table.collect_schema().names(), table.select(pl.len()).collect().item()
     match = layout.match(header, options.columns, options.context)
     if layout == LOG and match.keys() >= set(LOG.required):  # of the other columns, only the names matter
-        table = table.with_columns(pl.lit(None).alias(c) for c in header if c not in match.values())
+        needed = {*match.values(), find_day(header)}
+        table = table.with_columns(pl.lit(None).alias(c) for c in header if c not in needed)
     for first in range(0, max(rows, 1), SHEET_ROWS):
         yield table.slice(first, SHEET_ROWS).collect()
 

@@ -41,6 +41,8 @@ class DataOptions(Settings):
     """None takes the one that splits the header into known columns."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where values such as 1,234 leave it open."""
+    footer: Literal["skip", "keep"] | None = None
+    """What to do with last rows that look like totals or notes. None refuses them."""
 
     @property
     def gap_seconds(self) -> float:

@@ -1,14 +1,17 @@
 """Two layouts in which baskets are published, as rows of a log."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 import polars as pl
 from pydantic import StrictInt, TypeAdapter, ValidationError
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.columns import find
+from rlrecsys.data.sheets import Sheet
 
 LISTS_OF_BASKETS = re.compile(rb'\s*\{\s*"[^"]*"\s*:\s*\[\s*\[')
+INSTACART = re.compile(r"order.?products", re.IGNORECASE)
 ORDERS = ("order_id", "user_id", "order_number", "days_since_prior_order")
 LINES = ("order_id", "product_id")
 
@@ -34,26 +37,38 @@ def listed_baskets(name: str, content: bytes) -> pl.DataFrame | None:
     return pl.DataFrame(rows, {"user": pl.String, "basket": pl.Int64, "item": pl.String}, orient="row")
 
 
-def instacart_rows(tables: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
-    """From `orders` and `order_products__*`, if both are there. Time counts from each user's first order."""
-    orders = {name: t for name, t in tables.items() if {*ORDERS} <= {*t.columns} and "product_id" not in t}
-    lines = [t.select(LINES) for t in tables.values() if {*LINES} <= {*t.columns} and "user_id" not in t]
+def joined_orders(name: str, sheets: Iterable[Sheet]) -> list[Sheet]:
+    """Instacart's `orders` and `order_products__*` as one sheet, if both are among `sheets`."""
+    held = list(sheets)
+    orders, lines = _having(held, ORDERS, "product_id"), _having(held, LINES, "user_id")
     if not orders or not lines:
-        return None
-    name = next(iter(orders))
+        return held
+    return [Sheet.of(name, _dated(name, pl.concat(orders), pl.concat(lines)))]
+
+
+def _having(sheets: list[Sheet], columns: tuple[str, ...], absent: str) -> list[pl.DataFrame]:
+    """`columns` as text, from each sheet that has them all and lacks `absent`."""
+    tables = []
+    for frame in (sheet.frame for sheet in sheets):
+        found = {ours: frame[theirs] for ours in columns if (theirs := find(ours, frame.columns))}
+        if len(found) == len(columns) and not find(absent, frame.columns):
+            tables.append(pl.DataFrame(found).cast(pl.String))
+    return tables
+
+
+def _dated(name: str, orders: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
+    """Time counts from each user's first order."""
     waits = (
         pl.col("days_since_prior_order").replace(["", "NA"], None).cast(pl.Float64).fill_nan(0).fill_null(0)
     )
     try:
         dated = (
-            pl.concat(table.select(ORDERS).cast(pl.String) for table in orders.values())
-            .drop_nulls("order_id")
+            orders.drop_nulls("order_id")
             .sort(pl.col("order_number").cast(pl.Float64), maintain_order=True)
             .select("user_id", "order_id", time=waits.cum_sum().over("user_id").cast(pl.Int32).cast(pl.Date))
         )
     except pl.exceptions.InvalidOperationError:
         raise InputError(f"{name}: order_number and days_since_prior_order must be numbers.") from None
-    bought = pl.concat(table.cast(pl.String) for table in lines)
-    if (rows := dated.join(bought, on="order_id", maintain_order="left_right")).is_empty():
-        raise InputError(f"{name}: none of its order_id values is in the files of products. Write ids alike.")
+    if (rows := dated.join(lines, on="order_id", maintain_order="left_right")).is_empty():
+        raise InputError(f"{name}: no order_id of the orders is in the files of products. Write ids alike.")
     return rows

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.values import BadCell
+from rlrecsys.data.values import CellError
 
 RowNumbers = range | np.ndarray
 
@@ -46,7 +46,7 @@ def blamed(column: str, origins: Sequence[tuple[str, RowNumbers]]) -> Iterator[N
     """Name the file and the row of a bad cell. `origins` has the name and numbers of each joined sheet."""
     try:
         yield
-    except BadCell as bad:
+    except CellError as bad:
         index = bad.index
         for name, numbers in origins:
             if index < len(numbers):

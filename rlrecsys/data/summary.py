@@ -11,6 +11,7 @@ from rlrecsys.data.objective import Objective
 from rlrecsys.data.splits import Part
 from rlrecsys.data.tables import Table
 from rlrecsys.data.times import EARLIEST_DATE
+from rlrecsys.data.values import BLANKS
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
@@ -42,6 +43,13 @@ def provenance(
         "items_not_in_catalogue": items.absent if items else None,
         "users_not_in_table": users.absent if users else None,
     }
+
+
+def blank_ids(*distinct: pl.Series) -> dict[str, list[str]]:
+    """An id such as NULL is taken as written, though it may stand for every visitor who had none."""
+    texts = (ids for ids in distinct if ids.dtype == pl.String)
+    found = [f"{ids.name} '{blank}'" for ids in texts for blank in ids.filter(ids.is_in(BLANKS))]
+    return {"ids_that_look_blank": found} if found else {}
 
 
 def _sample(source: Table) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From files or a frame to a validated table under our column names."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,9 @@ import pyarrow as pa
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data import values
-from rlrecsys.data.columns import (
-    AVAILABILITY,
-    EARNED,
-    LOG,
-    OUTSIDE_LOG,
-    UNCONFOUNDED,
-    Layout,
-    find,
-    missing_column,
-    unnamed,
-)
+from rlrecsys.data.columns import AVAILABILITY, EARNED, LOG, UNCONFOUNDED, Layout
 from rlrecsys.data.files import read_sheets
+from rlrecsys.data.headers import Header
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.sampling import whole_users
 from rlrecsys.data.sheets import Sheet, blamed, in_sequence
@@ -34,6 +25,7 @@ Source = str | Path | pl.DataFrame | pl.LazyFrame | Any
 MAX_LATER_ROWS, MAX_SIDE_ROWS = 50_000_000, 10_000_000
 """Only a log to train on is sampled. Past these, a later log and any other table are refused."""
 
+GROUPS = ("session", "impression", "basket")
 NUMBERS = {
     "position": values.positions,
     "rating": values.numbers,
@@ -55,28 +47,6 @@ class Table:
     rows_left_out: int  # those of the users who are not in the sample
 
 
-@dataclass
-class _Header:
-    """What the sheets so far have called their columns."""
-
-    layout: Layout
-    options: DataOptions
-    training: bool
-    columns: dict[str, str] = field(default_factory=dict)
-    unused: dict[str, bool] = field(default_factory=dict)
-
-    def renamed(self, sheet: Sheet) -> Sheet:
-        """Under our names, and without blank rows."""
-        match = _match(sheet, self.layout, self.options, self.training)
-        self.columns |= match
-        self.unused |= {c: self.unused.get(c, True) and c not in match.values() for c in sheet.frame.columns}
-        cells = _renamed(sheet.frame, match, self.layout)
-        sheet = replace(sheet, frame=cells)
-        if not cells[self.layout.required[0]].has_nulls():
-            return sheet
-        return sheet.where(cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy())
-
-
 def read_table(
     source: Source, layout: Layout, options: DataOptions, training: bool = True, numeric: Collection[str] = ()
 ) -> Table:
@@ -85,7 +55,7 @@ def read_table(
     `numeric` names the context columns that must hold numbers.
     """
     name = str(source) if isinstance(source, str | Path) else "the table"
-    header = _Header(layout, options, training)
+    header = Header(layout, options, training)
     streamed = read_sheets(source, layout, options) if isinstance(source, str | Path) else _sheets_of(source)
     if training and layout == LOG:
         sheets, left_out = whole_users(name, map(header.renamed, streamed), options.max_rows)
@@ -103,6 +73,8 @@ def read_table(
         if ours not in layout.required and column.null_count() == len(column):
             continue
         with blamed(columns.get(ours, ours), origins):
+            if training:
+                _refuse_doubtful(ours, column, layout, options)
             if ours in layout.optional and ours in ("time", *AVAILABILITY):
                 rows[ours], date_format = times(column, options)
             elif ours in numeric and ours not in NUMBERS:
@@ -112,12 +84,10 @@ def read_table(
             if ours in layout.required or (training and ours == "time" and layout == LOG):
                 values.refuse_gaps(rows[ours], ours)
             if layout.required == (ours,):
-                values.refuse(
-                    column, ~column.is_first_distinct(), f"is listed twice. Keep one row per {ours}."
-                )
+                repeated = ~column.is_first_distinct()
+                values.refuse(column, repeated, f"is listed twice. Keep one row per {ours}.")
     rows = {ours: c for ours, c in rows.items() if ours in layout.required or c.null_count() < len(c)}
-    unused = [column for column, idle in header.unused.items() if idle]
-    return Table(name, pl.DataFrame(rows), columns, unused, date_format, left_out)
+    return Table(name, pl.DataFrame(rows), columns, header.unused, date_format, left_out)
 
 
 def _all_of(name: str, sheets: Iterable[Sheet], layout: Layout) -> list[Sheet]:
@@ -150,35 +120,6 @@ def _sheets_of(table: Any) -> Iterator[Sheet]:
     return in_sequence("the table", frames)
 
 
-def _match(sheet: Sheet, layout: Layout, options: DataOptions, training: bool) -> dict[str, str]:
-    header, context = sheet.frame.columns, options.context if layout == LOG else ()
-    match = layout.match(header, options.columns, context)
-    named = {ours: theirs for ours, theirs in options.columns.items() if theirs and ours not in OUTSIDE_LOG}
-    for ours, theirs in named.items() if training and layout == LOG else ():
-        if not find(theirs, header):
-            raise missing_column(sheet.name, theirs, header, f"Correct --column {ours}={theirs}.")
-    for ours in layout.required:
-        if ours not in match:
-            remedy = (
-                f"Name it with --column {ours}=NAME, or give --separator if the header was split wrongly."
-            )
-            raise missing_column(sheet.name, ours, header, remedy)
-    for name in context if training else ():
-        if name not in match:
-            remedy = (
-                f"Name it with --column {name}=NAME." if name in layout.optional else "Correct --context."
-            )
-            raise missing_column(sheet.name, name, header, remedy)
-    return match
-
-
-def _renamed(frame: pl.DataFrame, match: dict[str, str], layout: Layout) -> pl.DataFrame:
-    """A log keeps the columns we know. All other columns of a catalogue are features."""
-    taken = {*match.values(), *match, *layout.optional}
-    features = {} if layout == LOG else {c: c for c in frame.columns if c not in taken and not unnamed(c)}
-    return pl.DataFrame({ours: frame[theirs] for ours, theirs in (match | features).items()})
-
-
 def _joined(name: str, sheets: list[Sheet]) -> pl.DataFrame:
     """Where sheets disagree on a column's type, text is the one that loses nothing."""
     for column in {column for sheet in sheets for column in sheet.frame.columns}:
@@ -204,10 +145,18 @@ def _parsed(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -
         return values.ids(cells)
     if ours in NUMBERS:
         return NUMBERS[ours](cells, options)
-    if ours in ("session", "impression", "basket"):
+    if ours in GROUPS:
         return values.without_blanks(values.ids(cells)).rechunk()
     if ours in ("click", UNCONFOUNDED):
         return values.flags(cells)
     if ours == "event":
         return values.keywords(cells)
     return cells if cells.dtype.is_numeric() and ours != "page" else values.text(cells)
+
+
+def _refuse_doubtful(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -> None:
+    """What could be read as it stands, but was probably written by a spreadsheet that meant otherwise."""
+    if ours in layout.required or (layout == LOG and ours in GROUPS):
+        values.refuse_rounded_ids(cells)
+    elif layout == LOG and ours in ("rating", "dwell", "reward"):
+        values.refuse_grouping_points(cells, options)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.values import BadCell, numbers, refuse, text, without_blanks
+from rlrecsys.data.values import AmbiguousCell, BadCell, numbers, refuse, text, without_blanks
 
 DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y"),
@@ -85,7 +85,7 @@ def _written_dates(cells: pl.Series, chosen: str | None) -> tuple[pl.Series, str
         (chosen, seconds), (_, other) = sorted(readings.items(), key=lambda reading: reading[1].null_count())
         if other.null_count() == cells.null_count():
             remedy = "Say which with --date-format day-first or --date-format month-first."
-            refuse(cells, seconds != other, f"may have the day or the month first. {remedy}")
+            refuse(cells, seconds != other, f"may have the day or the month first. {remedy}", AmbiguousCell)
             chosen = None
     if seconds.null_count() > cells.null_count():
         unread = seconds.is_null() & cells.is_not_null()

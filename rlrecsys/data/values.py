@@ -10,20 +10,33 @@ FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True)
 FLAGS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], False)
 LARGEST = 1e30  # models compute in single precision
 _NUMBER = r"^[+-]?(\d*|[1-9]\d{{0,2}}([{thousands} '\u00a0\u202f]\d{{3}})+)([{decimal}]\d+)?([eE][+-]?\d+)?$"
+_TWO_WAYS = "can be read in two ways. Name the decimal mark with --set data.decimal=, or --set data.decimal=."
+_GROUPED_BY_POINTS = r"^-?(0|[1-9]\d{0,2}(\.\d{3})?)$"
+FIRST_CELLS = 1000  # enough to tell what kind of column it is
 
 
-class BadCell(Exception):
+class CellError(Exception):
     """Whoever knows the file and the column turns this into an InputError."""
 
     def __init__(self, index: int, complaint: str) -> None:
         self.index, self.complaint = index, complaint
 
 
-def refuse(cells: pl.Series, bad: pl.Series | np.ndarray, complaint: str) -> None:
+class BadCell(CellError):
+    """It is not what its column should hold."""
+
+
+class AmbiguousCell(CellError):
+    """It has two readings, and an option says which is meant."""
+
+
+def refuse(
+    cells: pl.Series, bad: pl.Series | np.ndarray, complaint: str, kind: type[CellError] = BadCell
+) -> None:
     if bad.any():
         index = pl.Series(bad).arg_true()[0]
         cell = "an empty cell" if cells[index] in (None, "") else f"'{str(cells[index])[:60]}'"
-        raise BadCell(index, f"{cell} {complaint}")
+        raise kind(index, f"{cell} {complaint}")
 
 
 def refuse_gaps(cells: pl.Series, what: str) -> None:
@@ -32,6 +45,25 @@ def refuse_gaps(cells: pl.Series, what: str) -> None:
         refuse(cells, cells.is_null(), complaint)
     if cells.dtype == pl.String:
         refuse(cells, cells == "", complaint)
+
+
+def refuse_rounded_ids(cells: pl.Series) -> None:
+    if cells.dtype == pl.String:
+        complaint = "is a long id that a spreadsheet rounded. Format the column as text and export it again."
+        refuse(cells, cells.head(FIRST_CELLS).str.contains(r"^\d([.,]\d+)?E\+\d\d$"), complaint)
+
+
+def refuse_grouping_points(cells: pl.Series, options: DataOptions) -> None:
+    """Whoever writes 1.250 for one and a quarter would not write 980 beside it, but 980.000."""
+    if cells.dtype != pl.String or options.decimal:
+        return
+    if not without_blanks(cells.head(FIRST_CELLS)).str.contains(_GROUPED_BY_POINTS).all():
+        return
+    pointed = cells.str.contains(".", literal=True)
+    if pointed.any():
+        known = without_blanks(cells)
+        if pointed.sum() < known.count() and known.str.contains(_GROUPED_BY_POINTS).all():
+            refuse(cells, pointed, _TWO_WAYS, AmbiguousCell)
 
 
 def text(cells: pl.Series) -> pl.Series:
@@ -100,7 +132,8 @@ def numbers(cells: pl.Series, options: DataOptions) -> pl.Series:
         cells = text(cells)
     parsed = cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64, strict=False)
     if parsed.null_count() > cells.null_count() or (options.decimal == "," and cells.dtype == pl.String):
-        parsed = _spelt_numbers(without_blanks(cells.str.strip_chars()), options.decimal)
+        quickly = _with_decimal_commas(cells, options.decimal)
+        parsed = _spelt_numbers(cells, options.decimal) if quickly is None else quickly
     parsed = parsed.rechunk()  # so that NumPy needs no copy, here or later
     array = parsed.to_numpy()
     if -LARGEST < array.min(initial=0) <= array.max(initial=0) < LARGEST:
@@ -109,13 +142,24 @@ def numbers(cells: pl.Series, options: DataOptions) -> pl.Series:
     return parsed.fill_nan(None)
 
 
+def _with_decimal_commas(cells: pl.Series, decimal: str | None) -> pl.Series | None:
+    """The commonest case of `_spelt_numbers`, five times as fast."""
+    proven = decimal is None and cells.head(FIRST_CELLS).str.contains(r",\d\d?$").any()
+    if not (decimal == "," or proven) or cells.str.contains(".", literal=True).any():
+        return None
+    parsed = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return parsed if parsed.null_count() == cells.null_count() else None
+
+
 def _spelt_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
-    """Numbers with decimal commas, grouped thousands, or one currency sign for the whole column."""
+    """Numbers as spreadsheets show them: 1.234,5 or (12) or 5%, and with one currency sign for the column."""
     complaint = "is not a number. Correct it or leave it empty."
-    refuse(cells, cells.head(100).str.contains(r"[^\W\deE]"), complaint)  # spares a column of words the rest
-    cells = cells.str.replace("−", "-", literal=True)
+    written = without_blanks(cells.str.strip_chars())
+    refuse(written, written.head(100).str.contains(r"[^\W\deE]"), complaint)  # spares words the rest
+    cells = written.str.replace_many(list("−０１２３４５６７８９．，"), list("-0123456789.,"))
     if cells.str.extract(r"(\p{Sc})").drop_nulls().n_unique() == 1:
-        cells = cells.str.replace(r"\s*\p{Sc}\s*", "")
+        cells = cells.str.replace(r"\s*\p{Sc}\s*", "").replace("-", "0")  # as accountants write it
+    cells = cells.str.replace(r"^\((.+)\)$", "-$1").str.replace(r"\s?%$", "e-2")
     readings = []
     for mark in decimal or ".,":
         thousands = "," if mark == "." else "."
@@ -123,10 +167,9 @@ def _spelt_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
         fits = cells.str.contains(_NUMBER.format(thousands=thousands, decimal=mark))
         readings.append(digits.cast(pl.Float64, strict=False).set(~fits.fill_null(False), None))
     best, other = sorted(readings, key=pl.Series.null_count)[0], readings[-1]
-    refuse(cells, best.is_null() & cells.is_not_null(), complaint)
+    refuse(written, best.is_null() & cells.is_not_null(), complaint)
     if other.null_count() == best.null_count():
-        remedy = "Name the decimal mark with --set data.decimal=, or --set data.decimal=."
-        refuse(cells, best != other, f"can be read in two ways. {remedy}")
+        refuse(written, best != other, _TWO_WAYS, AmbiguousCell)
     return best
 
 
@@ -150,9 +193,6 @@ def durations(cells: pl.Series, options: DataOptions) -> pl.Series:
 def chances(cells: pl.Series, options: DataOptions) -> pl.Series:
     parsed = numbers(cells, options)
     array = parsed.to_numpy()
-    refuse(
-        cells,
-        (array <= 0) | (array > 1 + 1e-6),
-        "is not above 0 and at most 1. Correct it or leave it empty.",
-    )
+    impossible = (array <= 0) | (array > 1 + 1e-6)
+    refuse(cells, impossible, "is not above 0 and at most 1. Correct it or leave it empty.")
     return parsed

@@ -7,6 +7,9 @@ import pytest
 import torch
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.dataset import load_dataset
+from rlrecsys.data.features import describe
+from rlrecsys.data.options import DataOptions
 from rlrecsys.workflows.inspect import inspect
 from tests.data.logs import cells, load
 
@@ -122,3 +125,52 @@ def test_availability_includes_its_last_day(tmp_path):
 def test_a_catalogue_that_does_not_fit_is_refused(tmp_path, ids, message):
     with pytest.raises(InputError, match=message):
         with_catalogue(tmp_path, {"item": ids})
+
+
+@pytest.mark.parametrize(
+    ("spelt", "option", "numbers"),
+    [
+        (["1,200", "35", "2,500"], {"decimal": "."}, [1200, 35, 2500]),
+        (["1.200", "35", "2.500"], {"decimal": ","}, [1200, 35, 2500]),
+        (["01/02/2024", "03/02/2024", "09/02/2024"], {"date_format": "day-first"}, [1, 3, 9]),
+    ],
+)
+def test_a_feature_with_two_readings_waits_for_its_option(tmp_path, spelt, option, numbers):
+    expected = with_catalogue(tmp_path, {"x": numbers}).item_features
+    with pytest.raises(InputError, match=r"items.parquet: column 'x': .*(data.decimal|--date-format)"):
+        with_catalogue(tmp_path, {"x": spelt})
+    settled = load("user item / 1 0 / 1 1", items=tmp_path / "items.parquet", **option)
+    assert torch.allclose(settled.item_features, expected)
+    assert describe(pl.DataFrame({"x": spelt * 2}), DataOptions())[1] == {"x": "category"}  # after training
+
+
+def test_context_with_two_readings_is_refused():
+    with pytest.raises(InputError, match=r"column 'cart': '1,200'.*data.decimal"):
+        load("user item cart / 1 a 1,200 / 1 b 35", context=["cart"])
+
+
+def test_a_stray_word_among_decimal_commas_is_a_blank(tmp_path):
+    commas = with_catalogue(tmp_path, {"price": ["1,5", "2,25", "4", "9,5", "3", "ask"]})
+    points = with_catalogue(tmp_path, {"price": [1.5, 2.25, 4, 9.5, 3, None]})
+    assert torch.equal(commas.item_features, points.item_features)
+
+
+def test_a_column_option_may_name_the_catalogues_id(tmp_path):
+    pl.DataFrame({"product": ["hat", "map"], "code": ["a", "b"]}).write_csv(path := tmp_path / "items.csv")
+    assert load("user item / 1 a", items=path, columns={"item": "code"}).encoder.items.to_list() == ["a", "b"]
+    with pytest.raises(InputError, match=r"neither .* has a column 'cod'"):
+        load("user item / 1 a", items=path, columns={"item": "cod"})
+
+
+def test_an_id_that_looks_blank_stays_an_id_and_is_pointed_out():
+    summary = inspect(cells("user item / NULL a / 1 b"))
+    assert (summary["users"], summary["ids_that_look_blank"]) == (2, ["user 'NULL'"])
+
+
+def test_instacarts_files_in_any_letter_case(tmp_path):
+    (tmp_path / "Orders.csv").write_text(
+        "Order ID,User ID,Order Number,Days Since Prior Order\n5,1,2,7\n6,1,1,"
+    )
+    (tmp_path / "Order Products.csv").write_text("ORDER_ID,PRODUCT_ID\n5,a\n6,b\n")
+    table = load_dataset(tmp_path, DataOptions(baskets=True)).table
+    assert table.select("item", "time").rows() == [("b", 0), ("a", 7 * 86_400)]

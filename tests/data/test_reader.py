@@ -16,6 +16,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.columns import CATALOGUE, LOG
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.tables import read_table
+from rlrecsys.data.writing import write_table
 from tests.data.logs import assert_same_sequences, load, quick
 
 CSV = b"user,item,time\n01,007,5\n2,b,6\n"
@@ -57,6 +58,9 @@ FILES = {
     "spaced.csv": b'"user", "item", "time"\n"01", "007", 5\n2 , b, 6\n',
     "trailing.csv": b"user,item,time\n01,007,5,\n2,b,6,\n",
     "joined.csv": b"user,item,time\n01,007,5\nuser,item,time\n2,b,6\n",
+    "joined in Windows.csv": CSV.replace(b"2,b", b"\xef\xbb\xbfuser,Item,TIME\n2,b"),
+    "ruled.csv": b"| user | item | time |\n|---|---|--:|\n| 01 | 007 | 5 |\n| 2 | b | 6 |\n",
+    "pasted.csv": "user,item,time\n01,007\u00a0,5\n\t2,b,6\n".encode(),
     "LOG.CSV.GZ": gzip.compress(CSV),
     "excel.csv": b"sep=;\r\n" + CSV.replace(b",", b";"),
     "short.csv": b"user,item,time,note\n01,007,5\n2,b,6,x\n",
@@ -119,9 +123,10 @@ amounts = st.integers(-9999, 9999).map(lambda cents: cents / 100)
     above=st.sampled_from([[], [["Clicks, March"], []]]),
     blank=st.sampled_from([[], [[]], [[""] * 4]]),
     spelling=st.sampled_from([int, str]),
+    below=st.sampled_from([[], [["Total", "", 1, 2]], [[], ["***"]]]),
 )
 def test_a_file_reads_the_same_however_it_was_saved(
-    tmp_path_factory, rows, separator, newline, encoding, quoting, above, blank, spelling
+    tmp_path_factory, rows, separator, newline, encoding, quoting, above, blank, spelling, below
 ):
     path = tmp_path_factory.getbasetemp() / "saved.csv"
     mark = "," if separator == ";" else "."
@@ -129,7 +134,8 @@ def test_a_file_reads_the_same_however_it_was_saved(
     with path.open("w", encoding=encoding, newline="") as file:
         writer = csv.writer(file, delimiter=separator, lineterminator=newline, quoting=quoting)
         writer.writerows([*above, ["User ID", " itemId", "CLICK", "Reward "], *blank, first, *blank, *rest])
-    assert read(path, encoding=encoding.removesuffix("-sig")).rows() == rows
+        writer.writerows(below)
+    assert read(path, encoding=encoding.removesuffix("-sig"), footer="skip" if below else None).rows() == rows
 
 
 @quick
@@ -186,6 +192,12 @@ def test_date_formats(cells, date_format, days):
         (["1.234"], ",", [1234]),
         (["$1,234.50", "-$2", "3"], None, [1234.5, -2, 3]),
         (["19,99 €"], None, [19.99]),
+        (["1,5", "-1,234", None], None, [1.5, -1.234, None]),
+        (["$(1.50)", "$ -"], None, [-1.5, 0]),
+        (["25%", "2.5 %", "１２"], None, [0.25, 0.025, 12]),
+        (["1.250", "980"], ".", [1.25, 980]),
+        (["1.250", "980.000"], None, [1.25, 980]),
+        (["1.250", "980", "0.5"], None, [1.25, 980, 0.5]),
     ],
 )
 def test_spellings_of_a_number(cells, decimal, numbers):
@@ -211,6 +223,10 @@ def test_spellings_of_a_number(cells, decimal, numbers):
         (b"user,item,time\n1,a,01/02/2024\n", "row 2: '01/02/2024'.*--date-format day-first"),
         (b"user,item,time\n1,a,45361.5\n", "row 2: '45361.5'.*--date-format spreadsheet"),
         (b"user;item;reward\n1;a;1,234\n", "column 'reward', row 2: '1,234'.*data.decimal"),
+        (b"user;item;reward\n1;a;980\n1;b;1.250\n", "row 3: '1.250'.*data.decimal"),
+        (b"user,item\n1,4.71009E+12\n", "row 2: .* a spreadsheet rounded"),
+        (b"user,item\n1,a\nitem,user\nb,2\n", "row 3 is a header in another order"),
+        (b"user,item\n1,a,\n2,b,c\n", "row 3: 3 values under 2 column names"),
         (b"user,item,time\n1,a,2024-02-01 10:00 CST\n", "row 2: .* names its time zone.*--date-format"),
         ("user,item,reward\n1,a,$1\n1,b,€1\n".encode(), "row 2: '.1' is not a number"),
         (b"user,item,reward\n1,a,inf\n", "row 2: 'inf' is too large"),
@@ -241,6 +257,49 @@ def test_the_faulty_file_of_a_folder_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=f"{name}: {message}"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "footer", ["Total,3\n", "\nGrand total:,\n\nPrinted in March,\n\n", "(2 rows)", "```\n"]
+)
+@pytest.mark.parametrize("layout", [LOG, CATALOGUE])
+def test_the_user_says_whether_a_footer_is_a_row(tmp_path, layout, footer):
+    (path := tmp_path / "table.csv").write_text(f"item,user\na,1\nb,2\n{footer}")
+    with pytest.raises(InputError, match=r"row [45]: .*data\.footer=skip"):
+        read(path, layout)
+    assert read(path, layout, footer="skip")["item"].to_list() == ["a", "b"]
+    assert read(path, CATALOGUE, footer="keep")["item"][2] in footer
+
+
+@pytest.mark.parametrize(
+    "rows", ["a,1\nnew,", "red hat,1\nold map,", "a,1\nTotal,toothpaste", "Total,1\nb,2"]
+)
+def test_a_last_row_like_the_others_is_no_footer(tmp_path, rows):
+    (tmp_path / "items.csv").write_text(f"item,note\n{rows}\n")
+    assert len(read(tmp_path / "items.csv", CATALOGUE, footer="skip")) == 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Product\n\nsku;size\na;product\n",
+        "Product,All,\nsku,size,note\na,product,\n",
+        ",sku,size\n0,a,product\n",
+        "sku,size\na,big|product|new\n",
+    ],
+)
+def test_neither_a_title_nor_a_row_is_taken_for_the_header(tmp_path, content):
+    (tmp_path / "items.csv").write_text(content)
+    rows = read(tmp_path / "items.csv", CATALOGUE)
+    assert (rows.columns, rows["item"].to_list()) == (["item", "size"], ["a"])
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_a_date_and_a_time_of_day_in_two_columns(tmp_path, name):
+    log = pl.DataFrame({"Date": [MOMENT.date()], "Time": [MOMENT.time()], "user": 1, "item": 1})
+    write_table(log, tmp_path / name)
+    table = read_table(tmp_path / name, LOG, DataOptions())
+    assert (table.rows["time"].to_list(), table.unused) == ([MOMENT.timestamp()], [])
 
 
 def test_a_missing_file_is_named(tmp_path):
