@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import polars as pl
 
-from rlrecsys.data import values
+from rlrecsys.data import numerals, values
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.times import times
@@ -46,7 +46,7 @@ def _values(cells: pl.Series, kind: str, options: DataOptions) -> pl.Series:
     if kind.startswith("number"):
         numbers = text.cast(pl.Float64, strict=False)  # stray words are blanks
         with suppress(values.CellError):
-            numbers = values.numbers(cells, options)
+            numbers = numerals.numbers(cells, options)
         return _ranges(numbers, numbers.round_sig_figs(6).cast(pl.String).str.strip_suffix(".0"))
     if kind == "categories":
         return text.str.split("|")

@@ -12,7 +12,7 @@ import polars as pl
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.columns import Layout
 from rlrecsys.data.decorations import without_footer, without_headers
-from rlrecsys.data.dialects import UNIT_SEPARATOR, find_header
+from rlrecsys.data.dialects import LONGEST_HEADER, UNIT_SEPARATOR, find_header
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.sheets import Sheet
 
@@ -27,6 +27,10 @@ def read_delimited(
     first = next(blocks)
     lines = first[:HEAD_BYTES].splitlines(keepends=True)[:HEAD_LINES]
     separator, above, header = find_header([line.decode(errors="ignore") for line in lines], layout, options)
+    if above and len(lines[above - 1]) > LONGEST_HEADER:
+        raise InputError(
+            f"{name}: row {above}, its header, has over {LONGEST_HEADER >> 10} KB. Keep fewer columns."
+        )
     header = [column or f"Unnamed: {number}" for number, column in enumerate(header)]
     for column, count in Counter(header).items():
         if count > 1:

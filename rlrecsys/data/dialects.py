@@ -9,6 +9,7 @@ from rlrecsys.data.options import DataOptions
 
 SEPARATORS = (",", "\t", ";", "::", "|")
 UNIT_SEPARATOR = "\x1f"  # stands in for separators of several bytes, which parsers do not take
+LONGEST_HEADER = 1 << 17  # bytes; what `csv` takes in one field
 
 _RATINGS = "user item rating time"
 _GENRES = (
@@ -67,6 +68,6 @@ def _is_rating(fields: list[str]) -> bool:
 
 
 def _fields(line: str, separator: str) -> list[str]:
-    line = line[: csv.field_size_limit()].replace(separator, UNIT_SEPARATOR).rstrip("\r\n")
+    line = line[:LONGEST_HEADER].replace(separator, UNIT_SEPARATOR).rstrip("\r\n")
     fields = next(csv.reader([line], delimiter=UNIT_SEPARATOR, skipinitialspace=True), [])
     return [field.replace(UNIT_SEPARATOR, separator).strip() for field in fields]

@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data import values
+from rlrecsys.data import numerals, values
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.sheets import blamed
 from rlrecsys.data.times import times
@@ -40,7 +40,7 @@ class Number(BaseModel, frozen=True):
 
     def encode(self, cells: pl.Series, options: DataOptions) -> np.ndarray:
         try:
-            deviations = (values.numbers(cells, options).to_numpy() - self.mean) / self.deviation
+            deviations = (numerals.numbers(cells, options).to_numpy() - self.mean) / self.deviation
         except values.CellError as bad:
             raise InputError(f"column '{cells.name}': {bad.complaint}") from None
         return np.nan_to_num(deviations).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)[:, None]
@@ -164,8 +164,8 @@ def _as_numbers(cells: pl.Series, options: DataOptions) -> pl.Series | None:
     if cells.dtype == pl.String and cells.str.contains(r"^0\d").any():
         return None
     with suppress(values.BadCell):
-        values.refuse_grouping_points(cells, options)
-        return values.numbers(cells, options)
+        numerals.refuse_grouping_points(cells, options)
+        return numerals.numbers(cells, options)
     return None
 
 

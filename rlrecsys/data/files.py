@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.location import Location
 from rlrecsys.data.columns import LOG, Layout
 from rlrecsys.data.formats import JSON, PARQUET, read_file
 from rlrecsys.data.options import DataOptions
@@ -80,8 +81,8 @@ def _reading(name: str) -> Iterator[None]:
 
 def _tables_at(location: str) -> Iterator[_File]:
     with _reading(location):
-        system, paths = _files_at(location)
-    for path in paths:
+        places = _files_at(location)
+    for system, path in ((place.system, place.path) for place in places):
         name = location if location.endswith(path) else path
         if not path.lower().endswith(".zip"):
             yield _File(name, system, path)
@@ -91,26 +92,19 @@ def _tables_at(location: str) -> Iterator[_File]:
         yield from (_File(f"{name} ({member})", system, path, member) for member in members)
 
 
-def _files_at(location: str) -> tuple[fs.FileSystem, list[str]]:
-    if "://" in location:
-        system, path = fs.FileSystem.from_uri(location)
-    else:
-        system, path = fs.LocalFileSystem(), str(Path(location).expanduser())
-    kind = system.get_file_info(path).type
-    if kind == fs.FileType.File:
-        return system, [path]
-    if kind == fs.FileType.Directory:
-        below = _files_below(system, path)
-        return system, [file for file in below if _is_table(file.removeprefix(path))]
-    if isinstance(system, fs.LocalFileSystem):
-        return system, sorted(filter(lambda file: Path(file).is_file(), glob.glob(path, recursive=True)))  # noqa: PTH207
-    folder = path.partition("*")[0].rpartition("/")[0]
-    return system, [file for file in _files_below(system, folder) if fnmatch(file, path)]
-
-
-def _files_below(system: fs.FileSystem, folder: str) -> list[str]:
-    listing = system.get_file_info(fs.FileSelector(folder, recursive=True, allow_not_found=True))
-    return sorted(entry.path for entry in listing if entry.is_file)
+def _files_at(location: str) -> list[Location]:
+    # A local link is not resolved, since its own name tells the format.
+    local = Location(fs.LocalFileSystem(), str(Path(location).expanduser()))
+    place = Location.of(location) if "://" in location else local
+    if place.is_file():
+        return [place]
+    if place.system.get_file_info(place.path).type == fs.FileType.Directory:
+        return [place / file for file in place.files() if _is_table(file)]
+    if place.on_disk:
+        found = (replace(place, path=path) for path in sorted(glob.glob(place.path, recursive=True)))  # noqa: PTH207
+        return list(filter(Location.is_file, found))
+    folder = replace(place, path=place.path.partition("*")[0].rpartition("/")[0])
+    return [folder / file for file in folder.files() if fnmatch((folder / file).path, place.path)]
 
 
 def _is_table(path: str) -> bool:

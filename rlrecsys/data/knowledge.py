@@ -8,7 +8,7 @@ from rlrecsys.data.columns import LINKS, TRIPLES, Layout
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.tables import read_table
 
-MAX_TRIPLES, MAX_RELATIONS = 20_000_000, 100
+MAX_RELATIONS = 100
 ENDS = ("head", "tail")
 
 
@@ -42,10 +42,10 @@ def _item(ids: pl.Expr) -> pl.Expr:
 
 def _from_files(dataset: Dataset, triples: str, links: str | None) -> pl.DataFrame:
     facts, ids = _read(dataset, triples, TRIPLES), dataset.encoder.items.cast(pl.String)
-    if len(facts) > MAX_TRIPLES or facts["relation"].n_unique() > MAX_RELATIONS:
+    if (relations := facts["relation"].n_unique()) > MAX_RELATIONS:
+        remedy = "Keep those that are about the catalogue."
         raise InputError(
-            f"{triples}: has {len(facts):,} triples of {facts['relation'].n_unique():,} relations, and the "
-            f"limits are {MAX_TRIPLES:,} and {MAX_RELATIONS}. Keep those that are about the catalogue."
+            f"{triples}: has {relations:,} relations, and the limit is {MAX_RELATIONS}. {remedy}"
         )
     pairs = pl.DataFrame({"item": ids, "entity": ids}) if links is None else _read(dataset, links, LINKS)
     pairs = pairs.filter(pl.col("item").is_in(ids.implode())).unique()

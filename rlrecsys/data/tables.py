@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data import values
+from rlrecsys.data import numerals, values
 from rlrecsys.data.columns import AVAILABILITY, EARNED, LOG, UNCONFOUNDED, Layout
 from rlrecsys.data.files import read_sheets
 from rlrecsys.data.headers import Header
@@ -27,13 +27,13 @@ MAX_LATER_ROWS, MAX_SIDE_ROWS = 50_000_000, 10_000_000
 
 GROUPS = ("session", "impression", "basket")
 NUMBERS = {
-    "position": values.positions,
-    "rating": values.numbers,
-    "dwell": values.durations,
-    "reward": values.numbers,
-    "propensity": values.chances,
-    "conditional_propensity": values.chances,
-    EARNED: values.numbers,
+    "position": numerals.positions,
+    "rating": numerals.numbers,
+    "dwell": numerals.durations,
+    "reward": numerals.numbers,
+    "propensity": numerals.chances,
+    "conditional_propensity": numerals.chances,
+    EARNED: numerals.numbers,
 }
 
 
@@ -78,7 +78,7 @@ def read_table(
             if ours in layout.optional and ours in ("time", *AVAILABILITY):
                 rows[ours], date_format = times(column, options)
             elif ours in numeric and ours not in NUMBERS:
-                rows[ours] = values.numbers(column, options)
+                rows[ours] = numerals.numbers(column, options)
             else:
                 rows[ours] = _parsed(ours, column, layout, options) if ours in columns else column
             if ours in layout.required or (training and ours == "time" and layout == LOG):
@@ -159,4 +159,4 @@ def _refuse_doubtful(ours: str, cells: pl.Series, layout: Layout, options: DataO
     if ours in layout.required or (layout == LOG and ours in GROUPS):
         values.refuse_rounded_ids(cells)
     elif layout == LOG and ours in ("rating", "dwell", "reward"):
-        values.refuse_grouping_points(cells, options)
+        numerals.refuse_grouping_points(cells, options)

@@ -6,8 +6,9 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+from rlrecsys.data.numerals import numbers
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.values import AmbiguousCell, BadCell, numbers, refuse, text, without_blanks
+from rlrecsys.data.values import AmbiguousCell, BadCell, refuse, text, without_blanks
 
 DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y"),

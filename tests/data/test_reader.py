@@ -233,6 +233,7 @@ def test_spellings_of_a_number(cells, decimal, numbers):
         (b"user,item,dwell\n1,a,-3\n", "row 2: '-3' is negative"),
         (b"user,item,position\n1,a,1.5\n", "row 2: '1.5' is not a slot"),
         (b"user,item,propensity\n1,a,25\n", "row 2: '25' is not above 0 and at most 1"),
+        pytest.param(b"user,item," + b"column," * 20_000 + b"\n", "its header, has over 128 KB", id="wide"),
         (b"PAR1 and no more", "cannot be read"),
     ],
 )
