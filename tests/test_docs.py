@@ -11,7 +11,7 @@ from typer.main import get_command
 
 import rlrecsys
 from rlrecsys.agents.registry import DEFAULTS, methods
-from rlrecsys.cli.commands import app
+from rlrecsys.cli import app
 from rlrecsys.core.settings import nested
 from tests.baskets.shops import SMALL_GROCER
 from tests.quick import quick_settings

@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 
-import polars as pl
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.titles import titles
 from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.data.columns import plain
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.ranking import HeldOut
@@ -63,10 +61,10 @@ def variety(slates: Tensor, users: Tensor, head: Tensor, directions: Tensor) -> 
 
 def _examples(moments: Moments, slates: Mapping[str, Tensor]) -> list[Lists.Example]:
     """Evenly spread over the users, who stay unnamed because reports get passed around."""
-    log, titles = moments.sequences, _titles(moments.encoder)
+    log = moments.sequences
 
     def named(items: Tensor) -> list[str]:
-        return titles.gather(items[items != NO_ITEM].numpy()).to_list()
+        return titles(moments.encoder, items[items != NO_ITEM].numpy()).to_list()
 
     def example(place: int) -> Lists.Example:
         rows = slice(
@@ -82,11 +80,3 @@ def _examples(moments: Moments, slates: Mapping[str, Tensor]) -> list[Lists.Exam
         example(place)
         for place in sorted({count * (2 * nth + 1) // (2 * EXAMPLES) for nth in range(EXAMPLES)})
     ]
-
-
-def _titles(encoder: LogEncoder) -> pl.Series:
-    """From the catalogue's column whose name ends in title or name, and else the ids."""
-    ids, catalogue = encoder.items.cast(pl.String), encoder.catalogue
-    columns = [] if catalogue is None else [each for each in catalogue if each.dtype == pl.String]
-    named = (each for word in ("title", "name") for each in columns if plain(each.name).endswith(word))
-    return next(named, ids).fill_null(ids)

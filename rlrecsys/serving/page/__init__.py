@@ -3,11 +3,13 @@
 import asyncio
 from importlib.resources import files
 
+import numpy as np
 import polars as pl
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from rlrecsys.data.columns import plain
+from rlrecsys.bundle.titles import titles
+from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.serving.messages import MAX_K, Body, Id
 from rlrecsys.serving.plumbing import parsed, takes
@@ -43,8 +45,8 @@ def page_routes(service: Service) -> APIRouter:
         some = service.models.current.trained.known.users.head(VISITORS).cast(pl.String)
         return [user for user in some if digest(user) not in service.site.erased]
 
-    @router.post("/titles", **takes(Wanted, Titles))
-    async def titles(request: Request) -> Titles:
+    @router.post("/titles", name="titles", **takes(Wanted, Titles))
+    async def item_titles(request: Request) -> Titles:
         """What to call these items."""
         items = list(map(str, (await parsed(request, Wanted)).items))
         return Titles(titles=_titles(service.models.current.recommender.encoder, items))
@@ -66,12 +68,6 @@ def _serve_file(router: APIRouter, path: str, name: str) -> None:
 
 
 def _titles(encoder: LogEncoder, items: list[str]) -> list[str]:
-    columns = [] if encoder.catalogue is None else encoder.catalogue.select(pl.col(pl.String)).get_columns()
-    named = [cells for word in ("title", "name") for cells in columns if word in plain(cells.name)]
-    if not named:
-        return items
-    numbers = encoder.item_numbers(items).tolist()
-    return [
-        (named[0][number] if number >= 0 else None) or item
-        for item, number in zip(items, numbers, strict=True)
-    ]
+    numbers = encoder.item_numbers(items).numpy()
+    known = np.flatnonzero(numbers != NO_ITEM)
+    return pl.Series(items, dtype=pl.String).scatter(known, titles(encoder, numbers[known])).to_list()
