@@ -26,6 +26,10 @@ __all__ = [
 _HOMES = {"load": "bundle.recommender", "InputError": "core.errors", "RlrecsysError": "core.errors"}
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     """Import on first use, since torch and Ray take seconds."""
     if name not in __all__:

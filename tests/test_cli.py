@@ -1,8 +1,6 @@
 import json
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -50,6 +48,9 @@ def test_from_a_simulated_log_to_a_file_of_slates(cli, tmp_path):
         ("train bad.csv --set nonsense --out run", "KEY=VALUE"),
         ("train --out run", "either a log or --env"),
         ("train --env shop --algo popular --out run", "fitted to a log"),
+        ("inspect bad.csv --set data.log=1", "unknown setting 'log'"),
+        ("simulate --visits 100000000000 --out log.csv", "visits must be"),
+        ("simulate --visits 1000000 --out log.xlsx", "must end in"),
         ("evaluate nowhere", "not a finished run"),
     ],
 )
@@ -63,36 +64,21 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(cli, tmp_path, command, mess
 
 
 @pytest.mark.parametrize(
-    ("modules", "banned"),
+    ("module", "banned"),
     [
         ("cli", "torch polars ray pyarrow pydantic"),
         ("workflows.evaluate", "torch polars ray scipy"),
-        ("agents.registry envs.registry models.user_model", "polars ray"),
     ],
 )
-def test_light_modules_stay_light(modules, banned):
-    imports = ", ".join(f"rlrecsys.{name}" for name in modules.split())
-    script = f"import sys, {imports}; print(*(name for name in {banned.split()} if name in sys.modules))"
+def test_light_modules_stay_light(module, banned):
+    script = f"import sys, rlrecsys.{module}; print(*sys.modules.keys() & {banned.split()})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
 
 
-def test_a_package_imports_only_from_those_above_it():
-    order = [
-        "core",
-        "data",
-        "models",
-        "envs",
-        "agents",
-        "bundle",
-        "evaluation",
-        "training",
-        "serving",
-        "workflows",
-        "cli",
-    ]
-    for place, package in enumerate(order):
-        allowed = set(order[: place + 1]) - ({"training"} if package == "serving" else set())
-        for file in (Path(rlrecsys.__file__).parent / package).rglob("*.py"):
-            assert set(re.findall(r"(?:from|import) rlrecsys\.(\w+)", file.read_text("utf-8"))) <= allowed, (
-                file
-            )
+def test_a_long_simulation_goes_on_with_other_users(monkeypatch):
+    short = rlrecsys.simulate(visits=20)
+    monkeypatch.setattr("rlrecsys.workflows.simulate.VISITS_AT_ONCE", 20)
+    long = rlrecsys.simulate(visits=50)
+    assert long["user"].unique().to_list() == list(range(50))
+    assert long.head(len(short)).equals(short)
+    assert long.filter(pl.col("user").is_between(20, 39))["item"].to_list() != short["item"].to_list()

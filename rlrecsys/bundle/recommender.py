@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,11 @@ import torch
 from torch import Tensor
 
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.arguments import check_slots, filters_of, history_rows, list_size, listed_ids
 from rlrecsys.bundle.chunks import chunks
 from rlrecsys.bundle.dialogue import Transcript, conversational, next_turn
 from rlrecsys.bundle.explanations import check_size, explanations, no_explanations
-from rlrecsys.bundle.filters import Filter, own_lists, shared_list
+from rlrecsys.bundle.filters import Filter
 from rlrecsys.bundle.known_users import Histories, KnownUsers
 from rlrecsys.bundle.storage import load_bundle, open_histories
 from rlrecsys.bundle.visitors import Visitors
@@ -25,7 +25,7 @@ from rlrecsys.core.policy import Policy
 from rlrecsys.data.encoder import Encoded, LogEncoder
 from rlrecsys.data.features import Category
 from rlrecsys.data.tables import Source
-from rlrecsys.data.vocabulary import Vocabulary, as_ids
+from rlrecsys.data.vocabulary import Vocabulary
 
 NOBODY = "\0"
 """An id that no run knows."""
@@ -76,18 +76,17 @@ class Recommender:
         `page` picks a chain's agent, by default that of the entrance.
         `explain` adds the columns `because, shares, now, later, masked, path`.
         """
-        if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
-            raise InputError(f"k: expected a whole number of at least 1, not {k!r}.")
+        k = list_size(k)
         if explain:
             check_size(k)
         users, visitors = self._visitors(history, users)
+        check_slots(len(users), min(k, len(self.encoder.items)))
         if (page := self.page(page)) is not None and "page" in self.encoder.conventions.context:
-            columns = self.encoder.context_columns("page")
-            visitors.context[:, columns] = self.encoder.context([""], pl.DataFrame({"page": [page]}))[
-                :, columns
-            ]
-        filters = self._filters(users, candidates, exclude)
-        slates = self.slates(visitors, int(k), filters)
+            on_page = self.encoder.context([""], pl.DataFrame({"page": [page]}))
+            own = self.encoder.context_columns("page")
+            visitors.context[:, own] = on_page[:, own]
+        filters = filters_of(self.encoder, users, candidates, exclude)
+        slates = self.slates(visitors, k, filters)
         filled = slates.choices.numpy() != NO_ITEM
         places, slots = filled.nonzero()
         columns = {
@@ -114,7 +113,9 @@ class Recommender:
         users, visitors = self._visitors(None, [NOBODY if user is None else user])
         if context:
             visitors.context[:] = self.encoder.context(users, pl.DataFrame([dict(context)]))
-        visitor = self.observe(visitors, torch.arange(1), self._filters(users, candidates, exclude))
+        visitor = self.observe(
+            visitors, torch.arange(1), filters_of(self.encoder, users, candidates, exclude)
+        )
         return next_turn(policy, self.encoder, visitor, transcript)
 
     @torch.inference_mode()
@@ -167,15 +168,12 @@ class Recommender:
         return pl.concat(parts)[torch.cat(owners).argsort(stable=True).numpy()]
 
     def _visitors(self, history: Source | None, named: Any) -> tuple[pl.Series, Visitors]:
-        users = None if named is None else _ids("users", named).unique(maintain_order=True)
-        if history is None or users is None:
-            encoded = (
-                self.recall(self.known.users if users is None else users)
-                if history is None
-                else self.encoder.encode(self.encoder.read(history))
-            )
-            return encoded.users, Visitors.of(self.encoder, [(np.arange(len(encoded.users)), encoded)])
-        rows = self.encoder.read(history)
+        users = None if named is None else listed_ids("users", named).unique(maintain_order=True)
+        if history is None:
+            return self._all_of(self.recall(self.known.users if users is None else users))
+        rows = history_rows(self.encoder, history)
+        if users is None:
+            return self._all_of(self.encoder.encode(rows))
         given = Vocabulary(rows["user"].unique()).numbers(users) >= 0
         told, others = np.flatnonzero(given), np.flatnonzero(~given)
         groups = [(told, self.encoder.encode(rows, users.gather(told)))] if len(told) else []
@@ -183,31 +181,5 @@ class Recommender:
             groups.append((others, self.recall(users.gather(others))))
         return users, Visitors.of(self.encoder, groups)
 
-    def _filters(self, users: pl.Series, candidates: Any, exclude: Any) -> list[Filter]:
-        lists = [("candidates", candidates, True), ("exclude", exclude, False)]
-        return [self._filter(name, ids, users, allows) for name, ids, allows in lists if ids is not None]
-
-    def _filter(self, name: str, listed: Any, users: pl.Series, allows: bool) -> Filter:
-        items = len(self.encoder.items)
-        if not hasattr(listed, "columns"):
-            return shared_list(self.encoder.item_numbers(_ids(name, listed)), items, allows)
-        try:
-            pairs = self.encoder.read(listed)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
-        owners = torch.from_numpy(Vocabulary(users).numbers(pairs["user"]))
-        nobody = torch.zeros(len(users), dtype=torch.bool)
-        return own_lists(owners, self.encoder.item_numbers(pairs["item"]), items, allows, nobody)
-
-
-def _ids(name: str, given: Any) -> pl.Series:
-    """One id or any collection of them. Integers stay integers, unless they are mixed with text."""
-    if isinstance(given, str | Integral):
-        given = [given]
-    try:
-        ids = pl.Series(given if hasattr(given, "__getitem__") else list(given), strict=False)
-        if ids.has_nulls():
-            raise ValueError("one is empty")
-        return as_ids(ids)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name}: expected a list of ids ({str(error).splitlines()[0]}).") from None
+    def _all_of(self, encoded: Encoded) -> tuple[pl.Series, Visitors]:
+        return encoded.users, Visitors.of(self.encoder, [(np.arange(len(encoded.users)), encoded)])

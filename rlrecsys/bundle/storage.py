@@ -71,7 +71,7 @@ def load_bundle(run: str | Path) -> Bundle:
     folder = Path(run).expanduser() / BUNDLE
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{run}: not a run: it has no {BUNDLE}/{MANIFEST}. Name the folder given to --out.")
-    with _reading(folder):
+    with refusing_damage(folder):
         manifest = _read_manifest(folder / MANIFEST)
         for name, _ in sorted(manifest.checksums.items() - _checksums(folder).items()):
             raise InputError(f"{folder / name}: missing or damaged. {REMEDY}")
@@ -96,12 +96,12 @@ def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:
     path = Path(run).expanduser() / HISTORIES
     if not path.exists():
         return None
-    with _reading(path):
+    with refusing_damage(path):
         stored = pl.scan_parquet(path.read_bytes())
         columns = range(len(stored.collect_schema()))
 
     def read() -> pl.DataFrame:
-        with _reading(path):  # a column at a time, since joining its chunks copies it
+        with refusing_damage(path):  # a column at a time, since joining its chunks copies it
             return pl.DataFrame([stored.select(pl.nth(n)).collect().to_series().rechunk() for n in columns])
 
     return read
@@ -134,7 +134,7 @@ def _checksums(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:

@@ -1,17 +1,27 @@
-"""Argument parsing and printing only."""
+"""Argument parsing and printing only.
+
+Each command calls the public function of the same name, which is imported only then.
+"""
 
 import sys
 
-from rlrecsys.cli.commands import app
+from typer import Typer
+
+from rlrecsys.cli.commands import demo, inspect, recommend, simulate, train
+from rlrecsys.cli.evaluate import evaluate
 from rlrecsys.cli.process import tune_process
 from rlrecsys.cli.serve import export, retrain, serve
 from rlrecsys.cli.sweep import sweep
 from rlrecsys.core.errors import RlrecsysError
 
-app.command()(sweep)
-app.command()(serve)
-app.command()(export)
-app.command()(retrain)
+app = Typer(
+    help="From a click or purchase log to a recommender that optimises the whole visit.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, inspect, train, simulate, evaluate, recommend, sweep, serve, export, retrain):
+    app.command()(command)
 
 
 def main() -> None:

@@ -1,24 +1,16 @@
-"""The commands. Each calls the public function of the same name, which is imported only then."""
+"""The commands that lead from a log to a run, and from a run to a file of lists."""
 
 import json
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 import rlrecsys
 from rlrecsys.cli import options, printing
-from rlrecsys.cli.evaluate import evaluate
 
-app = Typer(
-    help="From a click or purchase log to a recommender that optimises the whole visit.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
 Env = Annotated[str | None, Option(metavar="NAME_OR_YAML", help="A known world, such as shop.")]
 
 
-@app.command()
 def demo(
     out: Annotated[str | None, Option(help="Keep the run in this folder.")] = None, seed: options.Seed = 0
 ) -> None:
@@ -28,7 +20,6 @@ def demo(
     printing.show_demo(shown)
 
 
-@app.command()
 @options.with_settings
 def inspect(
     settings: dict[str, Any],
@@ -37,16 +28,18 @@ def inspect(
     task: Annotated[str | None, Option(help="With basket, read the log as baskets.")] = None,
 ) -> None:
     """Say what was understood of a log."""
-    from rlrecsys.core.settings import nested  # Pydantic is too slow to import for --help
+    # Pydantic is too slow to import for --help.
+    from rlrecsys.core.settings import nested
+    from rlrecsys.data.options import DataOptions
 
-    summary = rlrecsys.inspect(log, task, **nested(settings)["data"])
+    data = DataOptions.parse(nested(settings)["data"], "data")
+    summary = rlrecsys.inspect(log, task, **data.model_dump(exclude_unset=True))
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
         printing.show_summary(summary)
 
 
-@app.command()
 @options.with_settings
 def train(
     settings: dict[str, Any],
@@ -77,13 +70,11 @@ def train(
             address=address,
             progress=progress,
         )
-    printing.show_results(results)
-    print(f"\nWrote {out}. Its report is {out}/report.html.")
+    printing.show_run(results, out)
 
 
-@app.command()
 def simulate(
-    out: Annotated[str, Option(metavar="LOG", help="A .csv, .tsv, .jsonl or .parquet file to write.")],
+    out: options.OutFile,
     env: Env = "shop",
     visits: Annotated[int, Option(min=1)] = 20_000,
     noise: Annotated[float, Option(min=0, help="The temperature of the logging policy.")] = 1.0,
@@ -94,14 +85,10 @@ def simulate(
     print(f"Wrote {len(log):,} rows to {out}.")
 
 
-app.command()(evaluate)
-
-
-@app.command()
 def recommend(
     run: options.RunToRead,
     log: options.Log,
-    out: Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write.")],
+    out: options.OutFile,
     k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
     explain: Annotated[bool, Option("--explain", help="Add the reasons for each item.")] = False,
     page: Annotated[str | None, Option(help="For a chain. By default, the entrance.")] = None,

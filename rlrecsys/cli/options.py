@@ -22,6 +22,7 @@ def _fetched(run: str) -> str:
 Log = Annotated[str, Argument(help="A file, folder or glob: CSV, TSV, JSON Lines or Parquet.")]
 Run = Annotated[str, Argument(help="A folder written by train or sweep.")]
 RunToRead = Annotated[str, Argument(help="A folder or URI written by train or sweep.", callback=_fetched)]
+OutFile = Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Seed = Annotated[int, Option(min=0)]
 Resume = Annotated[bool, Option("--resume", help="Go on from where an interrupted run stopped.")]

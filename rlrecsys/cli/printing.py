@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from rlrecsys.workflows.demo import Demo
 
 console = Console(markup=False, highlight=False, emoji=False)
+_table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+TRIALS_SHOWN = 20
 
 
 @contextmanager
@@ -64,6 +67,11 @@ def show_results(results: "Results") -> None:
         show_off_policy(results.off_policy)
 
 
+def show_run(results: "Results", out: str) -> None:
+    show_results(results)
+    print(f"\nWrote {out}. Its report is {out}/report.html.")
+
+
 def show_demo(demo: "Demo") -> None:
     console.print(f"\nFrom the log alone: {demo.results.verdict}", soft_wrap=True)
     show_comparison(demo.truth)
@@ -77,7 +85,7 @@ def show_demo(demo: "Demo") -> None:
 def show_comparison(comparison: "Comparison") -> None:
     console.print(f"\n{comparison.title} ({comparison.source}, 95% intervals)", style="bold")
     console.print(comparison.method, soft_wrap=True)
-    table = Table("", *comparison.metrics, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = _table("", *comparison.metrics)
     for name, row in comparison.rows.items():
         table.add_row(name, *(f"{value:.3f}" for value in row.values()))
     console.print(table)
@@ -89,8 +97,24 @@ def show_off_policy(found: "OffPolicy") -> None:
         console.print(f"Cannot tell: {found.reason}.", soft_wrap=True)
         return
     console.print(found.method, soft_wrap=True)
-    table = Table("", "policy", "logged", "estimator", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = _table("", "policy", "logged", "estimator")
     for name, answer in found.measures.items():
         value = answer.interval.span(".3g") if answer.interval else "cannot tell"
         table.add_row(name, value, f"{answer.logged.mean:.3g}" if answer.logged else "", answer.note)
     console.print(table)
+
+
+def show_trials(trials: list[dict[str, Any]]) -> None:
+    columns = [name for name in next(iter(trials), {}) if name not in ("nodes", "error")]
+    table = _table(*columns, collapse_padding=True)
+    for trial in trials[:TRIALS_SHOWN]:
+        table.add_row(*(_cell(trial[name]) for name in columns))
+    console.print(f"\nThe best of {len(trials)} trials, on validation", style="bold")
+    console.print(table)
+    for trial in trials:
+        if trial["error"]:
+            console.print(f"{trial['trial']} {trial['status']}: {trial['error']}", soft_wrap=True)
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -13,7 +13,9 @@ Store = Annotated[
     str | None,
     Option(metavar="FILE_OR_URL", help=f"SQLite or PostgreSQL. By default ${STORE}, else RUN/store.sqlite."),
 ]
-Wait = Annotated[float, Option(min=0, help="How long a list waits for feedback before it counts.")]
+Wait = Annotated[
+    float, Option(min=0, max=1_000_000, help="How long a list waits for feedback before it counts.")
+]
 
 
 def serve(
@@ -39,7 +41,7 @@ def serve(
 
 def export(
     run: options.Run,
-    out: Annotated[str, Option(metavar="LOG", help="A .csv, .tsv, .jsonl or .parquet file to write.")],
+    out: options.OutFile,
     store: Store = None,
     wait_minutes: Wait = WAIT_MINUTES,
 ) -> None:

@@ -1,15 +1,11 @@
 """The `sweep` command."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from rich import box
-from rich.table import Table
 from typer import Argument, Option
 
 import rlrecsys
 from rlrecsys.cli import options, printing
-
-SHOWN = 20
 
 
 def sweep(
@@ -24,22 +20,5 @@ def sweep(
         results = rlrecsys.sweep(
             config, out, address=address, settings=options.overrides(set_), resume=resume, progress=progress
         )
-    show_trials(results.trials)
-    printing.show_results(results)
-    print(f"\nWrote {out}. Its report is {out}/report.html.")
-
-
-def show_trials(trials: list[dict[str, Any]]) -> None:
-    columns = [name for name in next(iter(trials), {}) if name not in ("nodes", "error")]
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for trial in trials[:SHOWN]:
-        table.add_row(*(_cell(trial[name]) for name in columns))
-    printing.console.print(f"\nThe best of {len(trials)} trials, on validation", style="bold")
-    printing.console.print(table)
-    for trial in trials:
-        if trial["error"]:
-            printing.console.print(f"{trial['trial']} {trial['status']}: {trial['error']}", soft_wrap=True)
-
-
-def _cell(value: Any) -> str:
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    printing.show_trials(results.trials)
+    printing.show_run(results, out)

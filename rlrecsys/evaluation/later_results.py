@@ -1,6 +1,7 @@
 """How a finished run does on a later log, alone or against a rival."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,11 +16,18 @@ from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.tables import Source
 from rlrecsys.evaluation.later_log import LaterLog
 from rlrecsys.evaluation.off_policy.answers import LOGGING, Criterion, Gate, OffPolicy
+from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES
 from rlrecsys.evaluation.off_policy.summary import summarise
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import read_seen
+
+
+class Replay(NamedTuple):
+    clicks: np.ndarray  # [n, K], of the log
+    policy: Assessment
+    rival: Assessment | None = None
 
 
 def later_results(
@@ -32,17 +40,18 @@ def later_results(
 ) -> Results:
     runs = [run] if against is None or against == LOGGING else [run, against]
     later = [LaterLog.read(each, log) for each in runs]
-    own, scored = later[0], np.logical_and.reduce([each.fresh for each in later])
+    scored = np.logical_and.reduce([each.fresh for each in later])
     counts = {
         "rows": len(scored),
         "rows_seen_in_training": int((~scored).sum()),
-        "rows_of_unknown_items": int((own.items[scored] == NO_ITEM).sum()),
+        "rows_of_unknown_items": int((later[0].items[scored] == NO_ITEM).sum()),
     }
     left_out = "Of {:,} rows, training saw {:,}, which are left out, and {:,} are of unknown items.".format(
         *counts.values()
     )
-    ranking = _ranking(run, algo, own, scored)
-    off_policy, decision = _off_policy(later, against, by, estimate_propensities)
+    ranking, replay = _ranking(run, algo, later[0], scored), _replay(later, estimate_propensities)
+    del later  # the estimators need as much memory as the rows did
+    off_policy, decision = _off_policy(replay, against, by)
     if ranking is None and not off_policy.impressions and against is None:
         raise InputError(f"no click is left to score. {left_out} Give a later log, or drop --log.")
     decided = [decision.sentence(algo)] if decision else []
@@ -65,19 +74,24 @@ def _ranking(run: str | Path, algo: str, later: LaterLog, scored: np.ndarray) ->
     return held_out.compare({algo: later.shipped.policy} | baselines, baseline)
 
 
-def _off_policy(
-    later: list[LaterLog], against: str | Path | None, by: Criterion, estimate: bool
-) -> tuple[OffPolicy, Gate | None]:
+def _replay(later: list[LaterLog], estimate: bool) -> Replay | str:
+    """Or the reason why there is none."""
+    if later[0].shipped.encoder.baskets:
+        return "a run on baskets reads purchases, and not the lists that were shown"
     scored = np.logical_and.reduce([each.fresh_whatever_the_item for each in later])
-    baskets = later[0].shipped.encoder.baskets
-    log = later[0].bandit_log(scored, estimate) if scored.any() and not baskets else None
-    if log is None:
-        reason = NO_PROPENSITIES if scored.any() else "no row is left that training cannot have seen"
-        reason = "a run on baskets reads purchases, and not the lists that were shown" if baskets else reason
-        return OffPolicy(reason=reason), None if against is None else Gate.undecided(reason, str(against), by)
-    policy, *rivals = (each.assess(log) for each in later)
-    decision = None if against is None else gate(policy, rivals[0] if rivals else None, str(against), by)
-    return summarise(policy, log.clicks), decision
+    if not scored.any():
+        return "no row is left that training cannot have seen"
+    log = later[0].bandit_log(scored, estimate)
+    return NO_PROPENSITIES if log is None else Replay(log.clicks, *(each.assess(log) for each in later))
+
+
+def _off_policy(
+    replay: Replay | str, against: str | Path | None, by: Criterion
+) -> tuple[OffPolicy, Gate | None]:
+    if isinstance(replay, str):
+        return OffPolicy(reason=replay), None if against is None else Gate.undecided(replay, str(against), by)
+    decision = None if against is None else gate(replay.policy, replay.rival, str(against), by)
+    return summarise(replay.policy, replay.clicks), decision
 
 
 def baselines_of(run: str | Path, shipped: Recommender) -> dict[str, ShippedPolicy]:

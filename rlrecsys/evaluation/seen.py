@@ -5,10 +5,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from rlrecsys.bundle.storage import BUNDLE, HISTORIES, refusing_damage
 from rlrecsys.core.errors import InputError
 
 SEEN = "seen.parquet"
 USER = pl.col("user").cast(pl.String)
+GROUPED_AT_ONCE = 200_000
+"""Rows. Nearly each is a group of its own, and a table of millions of groups is slow and large."""
 
 
 def save_seen(run: Path, table: pl.DataFrame, as_logged: pl.DataFrame | None = None) -> None:
@@ -18,17 +21,28 @@ def save_seen(run: Path, table: pl.DataFrame, as_logged: pl.DataFrame | None = N
     """
     # Without times, only its id tells a basket from one that repeats it.
     baskets = ["basket"] if "basket" in table and ("time" not in table or table["time"].has_nulls()) else []
+    table = table.select(name for name in ("user", "item", *baskets, "click", "time") if name in table)
     if as_logged is not None and "time" in as_logged:
         table = pl.concat([table, as_logged.select("user", "item", "time")], how="diagonal_relaxed")
     clicks = pl.col("click").sum() if "click" in table.columns else pl.len()
     times = [pl.col("time").max()] if "time" in table.columns else []
-    table.group_by("user", "item", *baskets).agg(clicks.alias("clicks"), *times).write_parquet(run / SEEN)
+    shares = table.with_columns(share=pl.col("user").hash() % (1 + len(table) // GROUPED_AT_ONCE))
+    parts = shares.partition_by("share", include_key=False)
+    for place, part in enumerate(parts):
+        parts[place] = part.group_by("user", "item", *baskets).agg(clicks.alias("clicks"), *times)
+    pl.concat(parts).write_parquet(run / SEEN)
 
 
 def read_seen(run: Path, columns: list[str] | None = None) -> pl.DataFrame:
-    if not (run / SEEN).exists():
+    if not (path := run.expanduser() / SEEN).exists():
         raise InputError(f"{run} has no {SEEN}, so the rows that training saw cannot be left out.")
-    return pl.read_parquet(run / SEEN, columns=columns, glob=False)
+    with refusing_damage(path):
+        return pl.read_parquet(path, columns=columns, glob=False)
+
+
+def tables_of(run: str | Path) -> list[Path]:
+    """Where a run keeps tables, which no output may replace."""
+    return [Path(run, name) for name in (BUNDLE, HISTORIES, SEEN)]
 
 
 def unseen(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:

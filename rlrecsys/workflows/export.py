@@ -7,11 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from rlrecsys.bundle.recommender import load
-from rlrecsys.bundle.storage import BUNDLE, HISTORIES
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.columns import UNCONFOUNDED
 from rlrecsys.data.writing import check_destination, write_table
-from rlrecsys.evaluation.seen import SEEN
+from rlrecsys.evaluation.seen import tables_of
 from rlrecsys.serving.database import impressions
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.rows import scan_log, settled_until
@@ -44,7 +43,7 @@ def export(
 ) -> Export:
     """All that is older than `wait_minutes`. To take the clicked among later lists too would bias the log."""
     if out is not None:
-        check_destination(out, *(Path(run, name) for name in (BUNDLE, HISTORIES, SEEN)))
+        check_destination(out, *tables_of(run))
     encoder, stop = load(run).encoder, settled_until(wait_minutes)
     with Store(run, store) as opened:
         # The lists also followed from the run's histories, which an export lacks.

@@ -5,9 +5,9 @@ from pathlib import Path
 import polars as pl
 
 from rlrecsys.bundle.recommender import load
-from rlrecsys.bundle.storage import BUNDLE, HISTORIES
 from rlrecsys.data.tables import Source
 from rlrecsys.data.writing import check_destination, write_table
+from rlrecsys.evaluation.seen import tables_of
 
 
 def recommend(
@@ -21,7 +21,7 @@ def recommend(
     """`user, rank, item, score` for each user in `log`, from their rows there, and with `explain` why."""
     if out is not None:
         logs = [log] if isinstance(log, str | Path) else []
-        check_destination(out, Path(run, BUNDLE), Path(run, HISTORIES), *logs)
+        check_destination(out, *tables_of(run), *logs)
     slates = load(run).recommend(log, k, page=page, explain=explain)
     if out is not None:
         write_table(slates, out)

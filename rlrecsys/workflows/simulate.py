@@ -1,6 +1,6 @@
 """Writing a log from a world whose truth is known."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ import torch
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.data.writing import write_table
+from rlrecsys.core.seeding import derive_seed
+from rlrecsys.data.writing import check_destination, write_table
 from rlrecsys.envs.noisy_baskets import NoisyBaskets
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.rules import ScoreRule
@@ -21,6 +22,9 @@ from rlrecsys.workflows.purchase_log import purchase_log
 FIRST_VISIT = datetime(2025, 1, 1)
 SECONDS_BETWEEN_VISITS = 60
 SECONDS_BETWEEN_SLATES = 20
+MAX_VISITS = 3_000_000
+"""About as many rows as the longest log that can be evaluated on."""
+VISITS_AT_ONCE = 100_000
 
 
 def simulate(
@@ -36,8 +40,10 @@ def simulate(
     The logging policy knows the truth, and samples its slates at the temperature `noise`.
     In a world of baskets, a visit is one basket.
     """
-    if visits < 1 or noise < 0 or seed < 0:
-        raise InputError("visits must be at least 1, and noise and seed at least 0.")
+    if not 1 <= visits <= MAX_VISITS or noise < 0 or seed < 0:
+        raise InputError(f"visits must be from 1 to {MAX_VISITS:,}, and noise and seed at least 0.")
+    if out is not None:
+        check_destination(out)
     world = make_world(env)
     log = (
         purchase_log(world, visits, seed)
@@ -50,10 +56,7 @@ def simulate(
 
 
 def _shown(world: World, visits: int, noise: float, seed: int) -> pl.DataFrame:
-    turns = play(world, ScoreRule(world.click_scores, noise), visits, seed)
-    rows = pl.concat(
-        _rows(turn, list(world.pages)).with_columns(step=step) for step, turn in enumerate(turns)
-    )
+    rows = pl.concat(_played(world, visits, noise, seed))
     # Each seed has users of its own, who come after those of the seed before.
     rows = rows.with_columns(pl.col("user") + seed % 1000 * visits)
     seconds = pl.col("user") * SECONDS_BETWEEN_VISITS + pl.col("step").cast(pl.Int64) * SECONDS_BETWEEN_SLATES
@@ -68,6 +71,14 @@ def _shown(world: World, visits: int, noise: float, seed: int) -> pl.DataFrame:
             pl.exclude("user", "step"),
         )
     )
+
+
+def _played(world: World, visits: int, noise: float, seed: int) -> Iterator[pl.DataFrame]:
+    """Users come in groups, since each needs a score for every item."""
+    for first in range(0, visits, VISITS_AT_ONCE):
+        users, draws = min(VISITS_AT_ONCE, visits - first), derive_seed(seed, first) if first else seed
+        for step, turn in enumerate(play(world, ScoreRule(world.click_scores, noise), users, draws)):
+            yield _rows(turn, list(world.pages)).with_columns(pl.col("user") + first, step=step)
 
 
 def _rows(turn: Turn, pages: list[str]) -> pl.DataFrame:

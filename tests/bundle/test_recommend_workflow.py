@@ -40,6 +40,7 @@ def test_the_suffix_picks_the_format(run, suffix):
         ("logs", "logs/log.csv", "part of the input"),
         ("logs/*.csv", "logs/log.csv", "part of the input"),
         ("logs", "run/histories.parquet", "part of the input"),
+        ("logs", "run/seen.parquet", "part of the input"),
         ("logs", "slates.xlsx", "must end in"),
         ("absent.csv", "slates.csv", "no such file"),
     ],

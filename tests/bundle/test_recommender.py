@@ -85,6 +85,13 @@ def test_filters_leave_exactly_k_or_all_that_is_allowed(films):
     assert films.recommend(FILMS, candidates=[]).is_empty()
 
 
+def test_a_result_too_large_to_hold_is_refused(films, monkeypatch):
+    monkeypatch.setattr("rlrecsys.bundle.arguments.MAX_SLOTS", 60)
+    assert len(films.recommend(k=2)) == 60
+    with pytest.raises(InputError, match=r"3 items for each of 30 users .* Lower k"):
+        films.recommend(k=3)
+
+
 def test_filters_for_each_user(films):
     pairs = pl.DataFrame({"user": ["b", "a", "b", "z"], "item": ["001", "002", "003", "004"]})
     slates = lists(films.recommend(None, 5, ["a", "b", "c"], candidates=pairs))
@@ -124,6 +131,7 @@ def test_nobody_gets_an_empty_frame(films):
         ({"users": ["u1", None]}, "users: "),
         ({"exclude": [1.5]}, "exclude: "),
         ({"candidates": pl.DataFrame({"item": ["001"]})}, "candidates: .*'user'"),
+        ({"history": ["001", "002"]}, "history: expected rows"),
         ({"history": FILMS.drop("item")}, "no column 'item'"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import rlrecsys
-from rlrecsys.cli.commands import app
+from rlrecsys.cli import app
 from rlrecsys.evaluation.later_log import LaterLog
 from rlrecsys.evaluation.report import render_report
 from rlrecsys.evaluation.results import Results
@@ -117,6 +118,13 @@ def test_propensities_are_estimated_only_on_request_and_decide_nothing(runs):
 def test_a_mistake_gets_a_clear_error(runs, options, message):
     with pytest.raises(rlrecsys.InputError, match=message):
         rlrecsys.evaluate(runs / "popular", **options)
+
+
+def test_a_damaged_record_of_training_is_reported(runs, tmp_path):
+    run = shutil.copytree(runs / "popular", tmp_path / "run")
+    (run / "seen.parquet").write_text("cut")
+    with pytest.raises(rlrecsys.InputError, match=r"seen\.parquet: damaged"):
+        rlrecsys.evaluate(run, written(2))
 
 
 def test_the_report_stands_alone_labels_each_figure_and_keeps_text_as_text(runs):
