@@ -6,7 +6,7 @@ import polars as pl
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.objective import Objective, numbers_in
 from rlrecsys.data.rows import Rows, groups_of
-from rlrecsys.data.runs import leaders, pair, running_max, stable_order
+from rlrecsys.data.runs import leaders_within, running_max, stable_order
 from rlrecsys.data.slots import Slots
 from rlrecsys.data.times import DAY, EARLIEST_DATE
 
@@ -28,7 +28,7 @@ def with_basket_ids(table: pl.DataFrame) -> pl.DataFrame:
 def _bought(rows: Rows) -> Slots:
     rows = rows[np.flatnonzero(rows.clicks & (~rows.events.given | rows.events.among(*PURCHASES)))]
     baskets = _baskets(rows)
-    into = leaders(pair(baskets, rows.items))
+    into = leaders_within(baskets, rows.items)
     kept = np.flatnonzero(into == np.arange(len(into)))
     kept = kept[stable_order(baskets[kept])]
     users, steps = rows.users[kept], baskets[kept]

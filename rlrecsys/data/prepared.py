@@ -15,21 +15,20 @@ def prepared_table(
     rows: pl.DataFrame, slots: Slots, first_position: int, ready: dict[str, pl.Series] | None = None
 ) -> pl.DataFrame:
     """One row for each slot, in their order. The columns in `ready` are in that order already."""
-    table = rows.drop("time", "position", "click", EARNED, *(ready or ()), strict=False)[index(slots.rows)]
-    inferred = (ready or {}) | {"click": pl.Series(slots.clicks), EARNED: pl.Series(slots.rewards)}
-    inferred["session"] = _named(table.get_column("session", default=None), slots.visits)
+    columns = (ready or {}) | {"click": pl.Series(slots.clicks), EARNED: pl.Series(slots.rewards)}
     if "time" in rows:
-        inferred["time"] = pl.Series(slots.times)
-    listed = pl.Series(slots.positions != OUTSIDE_LIST)
+        columns["time"] = pl.Series(slots.times)
+    order = index(slots.rows)
+    columns |= {cells.name: cells[order] for cells in rows if cells.name not in (*columns, "position")}
+    columns["session"] = _named(columns.get("session"), slots.visits)
+    impressions, listed = columns.pop("impression", None), pl.Series(slots.positions != OUTSIDE_LIST)
     if listed.any():
-        impressions = table.get_column("impression", default=None)
         if impressions is None or not impressions.is_not_null().equals(listed):
             impressions = _named(impressions, slots.steps).set(~listed, None)
-        inferred["impression"] = impressions
-        inferred["position"] = pl.Series(slots.positions + first_position).set(~listed, None)
-    table = table.drop("impression", strict=False).with_columns(**inferred)
-    ours = [name for name in LOG.required + LOG.optional if name in table]
-    return table.select(*ours, pl.exclude(ours))
+        columns["impression"] = impressions
+        columns["position"] = pl.Series(slots.positions + first_position).set(~listed, None)
+    ours = {name: columns[name] for name in LOG.required + LOG.optional if name in columns}
+    return pl.DataFrame(ours | columns)
 
 
 def _named(given: pl.Series | None, groups: np.ndarray) -> pl.Series:

@@ -56,7 +56,7 @@ class Rows:
         return len(self.users)
 
     def __getitem__(self, order: np.ndarray) -> Self:
-        arrays = {name: getattr(self, name)[order] for name in ("users", "items", "times", "clicks")}
+        arrays = {name: getattr(self, name).take(order) for name in ("users", "items", "times", "clicks")}
         taken = order if self.taken is None else self.taken[order]
         unmoved = len(order) == len(self) and is_sorted(order)
         table = self.table if unmoved else self.table[index(order)]
@@ -76,7 +76,7 @@ class Rows:
             return group(self[_in_time_order(self.users, self.times)])
 
         def of_block(block: np.ndarray) -> Slots:
-            return group(self[block[_in_time_order(self.users[block], self.times[block])]])
+            return group(self[block.take(_in_time_order(self.users.take(block), self.times.take(block)))])
 
         with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
             return Slots.joined(pool.map(of_block, _blocks(self.users)), len(self))
@@ -95,9 +95,8 @@ def groups_of(ids: pl.Series, owners: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def _blocks(users: np.ndarray) -> list[np.ndarray]:
     """The rows of the first users, then of the next, each in file order."""
     ends = totals(users).cumsum()
-    blocks = ends // BLOCK_ROWS
-    blocks = blocks.astype(np.min_scalar_type(blocks[-1]))  # NumPy sorts such narrow numbers by counting
-    return np.split(np.argsort(blocks[users], kind="stable"), ends[:-1][changes(blocks)[1:]])
+    blocks = (ends // BLOCK_ROWS).astype(np.uint16)
+    return np.split(stable_order(blocks[users]), ends[:-1][changes(blocks)[1:]])
 
 
 def _in_time_order(users: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -3,6 +3,12 @@
 import numpy as np
 import polars as pl
 
+LONG = 10_000
+"""On fewer rows, the plain way is the quickest."""
+
+NEAR = 50
+"""Comparing each row with this many before it is still quicker than sorting."""
+
 
 def changes(keys: np.ndarray) -> np.ndarray:
     """True at the first row of each run of equal keys."""
@@ -34,6 +40,18 @@ def leaders(keys: np.ndarray) -> np.ndarray:
     return starts[_first_places(keys[starts])].repeat(np.diff(starts, append=len(keys)))
 
 
+def leaders_within(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """For each row, the first with the same key in its group. `groups` holds leaders."""
+    places, keys = np.arange(len(keys)), pair(groups, keys)
+    reach = (places - groups).max(initial=0)
+    if reach > NEAR or len(keys) < LONG:
+        return leaders(keys)
+    for distance in range(1, reach + 1):
+        earlier = np.flatnonzero(keys[distance:] == keys[:-distance])
+        places[earlier + distance] = earlier
+    return places
+
+
 def _first_places(keys: np.ndarray) -> np.ndarray:
     places, ascending = np.arange(len(keys)), ordered(keys)
     repeated = ascending[~changes(ascending)]
@@ -46,7 +64,7 @@ def _first_places(keys: np.ndarray) -> np.ndarray:
 
 def ordered(keys: np.ndarray) -> np.ndarray:
     """A sorted copy. On long arrays Polars takes a third of NumPy's time, and uses every core."""
-    return np.sort(keys) if len(keys) < 10_000 else pl.Series(keys).sort().to_numpy()
+    return np.sort(keys) if len(keys) < LONG else pl.Series(keys).sort().to_numpy()
 
 
 def totals(codes: np.ndarray, size: int = 0) -> np.ndarray:
@@ -67,6 +85,10 @@ def is_sorted(keys: np.ndarray) -> bool:
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
     """A stable argsort of keys below 2³¹, several times faster than NumPy's."""
+    if len(keys) < LONG:
+        return np.argsort(keys, kind="stable")
+    if (span := keys.max() - (least := keys.min())) < 1 << 16:  # NumPy sorts such narrow keys by counting
+        return np.argsort((keys - least).astype(np.min_scalar_type(span), copy=False), kind="stable")
     return ordered(pair(keys, np.arange(len(keys)))) & 0xFFFFFFFF
 
 

@@ -13,7 +13,7 @@ from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.columns import EARNED
 from rlrecsys.data.objective import FAILED, SHOWN, Objective, numbers_in
 from rlrecsys.data.rows import Rows, groups_of
-from rlrecsys.data.runs import changes, is_sorted, latest, leaders, pair, running_max, stable_order
+from rlrecsys.data.runs import changes, is_sorted, latest, leaders_within, pair, running_max, stable_order
 from rlrecsys.data.slots import Slots
 
 NO_POSITION = 2**20  # sorts after every real one
@@ -55,7 +55,7 @@ def _shown(rows: Rows, gap: float, first_position: int, skips: bool) -> Slots:
     rows, visits = _visits(rows, gap)
     clicks, (added, once), positions = rows.clicks, rows.worth(), _positions(rows.table)
     steps, listed = _lists(rows, visits, positions, skips)
-    into = leaders(pair(steps, rows.items))
+    into = leaders_within(steps, rows.items)
     if rows.events.names:
         follows = rows.events.given & ~rows.events.among(*SHOWN) & np.isnan(numbers_in(rows.table, EARNED))
         into = _credited(into, pair(visits, rows.items), listed, follows & ~listed)
@@ -132,7 +132,7 @@ def _lists(rows: Rows, visits: np.ndarray, positions: np.ndarray, skips: bool) -
     starts = changes(visits[placed]) | (changes(rows.times[placed]) if "time" in table else False)
     moments = latest(starts)
     # The rows of one moment may come in any order, unless a position is taken twice.
-    crowded = np.bincount(moments, leaders(pair(moments, positions)) != np.arange(len(placed)))[moments] > 0
+    crowded = np.bincount(moments, leaders_within(moments, positions) != np.arange(len(placed)))[moments] > 0
     starts[1:] |= crowded[1:] & (np.diff(positions) <= 0)
     steps[placed] = placed[latest(starts)]
     return steps, listed

@@ -1,7 +1,8 @@
 """From files or a frame to a validated table under our column names."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ Source = str | Path | pl.DataFrame | pl.LazyFrame | Any
 MAX_LATER_ROWS, MAX_SIDE_ROWS = 50_000_000, 10_000_000
 """Only a log to train on is sampled. Past these, a later log and any other table are refused."""
 
+WHOLE_NUMBERS = {"time": pl.Int64, "position": pl.Int32, "click": pl.Int8}
 GROUPS = ("session", "impression", "basket")
 NUMBERS = {
     "position": numerals.positions,
@@ -58,7 +60,8 @@ def read_table(
     header = Header(layout, options, training)
     streamed = read_sheets(source, layout, options) if isinstance(source, str | Path) else _sheets_of(source)
     if training and layout == LOG:
-        sheets, left_out = whole_users(name, map(header.renamed, streamed), options.max_rows)
+        narrow = (_narrowed(header.renamed(sheet), options) for sheet in streamed)
+        sheets, left_out = whole_users(name, narrow, options.max_rows)
     else:
         sheets, left_out = _all_of(name, map(header.renamed, streamed), layout), 0
     cells, columns = sheets[0].frame if len(sheets) == 1 else _joined(name, sheets), header.columns
@@ -88,6 +91,19 @@ def read_table(
                 values.refuse(column, repeated, f"is listed twice. Keep one row per {ours}.")
     rows = {ours: c for ours, c in rows.items() if ours in layout.required or c.null_count() < len(c)}
     return Table(name, pl.DataFrame(rows), columns, header.unused, date_format, left_out)
+
+
+def _narrowed(sheet: Sheet, options: DataOptions) -> Sheet:
+    """Whole numbers are parsed as they come, so that the next sheet can reuse the memory of their text."""
+    columns = {cells.name: cells for cells in sheet.frame}
+    for name, dtype in WHOLE_NUMBERS.items():
+        cells = columns.get(name)
+        if cells is None or cells.dtype != pl.String or (name == "time" and options.date_format):
+            continue
+        with suppress(pl.exceptions.InvalidOperationError):
+            cells.head(1).cast(dtype)  # spares a column of words or dates the rest
+            columns[name] = cells.cast(dtype)
+    return replace(sheet, frame=pl.DataFrame(columns))
 
 
 def _all_of(name: str, sheets: Iterable[Sheet], layout: Layout) -> list[Sheet]:

@@ -9,10 +9,9 @@ import polars as pl
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data import values
-from rlrecsys.data.runs import changes, totals
+from rlrecsys.data.runs import LONG, changes, totals
 
 Ids = pl.Series | Iterable[str | int]
-LONG = 10_000
 
 
 class Vocabulary:

@@ -13,7 +13,7 @@ from rlrecsys.data.baskets import arrange_baskets
 from rlrecsys.data.columns import LOG
 from rlrecsys.data.objective import Objective
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.runs import leaders, stable_order
+from rlrecsys.data.runs import leaders, leaders_within, stable_order
 from rlrecsys.data.steps import arrange
 from rlrecsys.data.tables import read_table
 from tests.data.logs import quick
@@ -33,12 +33,14 @@ def test_ids_that_are_small_numbers_are_numbered_like_any_others(ids):
 
 
 @pytest.mark.parametrize("run", [1, 5])
-@pytest.mark.parametrize("size", [0, 20, 20_000])
+@pytest.mark.parametrize("size", [0, 20, 20_000, 70_000])
 def test_leaders_and_stable_order(size, run):
     keys = np.random.default_rng(0).integers(size + 1, size=size).repeat(run)
     _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
     assert np.array_equal(leaders(keys), firsts[groups])
     assert np.array_equal(stable_order(keys), keys.argsort(kind="stable"))
+    lists, items = leaders(np.arange(len(keys)) // (20 * run)), keys % 9
+    assert np.array_equal(leaders_within(lists, items), leaders(9 * lists + items))
 
 
 @pytest.mark.parametrize("known", [[], ["7", "a", "007"], [3, 7]])
