@@ -12,6 +12,7 @@ from rlrecsys.bundle.dialogue import Turn
 from rlrecsys.serving import plumbing
 from rlrecsys.serving.admin import admin_routes
 from rlrecsys.serving.answers import Reply
+from rlrecsys.serving.database import StoreError
 from rlrecsys.serving.messages import (
     MAX_BODY_BYTES,
     BulkFeedback,
@@ -30,7 +31,6 @@ from rlrecsys.serving.page import page_routes
 from rlrecsys.serving.plumbing import json_response, parsed, refusal, takes
 from rlrecsys.serving.queries import Query
 from rlrecsys.serving.service import Service
-from rlrecsys.serving.store import StoreError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -3,21 +3,16 @@
 import hashlib
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import polars as pl
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, func, inspect, select
-from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import ColumnElement, Select, Table, bindparam, func, inspect, null, select
 
-from rlrecsys.core.errors import InputError, RlrecsysError
-from rlrecsys.serving import database
-from rlrecsys.serving.database import FORMAT, SCHEMA, added, blocked, erased, feedback, impressions, site
+from rlrecsys.serving.database import Database
 from rlrecsys.serving.lineup import Lineup
+from rlrecsys.serving.schema import added, blocked, erased, feedback, impressions, site
 
 REMEMBERED_REPORTS = 5000
 """Of each user, this many of the latest make up their history."""
@@ -25,10 +20,6 @@ READ_AT_ONCE = 25_000
 
 Record = Mapping[str, Any]
 DTYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
-
-
-class StoreError(RlrecsysError):
-    """The database cannot be reached, or refuses."""
 
 
 @dataclass(frozen=True)
@@ -72,30 +63,8 @@ _ADD_LISTS = impressions.insert()
 _MOST_PARAMETERS = 30_000
 
 
-class Store:
+class Store(Database):
     """Each method is one transaction, which is durable when it returns."""
-
-    def __init__(self, run: str | Path, location: str | Path | None = None, create: bool = False) -> None:
-        url = database.locate(run, location)
-        self._sqlite = url.get_backend_name() == "sqlite"
-        self.name = url.database if self._sqlite else url.set(query={}).render_as_string()
-        self._engine = database.connect(url, create)
-        self._insert = sqlite.insert if self._sqlite else postgresql.insert
-        found = self._format() or (create and self._create())
-        if not found:
-            raise InputError(f"{self.name}: nothing was served with this store. Check --store.")
-        if found > FORMAT:
-            raise InputError(
-                f"{self.name}: has format {found}, and this version reads up to {FORMAT}. Upgrade rlrecsys."
-            )
-        if found < FORMAT:
-            self._migrate()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._engine.dispose()
 
     def add_lists(self, records: Sequence[Record]) -> None:
         with self._transaction() as connection:
@@ -225,50 +194,12 @@ class Store:
 
     def _read(self, table: Table, condition: ColumnElement[bool]) -> pl.DataFrame:
         with self._transaction() as connection:
+            present = {column["name"] for column in inspect(connection).get_columns(table.name)}
+            rows = select(*(column if column.name in present else null() for column in table.c))
             # Rows that die young spare the garbage collector, which otherwise takes half of the time.
-            result = connection.execute(select(table).where(condition).execution_options(yield_per=500))
+            result = connection.execute(rows.where(condition).execution_options(yield_per=500))
             parts = [_frame(table, part) for part in result.partitions()]
         return pl.concat([_frame(table, []), *parts], rechunk=True)
-
-    def _format(self) -> int | None:
-        with self._transaction() as connection:
-            return (
-                connection.scalar(select(site.c.format)) if inspect(connection).has_table(site.name) else None
-            )
-
-    def _migrate(self) -> None:
-        with self._revising() as connection:  # which locks, so that one of several replicas does it
-            for older in range(connection.execute(select(site.c.format)).scalar_one(), FORMAT):
-                connection.exec_driver_sql(database.MIGRATIONS[older])
-            connection.execute(site.update().values(format=FORMAT))
-
-    def _create(self) -> int | None:
-        def attempt() -> None:
-            with self._transaction() as connection:
-                SCHEMA.create_all(connection)
-                first = {"id": 1, "format": FORMAT, "revision": 0}
-                connection.execute(self._insert(site).on_conflict_do_nothing(), first)
-
-        try:
-            attempt()
-        except StoreError:  # another replica may be doing the same
-            time.sleep(1)
-            attempt()
-        return self._format()
-
-    @contextmanager
-    def _revising(self) -> Iterator[Connection]:
-        with self._transaction() as connection:
-            connection.execute(site.update().values(revision=site.c.revision + 1))
-            yield connection
-
-    @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
-        try:
-            with self._engine.begin() as connection:
-                yield connection
-        except DBAPIError as error:
-            raise StoreError(f"{self.name}: {str(error.orig).splitlines()[0]}") from None
 
 
 def _frame(table: Table, rows: Sequence[Sequence[Any]]) -> pl.DataFrame:

@@ -11,9 +11,9 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.columns import UNCONFOUNDED
 from rlrecsys.data.writing import check_destination, write_table
 from rlrecsys.evaluation.seen import tables_of
-from rlrecsys.serving.database import impressions
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.rows import scan_log, settled_until
+from rlrecsys.serving.schema import impressions
 from rlrecsys.serving.store import Store, now
 
 FORMULA = r"^\s*(=|[-+@].*[(|!])"

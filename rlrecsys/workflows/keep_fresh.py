@@ -17,13 +17,14 @@ from rlrecsys.data.vocabulary import factorize, numbered
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate
 from rlrecsys.evaluation.seen import read_seen
 from rlrecsys.evaluation.trial import judge_trial
-from rlrecsys.serving.database import feedback
+from rlrecsys.serving.database import StoreError
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.erasure import RETRAINED, erase_from_runs
 from rlrecsys.serving.lineup import Entry, Lineup
 from rlrecsys.serving.models import catalogue_of
 from rlrecsys.serving.rows import MINUTE, as_log, in_seconds, log_rows, settled_until
-from rlrecsys.serving.store import Site, Store, StoreError, digest, now
+from rlrecsys.serving.schema import feedback
+from rlrecsys.serving.store import Site, Store, digest, now
 from rlrecsys.workflows.evaluate import evaluate
 from rlrecsys.workflows.retrain import continue_run, trained_until
 

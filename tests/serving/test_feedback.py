@@ -12,9 +12,10 @@ import rlrecsys
 from rlrecsys.bundle.recommender import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving import feedback
+from rlrecsys.serving.database import StoreError
 from rlrecsys.serving.messages import Feedback
 from rlrecsys.serving.rows import as_log
-from rlrecsys.serving.store import Store, StoreError, now
+from rlrecsys.serving.store import Store, now
 from tests.bundle.runs import film_log, lists, make_run, shop_log
 from tests.serving.sites import items
 
@@ -177,15 +178,24 @@ def test_a_store_of_the_first_format_opens(run, start):
     assert (reply["fallback"], set(items(reply))) == (False, set(range(41)) - {4, 9})
 
 
-def test_replicas_that_start_together_migrate_once_and_lose_nothing(run, start, store):
+def test_only_a_server_migrates_and_replicas_that_start_together_lose_nothing(run, start, store):
+    """An export may have no right to write, and must not lock an older server out."""
+
+    def format_after_opening(create):
+        with Store(run, store, create) as opened:
+            return opened._format()
+
     site = start(store=store)
     site.tell(impression=site.ask(user="ann", k=2)["impression"])
     before = exported(run, store=store)
     with site.service.store._transaction() as connection:
         connection.execute(text("ALTER TABLE rlrecsys_impressions DROP COLUMN unconfounded"))
         connection.execute(text("UPDATE rlrecsys_site SET format = 1"))
+    assert before.equals(exported(run, store=store))
+    assert format_after_opening(create=False) == 1
     with ThreadPoolExecutor(4) as pool:
-        assert all(map(before.equals, pool.map(lambda _: exported(run, store=store), range(4))))
+        assert list(pool.map(format_after_opening, [True] * 4)) == [2] * 4
+    assert before.equals(exported(run, store=store))
 
 
 def test_a_list_is_unconfounded_unless_its_request_knew_more_than_the_store(site, run):
