@@ -1,7 +1,7 @@
 """Time and memory of preparing a log, beside a bare Polars read and sort of the same files.
 
 python benchmarks/prepare.py [--rows 1000000 10000000] [--items 100000 1000000]
-python benchmarks/prepare.py --shapes 2000000
+python benchmarks/prepare.py --shapes 10000000
 python benchmarks/prepare.py --stream 40000000 --cap-gb 4
 """
 
@@ -146,7 +146,7 @@ def compare(case: str, log: Path, rows: int, catalogue: Path | None = None) -> N
     runs = [[in_new_process(job, log, catalogue)[:2] for job in jobs] for _ in range(turns)]
     (bare, bare_gb), (ours, gb) = np.median(runs, axis=0)
     size = sum(file.stat().st_size for file in (log.iterdir() if log.is_dir() else [log]))
-    figures = f"{bare:.2f} s, {bare_gb:.1f} GB | {ours:.2f} s, {gb:.1f} GB | {ours / bare:.2f}"
+    figures = f"{bare:.2f} s, {bare_gb:.1f} GB | {ours:.2f} s, {gb:.1f} GB | {ours / bare:.1f}"
     print(f"| {case} | {size / 1e6:,.0f} MB of {log.suffix[1:] or 'csv'} | {figures} |", flush=True)
 
 

@@ -101,9 +101,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     objective = Objective.fit(source.name, source.rows, options.reward)
     first_position = int("position" not in source.rows or source.rows["position"].min() != 0)
     with ThreadPoolExecutor() as pool:
-        (user_numbers, users), (item_codes, items) = pool.map(
-            numbered, map(source.rows.get_column, LOG.required)
-        )
+        (user_numbers, users), (item_codes, items) = pool.map(numbered, source.rows[["user", "item"]])
     catalogue = SideTable.read(options.items, CATALOGUE, options, source, items) if options.items else None
     profiles = SideTable.read(options.users, USERS, options, source, users) if options.users else None
     if options.baskets:
@@ -149,13 +147,9 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles))
     listed = slots.positions[slots.firsts] != OUTSIDE_LIST
     clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)[listed]
+    moments = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
     return Dataset(
-        sequences=replace(
-            steps,
-            context=torch.from_numpy(
-                encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
-            ),
-        ),
+        sequences=replace(steps, context=torch.from_numpy(moments)),
         users=users,
         table=table,
         parts=parts,
