@@ -61,7 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sizes", nargs="*", choices=SIZES, default=SIZES, help="with none, only print")
-    parser.add_argument("--only", default="", help="a command, python or routes, then a space and the size")
+    parser.add_argument("--only", default="", help="matches 'NAME SIZE'; a command's, python or routes")
     parser.add_argument("--skip", default="^$", help="likewise")
     parser.add_argument("--wall", action="store_true", help="print wall time rather than CPU time")
     options = parser.parse_args()

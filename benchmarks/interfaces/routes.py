@@ -5,10 +5,13 @@ import json
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+
+import psutil
 
 from benchmarks.interfaces.commands import run, trained
 from benchmarks.interfaces.sizes import Figure
@@ -80,6 +83,15 @@ def renamed(source: Path, copy: Path) -> Path:
     return copy
 
 
+def tree_gb(process: psutil.Process) -> float:
+    """With the pages that its processes share counted once."""
+    total = 0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):  # Ray ends its idle workers
+            total += each.memory_full_info().pss
+    return total / 2**30
+
+
 def timed(folder: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Figure]]:
     if not wanted("routes"):
         return
@@ -88,9 +100,7 @@ def timed(folder: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Fi
         shutil.copy(folder / "store.sqlite", served)
         other, began = renamed(folder / "run", Path(scratch, "other")), time.perf_counter()
         with rlrecsys_serve(served) as (port, server):
-            ready = time.perf_counter() - began
-            memory = sum(each.memory_full_info().pss for each in (server, *server.children(recursive=True)))
-            yield "serve, until it answers", Figure(ready, gb=memory / 2**30)
+            yield "serve, until it answers", Figure(time.perf_counter() - began, gb=tree_gb(server))
             for route, body in repeated().items():
                 yield route, typical(port, route, body)
             for route, change in changes(other).items():
