@@ -40,6 +40,13 @@ NUMBERS = {
 
 
 @dataclass(frozen=True)
+class Named:
+    """Rows that have our column names already, whatever `--column` said of the training log."""
+
+    rows: pl.DataFrame
+
+
+@dataclass(frozen=True)
 class Table:
     name: str
     rows: pl.DataFrame
@@ -56,6 +63,8 @@ def read_table(
 
     `numeric` names the context columns that must hold numbers.
     """
+    if isinstance(source, Named):
+        source, options = source.rows, options.model_copy(update={"columns": {}})
     name = str(source) if isinstance(source, str | Path) else "the table"
     header = Header(layout, options, training)
     streamed = read_sheets(source, layout, options) if isinstance(source, str | Path) else _sheets_of(source)

@@ -154,7 +154,7 @@ class Administration:
             lineup = (await self.status()).lineup
             runs = [self.home / entry.run for entry in (*lineup.serving, *lineup.earlier)]
             return Erased(
-                rows=rows, files_left=await asyncio.to_thread(erase_from_runs, user, self.home, runs)
+                rows=rows, files_left=await asyncio.to_thread(erase_from_runs, [user], self.home, runs)
             )
 
     async def _entry(self, run: str) -> Entry:

@@ -122,19 +122,21 @@ class _Pasts:
         if any(query.request.session is not None for query in queries):
             last = self.recommender.known.last("session", on_record).cast(pl.String)
             self.sessions.update(zip(places, last, strict=True))
-        if activity is not None and len(rows := self._since_training(activity)):
+        if activity is not None and len(rows := self._since_training(queries, activity)):
             later = encoder.encode(rows, [query.user for query in queries])
             encoded = replace(encoded, sequences=encoded.sequences.followed_by(later.sequences))
             self._note_last_rows(places, rows)
         self.groups.append((places, encoded))
 
-    def _since_training(self, activity: Activity) -> pl.DataFrame:
+    def _since_training(self, queries: list[Query], activity: Activity) -> pl.DataFrame:
         """A run that was trained on an export has the earlier rows in its record."""
         encoder = self.recommender.encoder
         rows = in_seconds(encoder.familiar(log_rows(activity, encoder.first_position)))
         if context := context_columns(encoder):
             rows = rows.with_columns(**context)
-        recorded = self.recommender.known.last("time", rows["user"]).cast(pl.Float64).to_numpy()
+        erased = {query.user: query.on_record for query in queries if query.on_record != query.user}
+        on_record = rows["user"].replace(erased) if erased else rows["user"]
+        recorded = self.recommender.known.last("time", on_record).cast(pl.Float64).to_numpy()
         return rows.filter(
             pl.Series(~((rows["time"].to_numpy() <= recorded + 5e-7) & (recorded < now() / 1e6)))
         )

@@ -4,7 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import polars as pl
 
 from rlrecsys.bundle.recommender import load
 from rlrecsys.core.errors import InputError, RlrecsysError
+from rlrecsys.data.tables import Named
 from rlrecsys.data.vocabulary import factorize, numbered
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate
 from rlrecsys.evaluation.seen import read_seen
@@ -67,28 +68,26 @@ def keep_fresh(
     """
     home = Path(run).expanduser().resolve()
     with Store(home, store) as opened:
-        lineup = opened.site().lineup
-        _check(run, opened, lineup, trial)
-        keeper = _Keeper(opened, home, by, seed)
+        keeper = _Keeper(opened, home, load(run).model, by, seed)
+        lineup = keeper.site().lineup
+        _check(run, lineup, trial)
         counted = max(trained_until(home / lineup.current.run), lineup.on_trial_since or 0)
         begun = settled_until(wait_minutes)
         while True:
             stop = settled_until(wait_minutes)
             if _is_due(opened, counted, stop, 1 if stop - begun >= after_minutes * MINUTE else after_events):
-                finished = keeper.gated_round(stop) if trial is None else keeper.trial_round(stop, trial)
+                finished = keeper.round(stop, trial)
                 counted = begun = now() if finished.on_trial else stop + 1
                 yield finished
             else:
                 time.sleep(POLL_SECONDS)
 
 
-def _check(run: str | Path, store: Store, lineup: Lineup, trial: float | None) -> None:
-    if lineup.started_with != (served := load(run)).model:
-        raise InputError(f"{run}: is not the run that the server of {store.name} was started with.")
+def _check(run: str | Path, lineup: Lineup, trial: float | None) -> None:
     if trial is not None:
         if not 0 < trial < 1:
             raise InputError("--trial is a share of the users, above 0 and below 1.")
-    elif served.encoder.baskets:
+    elif load(run).encoder.baskets:
         raise InputError(
             "a run on baskets has no off-policy estimate, so no round could show a new model to be "
             "better. Try each on some users with --trial 0.5."
@@ -113,52 +112,68 @@ class _Keeper:
 
     store: Store
     home: Path
+    model: str  # of `home`
     by: Criterion
     seed: int
 
-    def gated_round(self, stop: int) -> Round:
-        try:
-            site = self.store.site()
-            log = self._new_rows(site, stop)
-            held_out = log["time"] > log["time"][int((1 - HELD_OUT) * len(log))]
-            with self._candidate(site, log.filter(~held_out)) as entry:
-                run, current = self.home / entry.run, self.home / site.lineup.current.run
-                gate = evaluate(run, log.filter(held_out), against=current, by=self.by).gate
-                assert gate is not None
-                if gate.verdict != "better":
-                    shutil.rmtree(run)
-                    return Round(gate)
-                self.store.change_lineup(lambda lineup: _undisturbed(lineup, site.lineup).swapped(entry))
-                return Round(gate, run)
-        except RlrecsysError as error:
-            return self._undecided(error)
+    def site(self) -> Site:
+        """The lineup's paths start from the server's own run, which a restart may change."""
+        site = self.store.site()
+        if site.lineup.started_with != self.model:
+            raise InputError(
+                f"{self.home}: is not the run that the server of {self.store.name} was started with."
+            )
+        return site
 
-    def trial_round(self, stop: int, share: float) -> Round:
-        """End the trial under way, and begin the next."""
+    def round(self, stop: int, trial: float | None) -> Round:
+        """A trial under way is ended even if no other is to begin."""
         try:
-            ended = self._end_trial(stop)
+            lineup = self.site().lineup
+            if lineup.on_trial_since is not None:
+                ended = self._end_trial(lineup, stop)
+            elif trial is None:
+                ended = self._gated_round(stop)
+            else:
+                ended = self._undecided("no model was on trial")
         except RlrecsysError as error:
             return self._undecided(error)
         try:
-            site = self.store.site()
-            _undisturbed(site.lineup, site.lineup)  # now, rather than after training
-            with self._candidate(site, self._new_rows(site, stop)) as entry:
-                self.store.change_lineup(
-                    lambda lineup: _undisturbed(lineup, site.lineup).split(entry, share, now())
-                )
-            return Round(ended.gate, ended.swapped_in, on_trial=self.home / entry.run)
+            return ended if trial is None else replace(ended, on_trial=self._begin_trial(stop, trial))
         except RlrecsysError as error:
-            return Round(ended.gate, ended.swapped_in, obstacle=str(error))
+            return replace(ended, obstacle=str(error))
 
-    def _end_trial(self, stop: int) -> Round:
-        tried = self.store.site().lineup
-        if tried.on_trial_since is None or (challenger := tried.challenger) is None:
-            return self._undecided("no model was on trial")
-        gate, run = self._trial_gate(tried, tried.on_trial_since, stop), self.home / challenger.run
+    def _gated_round(self, stop: int) -> Round:
+        site = self.site()
+        log = self._new_rows(site, stop)
+        held_out = log["time"] > log["time"][int((1 - HELD_OUT) * len(log))]
+        with self._candidate(site, log.filter(~held_out)) as entry:
+            run, current = self.home / entry.run, self.home / site.lineup.current.run
+            gate = evaluate(run, Named(log.filter(held_out)), against=current, by=self.by).gate
+            assert gate is not None
+            if gate.verdict != "better":
+                shutil.rmtree(run)
+                return Round(gate)
+            self.store.change_lineup(lambda lineup: _undisturbed(lineup, site.lineup).swapped(entry))
+            return Round(gate, run)
+
+    def _begin_trial(self, stop: int, share: float) -> Path:
+        site = self.site()
+        _undisturbed(site.lineup, site.lineup)  # now, rather than after training
+        with self._candidate(site, self._new_rows(site, stop)) as entry:
+            self.store.change_lineup(
+                lambda lineup: _undisturbed(lineup, site.lineup).split(entry, share, now())
+            )
+        return self.home / entry.run
+
+    def _end_trial(self, tried: Lineup, stop: int) -> Round:
+        challenger, start = tried.challenger, tried.on_trial_since
+        assert challenger is not None
+        assert start is not None
+        gate, run = self._trial_gate(tried, start, stop), self.home / challenger.run
         won = gate.verdict == "better"
 
         def ended(lineup: Lineup) -> Lineup:
-            if (lineup.current, lineup.challenger) != (tried.current, challenger):
+            if lineup.on_trial_since != start:
                 raise InputError("the trial was ended by hand.")
             return lineup.swapped(challenger) if won else lineup.split(None, 0)
 
@@ -170,8 +185,8 @@ class _Keeper:
     def _trial_gate(self, lineup: Lineup, start: int, stop: int) -> Gate:
         encoder = load(self.home / lineup.current.run).encoder
         rows = in_seconds(log_rows(self.store.between(start, stop), encoder.first_position))
-        if rows.is_empty():
-            return Gate.undecided("nobody came during the trial", IN_SERVICE, self.by)
+        if any(entry.model not in rows["model"] for entry in lineup.serving):  # one that failed to load, say
+            return Gate.undecided("one side of the trial served no list", IN_SERVICE, self.by)
         (numbers, users), (items, _) = numbered(rows["user"]), factorize(rows["item"])
         challenged = np.array([lineup.entry_for(user) is lineup.challenger for user in users])
         return judge_trial(encoder.arrange_lists(rows, numbers, items), challenged, IN_SERVICE, self.by)
@@ -187,9 +202,12 @@ class _Keeper:
     def _candidate(self, site: Site, log: pl.DataFrame) -> Iterator[Entry]:
         """The model in service, retrained on `log`. It is removed if the block fails."""
         run = self.home / RETRAINED / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+        for draft in run.parent.glob(".*.unfinished"):  # of a round that was killed; erasure passes them by
+            shutil.rmtree(draft, ignore_errors=True)
         try:
-            continue_run(self.home / site.lineup.current.run, run, log, [catalogue_of(site.added)], self.seed)
-            _erase_again(self.store.site().erased - site.erased, run)
+            current = self.home / site.lineup.current.run
+            continue_run(current, run, Named(log), [catalogue_of(site.added)], self.seed)
+            _erase_again(self.store.site().erased, run)
             yield Entry.of(load(run).model, run, self.home)
         except RlrecsysError:
             shutil.rmtree(run, ignore_errors=True)
@@ -209,7 +227,7 @@ def _undisturbed(lineup: Lineup, before: Lineup) -> Lineup:
 
 
 def _erase_again(digests: frozenset[str], candidate: Path) -> None:
-    """Users who were erased while the candidate trained."""
-    for user in read_seen(candidate)["user"].cast(pl.String).unique() if digests else ():
-        if digest(user) in digests:
-            erase_from_runs(user, candidate, [])
+    """An erasure may have come while the candidate trained, or not yet have reached the files it read."""
+    users = read_seen(candidate, ["user"])["user"].unique().cast(pl.String) if digests else ()
+    if erased := [user for user in users if digest(user) in digests]:
+        erase_from_runs(erased, candidate, [])

@@ -16,7 +16,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.data.continued import continued_dataset, prepared_later, split_again
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.data.tables import Source
+from rlrecsys.data.tables import Named, Source
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
 from rlrecsys.serving.defaults import WAIT_MINUTES
@@ -59,7 +59,7 @@ def retrain(
         raise InputError(
             f"the store has nothing new that is over {wait_minutes:g} minutes old (--wait-minutes)."
         )
-    return continue_run(current, out, log, [*catalogues, catalogue_of(site.added)], seed, progress)
+    return continue_run(current, out, Named(log), [*catalogues, catalogue_of(site.added)], seed, progress)
 
 
 def continue_run(
