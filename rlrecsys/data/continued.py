@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
-from rlrecsys.core.observation import OUTSIDE_LIST
-from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.dataset import Dataset, Part, kind_of_lists
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.prepared import UNNAMED, prepared_table
 from rlrecsys.data.splits import split_in_time
@@ -38,8 +36,6 @@ def continued_dataset(
     slots, users = _slots(encoder, rows)
     table = prepared_table(rows, slots, encoder.first_position)
     context = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
-    clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)
-    sizes, listed = np.diff(slots.firsts, append=len(table)), slots.positions[slots.firsts] != OUTSIDE_LIST
     return Dataset(
         sequences=slots.sequences(len(users), context),
         users=users,
@@ -47,19 +43,22 @@ def continued_dataset(
         parts=Part.TEST * torch.from_numpy(slots.rows[slots.firsts] >= len(histories)),
         item_features=item_features,
         trained_items=trained_items,
-        has_impressions=not slots.clicks.all(),
-        several_clicks=bool((clicks > 1).any()),
-        slate_size=int(np.bincount(sizes[listed]).argmax()) if listed.any() else None,
+        **kind_of_lists(slots),
         encoder=encoder,
         provenance={"rows": len(table)},
     )
 
 
 def split_again(dataset: Dataset) -> Dataset:
-    """With the later steps split in time, as a log's are. The earlier ones all train."""
+    """With the later steps split in time, as a log's are. The earlier ones all train.
+
+    New items that training now meets count as trained, or no simulator would offer them.
+    """
     later, held_out = dataset.parts == Part.TEST, dataset.encoder.conventions.options.held_out
-    parts = split_in_time(dataset.sequences.times[later], held_out)
-    return replace(dataset, parts=dataset.parts.masked_scatter(later, parts))
+    log = dataset.sequences
+    parts = dataset.parts.masked_scatter(later, split_in_time(log.times[later], held_out))
+    met = int(log.items[(parts == Part.TRAIN)[log.row_steps]].max()) + 1
+    return replace(dataset, parts=parts, trained_items=max(dataset.trained_items, met))
 
 
 def _slots(encoder: LogEncoder, rows: pl.DataFrame) -> tuple[Slots, pl.Series]:

@@ -145,8 +145,6 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     if options.embeddings:
         item_features = item_embeddings(steps, parts == Part.TRAIN, item_features)
     encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles))
-    listed = slots.positions[slots.firsts] != OUTSIDE_LIST
-    clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)[listed]
     moments = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
     return Dataset(
         sequences=replace(steps, context=torch.from_numpy(moments)),
@@ -155,13 +153,23 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         parts=parts,
         item_features=torch.from_numpy(item_features),
         trained_items=int((counts > 0).sum()),
-        has_impressions=not slots.clicks.all(),
-        several_clicks=bool((clicks > 1).sum() > NEGLIGIBLE * (clicks > 0).sum()),
-        slate_size=int(np.bincount(sizes[listed]).argmax()) if listed.any() else None,
+        **kind_of_lists(slots),
         encoder=encoder,
         provenance=provenance(source, table, objective, catalogue, profiles) | blank_ids(users, items),
         late_rows=late_rows,
     )
+
+
+def kind_of_lists(slots: Slots) -> dict[str, Any]:
+    """The fields of a `Dataset` that say what its lists are like."""
+    listed = slots.positions[slots.firsts] != OUTSIDE_LIST
+    clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)[listed]
+    sizes = np.diff(slots.firsts, append=len(slots.clicks))[listed]
+    return {
+        "has_impressions": not slots.clicks.all(),
+        "several_clicks": bool((clicks > 1).sum() > NEGLIGIBLE * (clicks > 0).sum()),
+        "slate_size": int(np.bincount(sizes).argmax()) if listed.any() else None,
+    }
 
 
 def _late_rows(rows: pl.DataFrame, users: np.ndarray, slots: Slots) -> pl.DataFrame | None:
