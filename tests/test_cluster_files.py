@@ -1,6 +1,10 @@
+import runpy
+import time
+from itertools import count
 from pathlib import Path
 
 import pytest
+import ray
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.serve.schema import ServeDeploySchema
@@ -24,6 +28,23 @@ def test_a_cluster_file_passes_rays_schema_and_installs_only_this_checkout(name)
         assert "cluster/install.sh" in commands
         assert "ray-wheels" not in commands  # Ray's default is a nightly
         assert "0.0.0.0" not in commands
+
+
+def test_ray_up_fails_where_only_the_head_starts(tmp_path, monkeypatch, capsys):
+    def await_workers(*alive):
+        monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": each} for each in alive])
+        runpy.run_path(ROOT / "cluster/await_workers.py")
+
+    config = prepared("cluster/own-machines.yaml")
+    assert "await_workers.py" in config["head_start_ray_commands"][-1]
+    (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.dump(config))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(ray, "init", lambda *given, **named: None)
+    monkeypatch.setattr(time, "monotonic", count(step=3600).__next__)
+    with pytest.raises(SystemExit, match="0 of 1 workers"):
+        await_workers(True, False)
+    await_workers(True, False, True)
+    assert "1 of 1 workers joined" in capsys.readouterr().out
 
 
 def test_no_aws_node_gets_rays_own_open_security_group():

@@ -102,6 +102,12 @@ def test_context_is_fitted_on_training_and_taken_from_the_last_row():
         encoder.read(cells("user item heat / 1 a warm"))
 
 
+def test_a_constant_column_of_context_gives_no_nan():
+    dataset = load("user item time heat / 1 a 0 1e4 / 1 b 1 1e4 / 1 c 2 1e4 / 1 d 3 1e4", context=("heat",))
+    assert dataset.sequences.context.isfinite().all()
+    assert dataset.encoder.context([1], pl.DataFrame({"heat": [5.0]})).isfinite().all()
+
+
 def test_a_saved_encoder_needs_none_of_the_files(tmp_path):
     items, users = tmp_path / "items.csv", tmp_path / "users.csv"
     items.write_text("item,title,available_from\n007,Bond,2024-01-01\n")

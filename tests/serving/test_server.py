@@ -16,12 +16,14 @@ from playwright.sync_api import expect, sync_playwright
 
 import rlrecsys
 from rlrecsys.agents.registry import build_policy
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.dataset import load_dataset
+from rlrecsys.data.options import DataOptions
 from rlrecsys.serving.messages import MAX_BODY_BYTES, RecommendReply
 from rlrecsys.workflows.serve import serving
-from tests.bundle.runs import lists, make_run, shop_log
+from tests.bundle.runs import lists, make_run, seeded_policy, shop_log
 from tests.serving.sites import ADMIN_KEY
 
 SHOP = shop_log()
@@ -101,6 +103,14 @@ def test_served_equals_loaded(client, run):
                 assert (reply.fallback, reply.items[0].propensity) == (False, 1)
 
 
+def test_features_near_1e4_give_the_same_slates_in_training_and_in_another_process(client):
+    dataset = load_dataset(SHOP, DataOptions(context=["device", "budget"], repeats=False))
+    histories = shop_log(users=100)
+    expected = lists(Recommender(seeded_policy(dataset), dataset.encoder).recommend(histories, 5))
+    served = [items(ask(client, k=5, history=rows.to_dicts())) for rows in histories.partition_by("user")]
+    assert served == [expected[user] for user in range(100)]
+
+
 def test_health_and_replies_name_the_model(client, run):
     assert client.get("/health").json() == {"status": "ok", "model": load(run).model}
     assert ask(client, user=1).model == load(run).model
@@ -117,6 +127,7 @@ def test_a_bad_request_spares_the_rest_of_its_batch(client):
     with ThreadPoolExecutor(len(posts)) as pool:
         statuses = pool.map(lambda post: client.post(post[0], json=post[1]).status_code, posts)
     assert list(statuses) == [status for *_, status in posts]
+    assert len(ask(client, user=1).items) == 10
 
 
 def test_swaps_and_hang_ups_under_load_fail_no_request(client, server, run, tmp_path):
