@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import count, cycle, islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -19,36 +19,39 @@ from benchmarks.serving.servers import ADMIN_KEY, rlrecsys_serve
 
 SECONDS, BULK, LISTED = 0.4, 256, 100
 ITEMS = [f"sku-{number}" for number in range(LISTED)]
-USERS = [f"u{number}" for number in range(BULK)]
 DIALOGUE = (
     "train log.parquet --items items.parquet --algo dialogue --set user_model.updates=25 "
     "--set agent.dialogues=256 --out dialogue"
 )
 
 
-def ask(port: int, route: str, body: object = None) -> float:
-    """The seconds that it took."""
+def ask(port: int, route: str, body: object = None) -> bytes:
     method, path = route.split()[:2]
     connection, text = http.client.HTTPConnection("127.0.0.1", port), body and json.dumps(body)
-    began = time.perf_counter()
     connection.request(method, path.rstrip(","), text, {"Authorization": f"Bearer {ADMIN_KEY}"})
     response = connection.getresponse()
     reply = response.read()
     connection.close()
     if response.status != 200:
         raise SystemExit(f"{route}: {response.status} {reply[:300]!r}")
+    return reply
+
+
+def seconds_for(port: int, route: str, body: object) -> float:
+    began = time.perf_counter()
+    ask(port, route, body)
     return time.perf_counter() - began
 
 
-def repeated() -> dict[str, Callable[[], object]]:
+def repeated(users: list[str]) -> dict[str, Callable[[], object]]:
     """The body for each route. No report is sent twice, since a duplicate is not written."""
     reports = ({"user": f"new {number}", "item": ITEMS[0], "click": 1} for number in count())
     reads = ["/health", "/metrics", "/", "/visitors", "/trends", "/admin/status"]
     return dict.fromkeys((f"GET {path}" for path in reads), lambda: None) | {
-        "POST /recommend, user": lambda: {"user": USERS[1]},
+        "POST /recommend, user": lambda: {"user": users[0]},
         "POST /recommend, history": lambda: {"history": ITEMS},
         "POST /recommend, explain": lambda: {"history": ITEMS[:10], "explain": True},
-        "POST /recommend/bulk": lambda: {"requests": [{"user": user} for user in USERS]},
+        "POST /recommend/bulk": lambda: {"requests": [{"user": user} for user in islice(cycle(users), BULK)]},
         "POST /feedback": lambda: next(reports),
         "POST /feedback/bulk": lambda: {"feedback": [next(reports) for _ in range(BULK)]},
         "POST /titles": lambda: {"items": ITEMS},
@@ -57,7 +60,7 @@ def repeated() -> dict[str, Callable[[], object]]:
     }
 
 
-def changes(other_run: Path) -> dict[str, object]:
+def changes(other_run: Path, user: str) -> dict[str, object]:
     """Each is sent once, in this order."""
     return {
         "POST /admin/split": {"run": str(other_run), "share": 0.5},
@@ -65,14 +68,14 @@ def changes(other_run: Path) -> dict[str, object]:
         "POST /admin/swap": {"run": str(other_run)},
         "POST /admin/rollback": None,
         "POST /admin/items": {"items": [{"item": f"new {item}", "category": "kind1"} for item in ITEMS]},
-        "POST /admin/erase": {"user": USERS[2]},
+        "POST /admin/erase": {"user": user},
     }
 
 
 def typical(port: int, route: str, body: Callable[[], object]) -> Figure:
-    seconds = [ask(port, route, body())]
+    seconds = [seconds_for(port, route, body())]
     while sum(seconds) < SECONDS:
-        seconds.append(ask(port, route, body()))
+        seconds.append(seconds_for(port, route, body()))
     return Figure(median(seconds))
 
 
@@ -101,10 +104,11 @@ def timed(folder: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Fi
         other, began = renamed(folder / "run", Path(scratch, "other")), time.perf_counter()
         with rlrecsys_serve(served) as (port, server):
             yield "serve, until it answers", Figure(time.perf_counter() - began, gb=tree_gb(server))
-            for route, body in repeated().items():
+            users = json.loads(ask(port, "GET /visitors"))
+            for route, body in repeated(users).items():
                 yield route, typical(port, route, body)
-            for route, change in changes(other).items():
-                yield route, Figure(ask(port, route, change))
+            for route, change in changes(other, users[-1]).items():
+                yield route, Figure(seconds_for(port, route, change))
             if folder.name == "small":
                 if not (folder / "dialogue").exists():
                     run(DIALOGUE, folder)
