@@ -17,10 +17,13 @@ SMALL_BASKETS = {
 }
 
 
-def quick_settings(algo):
+def quick_settings(algo, learning=True):
+    """Without `learning`, just enough to take every step of a run."""
     if algo in SMALL_BASKETS:
         return {"agent": SMALL_BASKETS[algo]}
-    return SMALL_MODEL | ({"agent": SMALL_AGENT} if algo in AGENTS or algo is None else {})
+    model = SMALL_MODEL if learning else SMALL_MODEL | {"user_model.updates": 3}
+    agent = SMALL_AGENT if learning else SMALL_AGENT | {"steps": 512, "validations": 1}
+    return model | ({"agent": agent} if algo in AGENTS or algo is None else {})
 
 
 def task_in(env):

@@ -26,7 +26,8 @@ ELSEWHERE = re.compile(r"PYTHONPATH|best-earners|s3://| (serve|sweep|export|demo
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    folder, shop = tmp_path_factory.mktemp("docs"), {"world": "shop", "items": 20, "price_spread": 0.3}
+    folder = tmp_path_factory.mktemp("docs")
+    shop = {"world": "shop", "items": 20, "price_spread": 0.3, "horizon": 5}
     for name in ("clicks", "log", "plays", "today"):
         log = rlrecsys.simulate(shop, folder / f"{name}.csv", visits=150)
     log.filter(click=1).select("user", "item", "time", rating=pl.col("item") % 5 + 1).write_csv(
@@ -43,7 +44,10 @@ def files(tmp_path_factory):
     )
     items.select("item", entity="item").write_csv(folder / "links.tsv", separator="\t")
     rlrecsys.train(
-        folder / "clicks.csv", folder / "run", algo="click-greedy", settings=quick_settings("popular")
+        folder / "clicks.csv",
+        folder / "run",
+        algo="click-greedy",
+        settings=quick_settings("popular", learning=False),
     )
     shutil.copytree(folder / "run", folder / "old-run")
     shutil.copytree(ROOT / "envs", folder / "envs")
@@ -55,7 +59,7 @@ def _small_budgets(monkeypatch):
     train, simulate = rlrecsys.train, rlrecsys.simulate
 
     def briefly(*given, settings, **named):
-        small = quick_settings(named["algo"] or DEFAULTS[named["task"] or "slate"])
+        small = quick_settings(named["algo"] or DEFAULTS[named["task"] or "slate"], learning=False)
         return train(*given, settings=nested(settings, nested(small)), **named)
 
     monkeypatch.setattr(rlrecsys, "train", briefly, raising=False)

@@ -160,7 +160,9 @@ def test_fitting_recovers_position_bias_prices_refusals_and_leaving(state, game)
     env = {"world": "shop", "items": 16, "price_spread": 0.5, "position_bias": 0.6, "disappointment": 2}
     log = rlrecsys.simulate(env, visits=5000, noise=5)
     dataset = load_dataset(log)
-    model = fit_user_model(dataset, UserModelConfig(state=state, game=game, width=16, updates=300), seed=0)
+    model = fit_user_model(
+        dataset, UserModelConfig(state=state, game=game, width=16, updates=300, batch_size=512), seed=0
+    )
 
     tables = fidelity(model, dataset)
     assert tables["choices"].gains["user model"].high < 0
@@ -209,7 +211,7 @@ def test_a_logging_policy_that_knows_the_users_does_not_fool_the_model():
     """It shows people their own topics, so most logged lists get a click. Few arbitrary lists do."""
     env = {"world": "shop", "items": 48, "taste": 4, "temptation": 0, "boredom": 0, "slate_size": 2}
     dataset = load_dataset(rlrecsys.simulate(env, visits=3000, noise=1.5))
-    model = fit_user_model(dataset, UserModelConfig(updates=300), seed=0)
+    model = fit_user_model(dataset, UserModelConfig(updates=300, batch_size=512), seed=0)
     shop, generator = make_world(env), torch.Generator().manual_seed(0)
     slates = torch.rand((4000, 48), generator=generator).topk(2).indices
     true_rate = shop.step(shop.start(4000, generator), slates, generator)[1].clicks.sum().item() / 4000

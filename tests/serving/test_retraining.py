@@ -192,7 +192,7 @@ def test_on_few_rows_an_agent_follows_new_tastes_through_its_item_vectors(with_a
 def test_enough_new_rows_bring_an_agent_that_the_first_log_could_not_justify(tmp_path):
     log = rlrecsys.simulate("bait", visits=3000)
     log.filter(pl.col("user") < 15).write_parquet(tmp_path / "log.parquet")
-    settings = SMALL_MODEL | {"user_model.updates": 150, "agent": SMALL_AGENT}
+    settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": SMALL_AGENT}
     assert (
         rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", settings=settings).algo == "click-greedy"
     )

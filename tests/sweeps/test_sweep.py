@@ -36,7 +36,10 @@ def run_file(name, out, **settings):
 def test_quick_fits_its_models_once_and_ships_the_best_trial(tmp_path, monkeypatch):
     fits, fit = [], simulators.fit_user_model
     monkeypatch.setattr(simulators, "fit_user_model", lambda *given: fits.append(given) or fit(*given))
-    results = run_file("quick.yaml", tmp_path / "run", **SMALL_MODEL, simulate={"visits": 500})
+    shop = {"env": {"world": "shop", "horizon": 6}, "visits": 500}
+    results = run_file(
+        "quick.yaml", tmp_path / "run", **SMALL_MODEL | {"user_model.updates": 5}, simulate=shop
+    )
     assert len(fits) == 2  # the simulator's and the judge's
 
     table = pl.read_csv(tmp_path / "run/trials.csv")

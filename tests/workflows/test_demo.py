@@ -4,10 +4,15 @@ from rlrecsys.workflows import demo
 
 
 def test_the_demo_learns_from_the_file_beats_click_greedy_and_serves(monkeypatch, capsys):
-    monkeypatch.setattr(demo, "VISITS", 8000)
-    monkeypatch.setattr(
-        demo, "SETTINGS", {"agent.steps": 50_000, "agent.validations": 1, "user_model.updates": 150}
-    )
+    small = {
+        "agent.steps": 8000,
+        "agent.validations": 1,
+        "user_model.updates": 100,
+        "simulator.judge_slates": 4000,
+    }
+    monkeypatch.setattr(demo, "VISITS", 5000)
+    monkeypatch.setattr(demo, "SETTINGS", small)
+    monkeypatch.setattr(demo, "TEST_USERS", 400)
     shown = rlrecsys.demo()
     assert shown.truth.gains[shown.results.algo].above_zero
     assert len(shown.reply["items"]) == 4

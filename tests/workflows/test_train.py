@@ -15,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 def test_rl_is_shipped_where_the_judge_sees_it_win(tmp_path):
     rlrecsys.simulate("bait", tmp_path / "log.parquet", visits=3000)
-    agent = {"steps": 30_000, "users": 128, "batch_size": 128, "validations": 3}
-    settings = SMALL_MODEL | {"user_model.updates": 200, "agent": agent}
+    agent = {"steps": 10_000, "users": 128, "batch_size": 128, "validations": 2}
+    settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
     results = rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", settings=settings)
     assert results.verdict.startswith("RL wins")
     assert set(rlrecsys.load(tmp_path / "run").recommend(users=["new"], k=2)["item"]) == {2, 3}
@@ -73,7 +73,8 @@ def test_an_interrupted_run_leaves_no_folder_and_resumes(shop_file, tmp_path, mo
         if stage == "agent":
             raise KeyboardInterrupt
 
-    arguments = {"log": shop_file, "out": tmp_path / "run", "settings": quick_settings(None)}
+    settings = quick_settings(None) | {"user_model.updates": 3}
+    arguments = {"log": shop_file, "out": tmp_path / "run", "settings": settings}
     with pytest.raises(KeyboardInterrupt):
         rlrecsys.train(**arguments, progress=interrupt)
     assert not (tmp_path / "run").exists()
@@ -100,8 +101,8 @@ def test_an_existing_folder_is_never_overwritten(shop_file, tmp_path):
 def test_reinforce_learns_straight_from_a_log(dropped, tmp_path, monkeypatch):
     rlrecsys.simulate("bait", visits=3000).drop(dropped).write_parquet(tmp_path / "log.parquet")
     monkeypatch.delattr("rlrecsys.training.runner.Sampler")
-    agent = {"source": "log", "steps": 40_000, "batch_size": 128, "validations": 2}
-    settings = SMALL_MODEL | {"user_model.updates": 150, "agent": agent}
+    agent = {"source": "log", "steps": 20_000, "batch_size": 128, "validations": 1}
+    settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
     rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", algo="reinforce", settings=settings)
     assert set(rlrecsys.load(tmp_path / "run").recommend(users=["new"], k=2)["item"]) == {2, 3}
 
