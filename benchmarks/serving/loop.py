@@ -16,7 +16,7 @@ from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.serving.messages import MAX_BULK
 from rlrecsys.workflows.demo import SETTINGS
 
-TEST_USERS = 5000
+VISITS, TEST_USERS = [1000, 2000, 4000, 8000, 8000], 5000
 
 
 def in_bulk(port, path, field, bodies):
@@ -52,7 +52,7 @@ def true_rewards(world, run):
     return visit_totals(world, RecommenderPolicy(rlrecsys.load(run)), TEST_USERS, seed=0)[REWARD]
 
 
-def loop(folder, env, first_visits, visits, rounds, explore, trial, seed):
+def loop(folder, env, first_visits, visits, explore, trial, seed):
     world, run = make_world(env), folder / "run"
     rlrecsys.simulate(env, folder / "log.parquet", visits=first_visits, seed=seed)
     rlrecsys.train(folder / "log.parquet", run, seed=seed, settings=SETTINGS)
@@ -62,8 +62,8 @@ def loop(folder, env, first_visits, visits, rounds, explore, trial, seed):
     )
     with rlrecsys_serve(run, "--explore", explore, "--explore-among", len(world.item_features)) as (port, _):
         watch = rlrecsys.keep_fresh(run, after_events=1, wait_minutes=0, trial=trial or None, seed=seed)
-        for number in range(1, rounds + 1):
-            gather(port, world, visits, derive_seed(seed, "round", number))
+        for number, count in enumerate(visits, 1):
+            gather(port, world, count, derive_seed(seed, "round", number))
             outcome, before = next(watch), rewards
             if outcome.swapped_in:
                 rewards = true_rewards(world, outcome.swapped_in)
@@ -80,8 +80,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="shop")
     parser.add_argument("--first-visits", type=int, default=500, help="in the log of the first model")
-    parser.add_argument("--visits", type=int, default=6000, help="in each round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--visits", type=int, nargs="+", default=VISITS, help="whole thousands, by round")
     parser.add_argument("--explore", type=float, default=0.2)
     parser.add_argument("--trial", type=float, default=0.5, help="with 0, the off-policy gate decides")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

@@ -15,6 +15,10 @@ class Entry(BaseModel, frozen=True):
     model: str
     run: str  # relative to the run that the server was started with, if it lies inside
 
+    @property
+    def algo(self) -> str:
+        return self.model.rpartition("-")[0]
+
     @classmethod
     def of(cls, model: str, run: str | Path, home: Path) -> Self:
         path = Path(run).expanduser().resolve()

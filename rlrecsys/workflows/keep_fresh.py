@@ -137,8 +137,12 @@ class _Keeper:
                 ended = self._undecided("no model was on trial")
         except RlrecsysError as error:
             return self._undecided(error)
+        if trial is None:
+            return ended
+        # Where RL has just failed to beat click-greedy, that too needs its turn to be brought up to date.
+        rl_failed = not ended.swapped_in and len({entry.algo for entry in lineup.serving}) > 1
         try:
-            return ended if trial is None else replace(ended, on_trial=self._begin_trial(stop, trial))
+            return replace(ended, on_trial=self._begin_trial(stop, trial, try_agent=not rl_failed))
         except RlrecsysError as error:
             return replace(ended, obstacle=str(error))
 
@@ -156,10 +160,10 @@ class _Keeper:
             self.store.change_lineup(lambda lineup: _undisturbed(lineup, site.lineup).swapped(entry))
             return Round(gate, run)
 
-    def _begin_trial(self, stop: int, share: float) -> Path:
+    def _begin_trial(self, stop: int, share: float, try_agent: bool) -> Path:
         site = self.site()
         _undisturbed(site.lineup, site.lineup)  # now, rather than after training
-        with self._candidate(site, self._new_rows(site, stop)) as entry:
+        with self._candidate(site, self._new_rows(site, stop), try_agent) as entry:
             self.store.change_lineup(
                 lambda lineup: _undisturbed(lineup, site.lineup).split(entry, share, now())
             )
@@ -199,14 +203,14 @@ class _Keeper:
         return log
 
     @contextmanager
-    def _candidate(self, site: Site, log: pl.DataFrame) -> Iterator[Entry]:
+    def _candidate(self, site: Site, log: pl.DataFrame, try_agent: bool = False) -> Iterator[Entry]:
         """The model in service, retrained on `log`. It is removed if the block fails."""
         run = self.home / RETRAINED / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
         for draft in run.parent.glob(".*.unfinished"):  # of a round that was killed; erasure passes them by
             shutil.rmtree(draft, ignore_errors=True)
         try:
             current = self.home / site.lineup.current.run
-            continue_run(current, run, Named(log), [catalogue_of(site.added)], self.seed)
+            continue_run(current, run, Named(log), [catalogue_of(site.added)], self.seed, insist=try_agent)
             _erase_again(self.store.site().erased, run)
             yield Entry.of(load(run).model, run, self.home)
         except RlrecsysError:

@@ -69,8 +69,12 @@ def continue_run(
     catalogues: Sequence[Source],
     seed: int,
     progress: Progress = silent,
+    insist: bool = False,
 ) -> Results:
-    """The histories that `run` kept are learned from again, so that the new rows do not push them out."""
+    """The histories that `run` kept are learned from again, so that the new rows do not push them out.
+
+    With `insist`, a new agent is shipped whatever the judge thinks of it: real users are to decide.
+    """
     old, seen = load(run), read_seen(run)
     rows = _new_rows(old, seen, log)
     encoder, known = old.encoder, len(old.encoder.items)
@@ -94,7 +98,7 @@ def continue_run(
         learned = "{} was retrained on {:,} rows, with {:,} new users and {:,} new items.".format(
             old.model, *counts.values()
         )
-        if (results := _with_a_new_agent(policy, record, dataset, draft, progress)) is None:
+        if (results := _with_a_new_agent(policy, record, dataset, draft, progress, insist)) is None:
             results = _updated(policy, read_results(run).algo, dataset, seed, draft)
         results.verdict, results.data = f"{learned} {results.verdict}", results.data | counts
         met = pl.concat([seen.rename({"clicks": "click"}), later], how="diagonal_relaxed")
@@ -104,7 +108,12 @@ def continue_run(
 
 
 def _with_a_new_agent(
-    policy: ShippedPolicy, record: dict[str, Any], dataset: Dataset, draft: Draft, progress: Progress
+    policy: ShippedPolicy,
+    record: dict[str, Any],
+    dataset: Dataset,
+    draft: Draft,
+    progress: Progress,
+    insist: bool,
 ) -> Results | None:
     """All that `train` does for slates, from the present user model. None if no judge could choose."""
     if not isinstance(policy, ClickGreedyPolicy) or "log" not in record:
@@ -114,6 +123,7 @@ def _with_a_new_agent(
     held_out_clicks = (dataset.clicks(Part.TEST) - dataset.clicks(Part.TRAIN)).sum()
     if not (config.agent_name and dataset.has_impressions and held_out_clicks >= FEWEST_HELD_OUT_CLICKS):
         return None
+    config = config.model_copy(update={"algo": config.agent_name}) if insist else config
     problem = LogProblem(config, draft.models, progress, dataset)
     problem.simulators.start = policy.model
     return solve(problem, config, draft, progress) if problem.simulators.judge_users.any() else None

@@ -10,7 +10,7 @@ from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.seen import read_seen
 from tests.bundle.runs import film_log, lists
-from tests.quick import SMALL_AGENT, SMALL_MODEL
+from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 from tests.serving.sites import items
 
 SMALL = {"user_model.width": 16, "user_model.updates": 150, "user_model.lr": 0.05, "data.repeats": True}
@@ -205,3 +205,16 @@ def test_enough_new_rows_bring_an_agent_that_the_first_log_could_not_justify(tmp
     assert set(new) == {2, 3} != set(old)
     with pytest.raises(InputError, match="every row"):
         rlrecsys.retrain(tmp_path / "new", tmp_path / "newer", log)
+
+
+@pytest.mark.usefixtures("ray_cluster")
+def test_an_agent_that_the_judge_doubts_gets_a_trial_and_then_click_greedy_has_its_turn(start, tmp_path):
+    shop(range(60), liked=range(5)).write_parquet(tmp_path / "log.parquet")
+    settings = quick_settings(None, learning=False) | {"data.repeats": True}
+    rlrecsys.train(tmp_path / "log.parquet", tmp_path / "default", settings=settings)
+    site, tried = start(tmp_path / "default"), []
+    rounds = rlrecsys.keep_fresh(tmp_path / "default", after_events=1, wait_minutes=0, trial=0.5)
+    for name in ("first", "second"):
+        gather(site, name, liked=range(6), batches=6)
+        tried.append(rlrecsys.evaluate(next(rounds).on_trial).algo)
+    assert tried == ["ppo", "click-greedy"]
