@@ -4,11 +4,14 @@ import resource
 import socket
 import sys
 from pathlib import Path
+from random import SystemRandom
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving.defaults import LOOPBACK
 
 CONNECTIONS = 4096
+SPARE_PORTS = range(20_000, 32_768)
+"""Below those that the system hands out, any of which Ray may take while it starts."""
 
 
 def fast_path(folder: Path) -> dict[str, str]:
@@ -42,10 +45,11 @@ def _most_connections() -> int:
 
 
 def free_port(wanted: int = 0, host: str = LOOPBACK) -> int:
-    """`wanted` if it can be listened on, or for 0 any port that can."""
-    try:
-        with socket.create_server((host, wanted)) as listener:
-            return listener.getsockname()[1]
-    except (OSError, OverflowError) as error:
-        reason = str(error).partition(" (while")[0]
-        raise InputError(f"cannot listen on {host}:{wanted}: {reason}. Change --port or --host.") from None
+    """`wanted` if it can be listened on, or for 0 another port that can."""
+    for port in [wanted] if wanted else SystemRandom().sample(SPARE_PORTS, 20):
+        try:
+            with socket.create_server((host, port)):
+                return port
+        except (OSError, OverflowError) as error:
+            reason = str(error).partition(" (while")[0]
+    raise InputError(f"cannot listen on {host}:{wanted}: {reason}. Change --port or --host.")
