@@ -102,6 +102,8 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     first_position = int("position" not in source.rows or source.rows["position"].min() != 0)
     with ThreadPoolExecutor() as pool:
         (user_numbers, users), (item_codes, items) = pool.map(numbered, source.rows[["user", "item"]])
+    for name in {"user", "item"}.difference(options.context):
+        source.rows.drop_in_place(name)  # their numbers take a quarter of the memory
     catalogue = SideTable.read(options.items, CATALOGUE, options, source, items) if options.items else None
     profiles = SideTable.read(options.users, USERS, options, source, users) if options.users else None
     if options.baskets:
@@ -109,7 +111,12 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         slots = arrange_baskets(source.rows, user_numbers, item_codes, objective)
     else:
         slots = arrange(source.rows, user_numbers, item_codes, objective, options.gap_seconds, first_position)
-    late_rows = _late_rows(source.rows, user_numbers, slots)
+    late_rows = None
+    if "time" in source.rows:
+        late = _late_rows(source.rows["time"].to_numpy(), user_numbers, slots)
+        late_rows = pl.DataFrame(
+            [users[user_numbers[late]], items[item_codes[late]], source.rows["time"][late]]
+        )
     del user_numbers, item_codes
     if not slots.clicks.any():
         raise InputError(f"{source.name}: no row was clicked or consumed. Check --column click=NAME.")
@@ -172,14 +179,11 @@ def kind_of_lists(slots: Slots) -> dict[str, Any]:
     }
 
 
-def _late_rows(rows: pl.DataFrame, users: np.ndarray, slots: Slots) -> pl.DataFrame | None:
+def _late_rows(times: np.ndarray, users: np.ndarray, slots: Slots) -> np.ndarray:
     """A step has one time, though a click or a purchase that belongs to it may come later."""
-    if "time" not in rows:
-        return None
     last_steps = np.full(users.max() + 1, -np.inf)
     last_steps[slots.users[slots.firsts]] = slots.times[slots.firsts]
-    late = rows["time"] > last_steps[users]
-    return pl.DataFrame([rows[name].filter(late) for name in ("user", "item", "time")])
+    return np.flatnonzero(times > last_steps[users])
 
 
 def _for_baskets(source: Table, options: DataOptions) -> DataOptions:

@@ -7,6 +7,7 @@ import polars as pl
 
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.catalogue import SideTable
+from rlrecsys.data.columns import LOG
 from rlrecsys.data.objective import Objective
 from rlrecsys.data.splits import Part
 from rlrecsys.data.tables import Table
@@ -25,10 +26,8 @@ def provenance(
     users: SideTable | None,
 ) -> dict[str, Any]:
     idle = {"reward", "rating", "dwell"} - objective.columns
-    used = {
-        ours: theirs for ours, theirs in source.columns.items() if ours in source.rows and ours in prepared
-    }
-    used = {ours: theirs for ours, theirs in used.items() if ours not in idle}
+    kept = {*LOG.required, *source.rows.columns}.intersection(prepared.columns) - idle
+    used = {ours: theirs for ours, theirs in source.columns.items() if ours in kept}
     events = source.rows["event"].drop_nulls().value_counts().sort("event").rows() if "event" in used else []
     return {
         "rows": len(source.rows),
