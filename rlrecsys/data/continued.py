@@ -9,8 +9,8 @@ from torch import Tensor
 from rlrecsys.data.dataset import Dataset, Part, kind_of_lists
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.prepared import UNNAMED, prepared_table
+from rlrecsys.data.slots import Slots
 from rlrecsys.data.splits import split_in_time
-from rlrecsys.data.steps import Slots
 from rlrecsys.data.vocabulary import numbered, typed_like
 
 

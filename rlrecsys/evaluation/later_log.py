@@ -12,7 +12,7 @@ import torch
 from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.steps import Slots
+from rlrecsys.data.slots import Slots
 from rlrecsys.data.tables import Source
 from rlrecsys.data.vocabulary import factorize, numbered
 from rlrecsys.evaluation.moments import Moments

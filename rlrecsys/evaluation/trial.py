@@ -4,7 +4,7 @@ import numpy as np
 
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.runs import changes
-from rlrecsys.data.steps import Slots
+from rlrecsys.data.slots import Slots
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate, Verdict
 from rlrecsys.evaluation.off_policy.impressions import Impressions
 
