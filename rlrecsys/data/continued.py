@@ -23,6 +23,18 @@ def prepared_later(encoder: LogEncoder, rows: pl.DataFrame, label: str) -> pl.Da
     )
 
 
+def lately_active(histories: pl.DataFrame, returning: pl.Series, limit: int) -> pl.DataFrame:
+    """Up to `limit` rows of whole users: those who are `returning`, and then the latest to be seen."""
+    if len(histories) <= limit:
+        return histories
+    last = pl.col("time").max() if "time" in histories else pl.len()
+    users = histories.group_by("user").agg(rows=pl.len(), last=last)
+    back = pl.col("user").cast(pl.String).is_in(returning.unique().cast(pl.String).implode())
+    users = users.sort(back, "last", "user", descending=True, nulls_last=True)
+    kept = users.filter(pl.col("rows").cum_sum() <= limit)
+    return histories.filter(pl.col("user").is_in(kept["user"].implode()))
+
+
 def continued_dataset(
     encoder: LogEncoder,
     histories: pl.DataFrame,

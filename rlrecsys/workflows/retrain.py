@@ -14,7 +14,7 @@ from rlrecsys.bundle.growth import grown_encoder, grown_policy, item_features
 from rlrecsys.bundle.recommender import Recommender, load
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress, silent
-from rlrecsys.data.continued import continued_dataset, prepared_later, split_again
+from rlrecsys.data.continued import continued_dataset, lately_active, prepared_later, split_again
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.tables import Named, Source
 from rlrecsys.evaluation.results import Results, read_results
@@ -28,6 +28,7 @@ from rlrecsys.workflows.from_log import LogProblem
 from rlrecsys.workflows.runs import CONFIG, Draft, drafting, save_run
 from rlrecsys.workflows.train import solve
 
+MAX_NEW_ROWS = 25_000_000
 FEWEST_HELD_OUT_CLICKS = 200
 """Among the new rows. With fewer, a new agent could be neither fitted to them nor checked on them."""
 
@@ -88,16 +89,22 @@ def continue_run(
     record |= {"retrained_from": old.model, "seed": seed}
     with drafting(out, record, resume=False) as draft:
         features = item_features(encoder, np.arange(len(encoder.items)))
-        dataset = continued_dataset(encoder, old.known.rows, later, features, known)
+        histories = lately_active(old.known.rows, rows["user"], encoder.conventions.options.max_rows)
+        remembered = histories["user"].n_unique()
+        dataset = continued_dataset(encoder, histories, later, features, known)
         policy = grown_policy(old.policy, len(encoder.items), features)
         counts = {
             "new_rows": len(rows),
-            "new_users": len(dataset.users) - len(old.known.users),
+            "new_users": len(dataset.users) - remembered,
             "new_items": len(encoder.items) - known,
         }
         learned = "{} was retrained on {:,} rows, with {:,} new users and {:,} new items.".format(
             old.model, *counts.values()
         )
+        if forgotten := len(old.known.users) - remembered:
+            learned += (
+                f" The histories of {forgotten:,} idle users were past data.max_rows, and are left out."
+            )
         if (results := _with_a_new_agent(policy, record, dataset, draft, progress, insist)) is None:
             results = _updated(policy, read_results(run).algo, dataset, seed, draft)
         results.verdict, results.data = f"{learned} {results.verdict}", results.data | counts
@@ -147,4 +154,9 @@ def _new_rows(old: Recommender, seen: pl.DataFrame, log: Source) -> pl.DataFrame
         rows = rows.filter(pl.Series(unseen(rows, seen)))
     if rows.is_empty():
         raise InputError(f"{old.model} has learned from every row of this log already.")
+    if len(rows) > MAX_NEW_ROWS:
+        raise InputError(
+            f"{len(rows):,} rows are new, and retraining takes {MAX_NEW_ROWS:,} at once. "
+            "Retrain on them in parts, oldest first, or run train on them."
+        )
     return rows

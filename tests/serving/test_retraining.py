@@ -171,6 +171,24 @@ def test_a_log_without_times_or_skips_goes_on_with_a_later_one(tmp_path, algo):
     }
 
 
+def test_histories_stop_growing_at_the_limit_and_the_longest_idle_users_go(tmp_path):
+    def days(*users):
+        return pl.concat(shop([user], range(5)).with_columns(pl.col("time") + 10**5 * day) for day, user in users)
+
+    days((0, 1), (1, 2), (2, 3)).write_parquet(tmp_path / "log.parquet")
+    rlrecsys.train(
+        tmp_path / "log.parquet",
+        tmp_path / "0",
+        algo="popular",
+        settings=SMALL | {"data.max_rows": 18, "user_model.updates": 1},
+    )
+    rlrecsys.retrain(tmp_path / "0", tmp_path / "1", days((3, 4), (4, 5)))
+    results = rlrecsys.retrain(tmp_path / "1", tmp_path / "2", days((5, 1), (6, 6)))
+    assert (results.data["new_users"], "of 2 idle users" in results.verdict) == (1, True)
+    rows = rlrecsys.load(tmp_path / "2").known.rows
+    assert dict(rows["user"].value_counts().rows()) == {1: 12, 4: 6, 5: 6, 6: 6}
+
+
 @pytest.fixture(scope="module")
 def with_an_agent(tmp_path_factory, ray_cluster):
     folder = tmp_path_factory.mktemp("agent")
