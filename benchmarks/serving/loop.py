@@ -1,6 +1,7 @@
 """Serve, gather, retrain and swap against a simulated shop, over HTTP, for several rounds."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +17,7 @@ from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.serving.messages import MAX_BULK
 from rlrecsys.workflows.demo import SETTINGS
 
-VISITS, TEST_USERS = [1000, 2000, 4000, 8000, 8000], 5000
+VISITS, TEST_USERS = [1000, 2000, 4000, 8000, 8000, 8000], 5000
 
 
 def in_bulk(port, path, field, bodies):
@@ -61,10 +62,11 @@ def loop(folder, env, first_visits, visits, explore, trial, seed):
         f"seed {seed}, at the start: {estimate(rewards):.2f} with {rlrecsys.evaluate(run).algo}", flush=True
     )
     with rlrecsys_serve(run, "--explore", explore, "--explore-among", len(world.item_features)) as (port, _):
-        watch = rlrecsys.keep_fresh(run, after_events=1, wait_minutes=0, trial=trial or None, seed=seed)
+        watch = partial(rlrecsys.keep_fresh, run, after_events=1, wait_minutes=0, seed=seed)
         for number, count in enumerate(visits, 1):
             gather(port, world, count, derive_seed(seed, "round", number))
-            outcome, before = next(watch), rewards
+            share = trial if trial and number < len(visits) else None  # the last round only ends its trial
+            outcome, before = next(watch(trial=share)), rewards
             if outcome.swapped_in:
                 rewards = true_rewards(world, outcome.swapped_in)
             change = estimate(rewards - before)

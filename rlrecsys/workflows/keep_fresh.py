@@ -139,10 +139,10 @@ class _Keeper:
             return self._undecided(error)
         if trial is None:
             return ended
-        # Where RL has just failed to beat click-greedy, that too needs its turn to be brought up to date.
-        rl_failed = not ended.swapped_in and len({entry.algo for entry in lineup.serving}) > 1
+        # Where RL has just lost to click-greedy, that too needs its turn to be brought up to date.
+        rl_lost = ended.gate.verdict == "worse" and len({entry.algo for entry in lineup.serving}) > 1
         try:
-            return replace(ended, on_trial=self._begin_trial(stop, trial, try_agent=not rl_failed))
+            return replace(ended, on_trial=self._begin_trial(stop, trial, try_agent=not rl_lost))
         except RlrecsysError as error:
             return replace(ended, obstacle=str(error))
 

@@ -51,13 +51,15 @@ def run(_trained, tmp_path):
     return shutil.copytree(_trained, tmp_path / "run")
 
 
-def gather(site, name, liked, batches=8):
-    """New visitors see two lists of one each, and click what is `liked`."""
+def gather(site, name, liked, batches=8, shunned=()):
+    """New visitors see two lists of one each, and click what is `liked`. Half ignore a `shunned` method."""
     for batch in range(batches):
         requests = [{"user": f"{name} {2 * (batch // 2)} {user}", "k": 1} for user in range(250)]
         replies = site.ok("/recommend/bulk", requests=requests)["replies"]
         shown = [(reply["impression"], items(reply)[0]) for reply in replies]
         reports = [{"impression": id_, "item": item, "click": item in liked} for id_, item in shown]
+        for report, reply in list(zip(reports, replies, strict=True))[::2]:
+            report["click"] &= not reply["model"].startswith(shunned)
         site.ok("/feedback/bulk", feedback=reports)
 
 
@@ -173,13 +175,15 @@ def test_a_log_without_times_or_skips_goes_on_with_a_later_one(tmp_path, algo):
 
 def test_histories_stop_growing_at_the_limit_and_the_longest_idle_users_go(tmp_path):
     def days(*users):
-        return pl.concat(shop([user], range(5)).with_columns(pl.col("time") + 10**5 * day) for day, user in users)
+        return pl.concat(
+            shop([user], range(5)).with_columns(pl.col("time") + 10**5 * day) for day, user in users
+        )
 
     days((0, 1), (1, 2), (2, 3)).write_parquet(tmp_path / "log.parquet")
     rlrecsys.train(
         tmp_path / "log.parquet",
         tmp_path / "0",
-        algo="popular",
+        algo="click-greedy",
         settings=SMALL | {"data.max_rows": 18, "user_model.updates": 1},
     )
     rlrecsys.retrain(tmp_path / "0", tmp_path / "1", days((3, 4), (4, 5)))
@@ -226,13 +230,15 @@ def test_enough_new_rows_bring_an_agent_that_the_first_log_could_not_justify(tmp
 
 
 @pytest.mark.usefixtures("ray_cluster")
-def test_an_agent_that_the_judge_doubts_gets_a_trial_and_then_click_greedy_has_its_turn(start, tmp_path):
+def test_an_agent_that_the_judge_doubts_gets_a_trial_and_if_it_loses_click_greedy_has_its_turn(
+    start, tmp_path
+):
     shop(range(60), liked=range(5)).write_parquet(tmp_path / "log.parquet")
     settings = quick_settings(None, learning=False) | {"data.repeats": True}
     rlrecsys.train(tmp_path / "log.parquet", tmp_path / "default", settings=settings)
     site, tried = start(tmp_path / "default"), []
     rounds = rlrecsys.keep_fresh(tmp_path / "default", after_events=1, wait_minutes=0, trial=0.5)
     for name in ("first", "second"):
-        gather(site, name, liked=range(6), batches=6)
+        gather(site.caught_up(), name, liked=range(6), batches=6, shunned="ppo")
         tried.append(rlrecsys.evaluate(next(rounds).on_trial).algo)
     assert tried == ["ppo", "click-greedy"]
