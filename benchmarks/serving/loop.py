@@ -17,7 +17,7 @@ from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.serving.messages import MAX_BULK
 from rlrecsys.workflows.demo import SETTINGS
 
-VISITS, TEST_USERS = [1000, 2000, 4000, 8000, 8000, 8000], 5000
+VISITS, TEST_USERS = [1000, 2000, 4000, 8000, 8000], 5000
 
 
 def in_bulk(port, path, field, bodies):
