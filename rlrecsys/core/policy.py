@@ -7,12 +7,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.top_k import top_k
 
 MASKED = -1e9
 """The score of a forbidden candidate. It is finite, because -inf turns gradients into NaN."""
-
-GROUP, SPARE_GROUPS = 64, 16
-"""Long rows are sifted in groups of scores. Some more are searched than needed, as some scores are masked."""
 
 
 class Policy(Protocol):
@@ -30,32 +28,10 @@ class RandomPolicy:
 
 def top_slates(scores: Tensor, mask: Tensor, k: int) -> Slates:
     """The `k` allowed candidates of highest score [B, C]."""
-    best, choices = _top(scores, mask, min(k, scores.shape[1]))
+    best, choices = top_k(scores, mask, min(k, scores.shape[1]), MASKED)
     unfilled = (0, k - choices.shape[1])
     filled = pad(mask.gather(1, choices), unfilled)
     return Slates(pad(choices, unfilled).where(filled, NO_ITEM), pad(best, unfilled) * filled, filled.float())
-
-
-def _top(scores: Tensor, mask: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`_searched`, several times faster on long rows: it looks into the groups with the highest maxima."""
-    (rows, width), count = scores.shape, k + SPARE_GROUPS
-    if width < 8 * count * GROUP or not scores.is_cpu:
-        return _searched(scores, mask, k)
-    maxima, highest = scores.unfold(1, GROUP, GROUP).amax(2).topk(count, sorted=False)
-    members = (GROUP * highest[..., None] + torch.arange(GROUP)).flatten(1)
-    pool = torch.cat([members, torch.arange(width - width % GROUP, width).expand(rows, -1)], 1)
-    best, places = _searched(scores.gather(1, pool), mask.gather(1, pool), k + 1)
-    # How a tie is broken depends on the whole row, and a saved policy must keep its answers.
-    sure = (best[:, :-1] > best[:, 1:]).all(1) & (best[:, k - 1] > maxima.amin(1))
-    if not sure.any():
-        return _searched(scores, mask, k)
-    best, choices = best[:, :k].clone(), pool.gather(1, places[:, :k])
-    best[~sure], choices[~sure] = _searched(scores[~sure], mask[~sure], k)
-    return best, choices
-
-
-def _searched(scores: Tensor, mask: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    return scores.where(mask, scores.new_tensor(MASKED)).topk(k)
 
 
 def sampled_slates(logits: Tensor, mask: Tensor, k: int, generator: torch.Generator | None) -> Slates:

@@ -1,0 +1,176 @@
+"""One round beside a server: retrain, and swap the new model in only once it has proved better."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from rlrecsys.bundle.recommender import load
+from rlrecsys.core.errors import InputError, RlrecsysError
+from rlrecsys.data.tables import Named
+from rlrecsys.data.vocabulary import factorize, numbered
+from rlrecsys.evaluation.off_policy.answers import Criterion, Gate
+from rlrecsys.evaluation.seen import read_seen
+from rlrecsys.evaluation.trial import judge_trial
+from rlrecsys.serving.erasure import RETRAINED, erase_from_runs
+from rlrecsys.serving.lineup import Entry, Lineup
+from rlrecsys.serving.models import catalogue_of
+from rlrecsys.serving.rows import as_log, in_seconds, log_rows
+from rlrecsys.serving.store import Site, Store, digest, now
+from rlrecsys.workflows.evaluate import evaluate
+from rlrecsys.workflows.retrain import continue_run, trained_until
+
+HELD_OUT = 1 / 3
+"""The latest share of the new rows, on which the gate judges. The next round learns from them."""
+IN_SERVICE = "the model in service"
+
+
+@dataclass(frozen=True)
+class Round:
+    gate: Gate
+    swapped_in: Path | None = None
+    on_trial: Path | None = None
+    obstacle: str | None = None
+    """Why no new model went on trial."""
+
+    def __str__(self) -> str:
+        outcome = f"Swapped in {self.swapped_in}" if self.swapped_in else f"Kept {IN_SERVICE}"
+        sequel = f" {self.on_trial} is now on trial." if self.on_trial else ""
+        sequel += f" No new trial began: {self.obstacle}" if self.obstacle else ""
+        return f"{outcome} ({self.gate.verdict}). {self.gate.reason}{sequel}"
+
+
+@dataclass(frozen=True)
+class Keeper:
+    """Its rounds take the rows up to `stop`. One that fails says why, and changes nothing."""
+
+    store: Store
+    home: Path
+    model: str  # of `home`
+    by: Criterion
+    seed: int
+
+    def site(self) -> Site:
+        """The lineup's paths start from the server's own run, which a restart may change."""
+        site = self.store.site()
+        if site.lineup.started_with != self.model:
+            raise InputError(
+                f"{self.home}: is not the run that the server of {self.store.name} was started with."
+            )
+        return site
+
+    def round(self, stop: int, trial: float | None) -> Round:
+        """A trial under way is ended even if no other is to begin."""
+        try:
+            lineup = self.site().lineup
+            if lineup.on_trial_since is not None:
+                ended = self._end_trial(lineup, stop)
+            elif trial is None:
+                ended = self._gated_round(stop)
+            else:
+                ended = self._undecided("no model was on trial")
+        except RlrecsysError as error:
+            return self._undecided(error)
+        if trial is None:
+            return ended
+        # Where RL has just lost to click-greedy, that too needs its turn to be brought up to date.
+        rl_lost = ended.gate.verdict == "worse" and len({entry.algo for entry in lineup.serving}) > 1
+        try:
+            return replace(ended, on_trial=self._begin_trial(stop, trial, try_agent=not rl_lost))
+        except RlrecsysError as error:
+            return replace(ended, obstacle=str(error))
+
+    def _gated_round(self, stop: int) -> Round:
+        site = self.site()
+        log = self._new_rows(site, stop)
+        held_out = log["time"] > log["time"][int((1 - HELD_OUT) * len(log))]
+        with self._candidate(site, log.filter(~held_out)) as entry:
+            run, current = self.home / entry.run, self.home / site.lineup.current.run
+            gate = evaluate(run, Named(log.filter(held_out)), against=current, by=self.by).gate
+            assert gate is not None
+            if gate.verdict != "better":
+                shutil.rmtree(run)
+                return Round(gate)
+            self.store.change_lineup(lambda lineup: _undisturbed(lineup, site.lineup).swapped(entry))
+            return Round(gate, run)
+
+    def _begin_trial(self, stop: int, share: float, try_agent: bool) -> Path:
+        site = self.site()
+        _undisturbed(site.lineup, site.lineup)  # now, rather than after training
+        with self._candidate(site, self._new_rows(site, stop), try_agent) as entry:
+            self.store.change_lineup(
+                lambda lineup: _undisturbed(lineup, site.lineup).split(entry, share, now())
+            )
+        return self.home / entry.run
+
+    def _end_trial(self, tried: Lineup, stop: int) -> Round:
+        challenger, start = tried.challenger, tried.on_trial_since
+        assert challenger is not None
+        assert start is not None
+        gate, run = self._trial_gate(tried, start, stop), self.home / challenger.run
+        won = gate.verdict == "better"
+
+        def ended(lineup: Lineup) -> Lineup:
+            if lineup.on_trial_since != start:
+                raise InputError("the trial was ended by hand.")
+            return lineup.swapped(challenger) if won else lineup.split(None, 0)
+
+        self.store.change_lineup(ended)
+        if not won:
+            shutil.rmtree(run, ignore_errors=True)
+        return Round(gate, run if won else None)
+
+    def _trial_gate(self, lineup: Lineup, start: int, stop: int) -> Gate:
+        encoder = load(self.home / lineup.current.run).encoder
+        rows = in_seconds(log_rows(self.store.between(start, stop), encoder.first_position))
+        if any(entry.model not in rows["model"] for entry in lineup.serving):  # one that failed to load, say
+            return Gate.undecided("one side of the trial served no list", IN_SERVICE, self.by)
+        (numbers, users), (items, _) = numbered(rows["user"]), factorize(rows["item"])
+        challenged = np.array([lineup.entry_for(user) is lineup.challenger for user in users])
+        return judge_trial(encoder.arrange_lists(rows, numbers, items), challenged, IN_SERVICE, self.by)
+
+    def _new_rows(self, site: Site, stop: int) -> pl.DataFrame:
+        current = self.home / site.lineup.current.run
+        log = as_log(self.store, load(current).encoder, trained_until(current), stop)
+        if log.is_empty():
+            raise InputError(f"the store has nothing that {IN_SERVICE} has not learned from.")
+        return log
+
+    @contextmanager
+    def _candidate(self, site: Site, log: pl.DataFrame, try_agent: bool = False) -> Iterator[Entry]:
+        """The model in service, retrained on `log`. It is removed if the block fails."""
+        run = self.home / RETRAINED / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+        for draft in run.parent.glob(".*.unfinished"):  # of a round that was killed; erasure passes them by
+            shutil.rmtree(draft, ignore_errors=True)
+        try:
+            current = self.home / site.lineup.current.run
+            continue_run(current, run, Named(log), [catalogue_of(site.added)], self.seed, insist=try_agent)
+            _erase_again(self.store.site().erased, run)
+            yield Entry.of(load(run).model, run, self.home)
+        except RlrecsysError:
+            shutil.rmtree(run, ignore_errors=True)
+            raise
+
+    def _undecided(self, objection: object) -> Round:
+        return Round(Gate.undecided(str(objection).rstrip("."), IN_SERVICE, self.by))
+
+
+def _undisturbed(lineup: Lineup, before: Lineup) -> Lineup:
+    """What a person has set up is never undone."""
+    if lineup.current != before.current:
+        raise InputError(f"{IN_SERVICE} was changed while its successor trained.")
+    if lineup.challenger is not None:
+        raise InputError("a traffic split is under way, and a new model would end it.")
+    return lineup
+
+
+def _erase_again(digests: frozenset[str], candidate: Path) -> None:
+    """An erasure may have come while the candidate trained, or not yet have reached the files it read."""
+    users = read_seen(candidate, ["user"])["user"].unique().cast(pl.String) if digests else ()
+    if erased := [user for user in users if digest(user) in digests]:
+        erase_from_runs(erased, candidate, [])
