@@ -119,7 +119,7 @@ def test_a_trial_swaps_in_what_real_users_prefer_and_drops_the_rest(start, run):
         return rlrecsys.keep_fresh(run, after_events=1000, wait_minutes=0, trial=0.5)
 
     def in_service():
-        return {site.caught_up().ask(user=f"someone {user}")["model"] for user in range(30)}
+        return set(site.caught_up().service.models.by_name)
 
     site, first = start(explore=0.5), rlrecsys.load(run).model
     gather(site, "early", liked=[1])
