@@ -5,7 +5,7 @@ import numpy as np
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.runs import changes
 from rlrecsys.data.slots import Slots
-from rlrecsys.evaluation.off_policy.answers import Criterion, Gate, Verdict
+from rlrecsys.evaluation.off_policy.answers import Criterion, Gate, verdict_on
 from rlrecsys.evaluation.off_policy.impressions import Impressions
 
 FEWEST_EARNERS = 30
@@ -27,9 +27,8 @@ def judge_trial(slots: Slots, challenged: np.ndarray, against: str, by: Criterio
     units, measure = (log.opens, "a visit") if by == "visit" else (listed, "an impression")
     ours, theirs = (log.ratio(rewards[:, 0] * side, 1.0 * units * side) for side in sides)
     gain = (ours - theirs).estimate()
-    verdict: Verdict = "better" if gain.above_zero else "worse" if gain.below_zero else "cannot tell"
     reason = (
         f"On trial with {challenged.sum():,} of {len(challenged):,} users, "
         f"the gain in reward {measure} was {gain.span('+.3g')} on {theirs.value:.3g}."
     )
-    return Gate(verdict=verdict, reason=reason, against=against, by=by, gain=gain)
+    return Gate(verdict=verdict_on(gain), reason=reason, against=against, by=by, gain=gain)

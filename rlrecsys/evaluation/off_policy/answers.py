@@ -91,5 +91,9 @@ class Gate(BaseModel):
         return f"{policy} is {self.verdict} than {self.rival} (off-policy). {self.reason}"
 
 
+def verdict_on(gain: Estimate) -> Verdict:
+    return "better" if gain.above_zero else "worse" if gain.below_zero else "cannot tell"
+
+
 def as_sentence(clause: str) -> str:
     return f"{clause[0].upper()}{clause[1:]}."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlrecsys.evaluation.intervals import Estimate
-from rlrecsys.evaluation.off_policy.answers import Criterion, Gate, Verdict, as_sentence
+from rlrecsys.evaluation.off_policy.answers import Criterion, Gate, Verdict, as_sentence, verdict_on
 from rlrecsys.evaluation.off_policy.assessment import Assessment, Reading, most_credible, spanning
 from rlrecsys.evaluation.off_policy.impressions import Impressions
 from rlrecsys.evaluation.off_policy.ratios import Ratios
@@ -94,10 +94,9 @@ def _weigh(
     ours, theirs, *_ = [*values, [logged] * len(values[0])]
     margin = shared[best].missing * abs(logged.value) + ROUNDING
     gain = spanning([own - other for own, other in zip(ours, theirs, strict=True)], margin)
-    verdict: Verdict = "better" if gain.above_zero else "worse" if gain.below_zero else "cannot tell"
     assumes = chosen[0].assumes
     reason = f"The gain in {measure} is {gain.span('+.3g')} on {theirs[0].value:.3g}"
-    return Evidence(verdict, f"{reason}, if {assumes}." if assumes else f"{reason}.", gain)
+    return Evidence(verdict_on(gain), f"{reason}, if {assumes}." if assumes else f"{reason}.", gain)
 
 
 def _weakest(own: Support, rival: Support | None = None) -> Support:
