@@ -10,18 +10,18 @@ import polars as pl
 import torch
 
 import rlrecsys
-from rlrecsys.agents.layers import at
-from rlrecsys.agents.ppo import PPOConfig, SlatePPO
+from rlrecsys.agents.nn.layers import at
+from rlrecsys.agents.slate.ppo import PPOConfig, SlatePPO
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import load_dataset
-from rlrecsys.envs.fitted import FittedWorld, Openings
-from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.envs.learned.shortlisted import ShortlistWorld
+from rlrecsys.envs.learned.slate import FittedWorld, Openings
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import mean_reward, visit_totals
-from rlrecsys.models.config import UserModelConfig
-from rlrecsys.models.fitting import fit_user_model
+from rlrecsys.models.user.config import UserModelConfig
+from rlrecsys.models.user.fitting import fit_user_model
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
 from rlrecsys.training.runner import Sampler
 from rlrecsys.training.task import Task

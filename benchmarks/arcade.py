@@ -21,9 +21,9 @@ from rlrecsys.cli.options import overrides
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.policy import Policy, RandomPolicy, top_slates
 from rlrecsys.core.seeding import generator_for
-from rlrecsys.envs.arcade import Arcade, Player
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.retrieved import RetrievedWorld, retrieving
+from rlrecsys.envs.synthetic.arcade import Arcade, Player
 from rlrecsys.evaluation.intervals import estimate
 
 USERS, POOL = 300, 20

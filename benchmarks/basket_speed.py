@@ -11,16 +11,16 @@ from tempfile import TemporaryDirectory
 import torch
 
 from rlrecsys.agents.agent import Layout
-from rlrecsys.agents.baskets.denoised import DenoisedPolicy
-from rlrecsys.agents.baskets.hrl4ba import HRL4Ba, HRL4BaConfig
-from rlrecsys.agents.baskets.r4ba import R4Ba
-from rlrecsys.agents.policies import RerankingPolicy
-from rlrecsys.bundle.recommender import Recommender
+from rlrecsys.agents.basket.hrl4ba import HRL4Ba, HRL4BaConfig
 from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.from_log import LogProblem
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
+from rlrecsys.recommenders.basket.r4ba import R4Ba
+from rlrecsys.recommenders.slate import RerankingPolicy
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.slate import LogProblem
 
 USERS = 200
 

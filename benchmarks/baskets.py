@@ -18,10 +18,7 @@ import polars as pl
 import torch
 from basket_peer import boosted_lists
 
-from rlrecsys.agents.baskets.denoised import DenoisedPolicy
-from rlrecsys.agents.baskets.hrl4ba import HRL4Ba
-from rlrecsys.agents.policies import popular_policy
-from rlrecsys.agents.registry import method_class
+from rlrecsys.agents.basket.hrl4ba import HRL4Ba
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.progress import silent
@@ -30,10 +27,13 @@ from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.planted import compare_masks
 from rlrecsys.evaluation.ranking import HeldOut
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.from_baskets import BasketProblem
-from rlrecsys.workflows.planted_baskets import PlantedProblem
-from rlrecsys.workflows.problem import TrainedAgent
+from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
+from rlrecsys.recommenders.registry import method_class
+from rlrecsys.recommenders.slate import popular_policy
+from rlrecsys.tasks.basket import BasketProblem
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.planted_baskets import PlantedProblem
+from rlrecsys.tasks.problem import TrainedAgent
 
 K, RECALL, SAMPLE = 10, "recall@10", 1000
 LEVELS = {"both": "HRL4Ba", "high": "H4Ba", "low": "L4Ba"}

@@ -12,17 +12,17 @@ from tempfile import TemporaryDirectory
 import torch
 
 import rlrecsys
-from rlrecsys.agents.deepchain.policies import PageGreedyPolicy
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.cli.options import overrides
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.seeding import derive_seed
-from rlrecsys.envs.chain.funnel import Funnel
-from rlrecsys.envs.chain.portal import TASTES, Portal
 from rlrecsys.envs.registry import describe_world, make_world
 from rlrecsys.envs.rules import ScoreRule
+from rlrecsys.envs.synthetic.funnel import Funnel
+from rlrecsys.envs.synthetic.portal import TASTES, Portal
 from rlrecsys.evaluation.rollouts import REWARD, compare_visits, mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.chain import PageGreedyPolicy
 
 
 class InferringTaste:

@@ -12,8 +12,8 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from throughput import MINIBATCH, SmallPPO
 from torch import nn
 
-from rlrecsys.agents.deepchain.agent import DeepChain, DeepChainConfig
-from rlrecsys.agents.on_policy import OnPolicyConfig
+from rlrecsys.agents.chain.deepchain import DeepChain, DeepChainConfig
+from rlrecsys.agents.slate.on_policy import OnPolicyConfig
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.intervals import estimate

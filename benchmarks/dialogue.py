@@ -7,11 +7,11 @@ personalisation gets the same number of dialogues.
 import argparse
 import time
 
-from rlrecsys.agents.dialogue.policy import DialogueConfig, DialoguePolicy
 from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.evaluation.contests import contests
+from rlrecsys.recommenders.dialogue.policy import DialogueConfig, DialoguePolicy
 
 FORMS = [{}, {"personalisation": "segment"}, {"personalisation": "none"}, {"error": 0.3}]
 

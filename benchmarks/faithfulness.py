@@ -13,12 +13,12 @@ import torch
 from scipy.stats import binomtest
 
 import rlrecsys
-from rlrecsys.agents.occlusion import drivers, left_out
-from rlrecsys.agents.pasts import latest_items
-from rlrecsys.bundle.explanations import REASONS
-from rlrecsys.bundle.visitors import Visitors
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.policy import top_slates
+from rlrecsys.inference.explanations import REASONS
+from rlrecsys.inference.occlusion import drivers, left_out
+from rlrecsys.inference.visitors import Visitors
+from rlrecsys.recommenders.histories import latest_items
 
 
 def share(events: torch.Tensor) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import rlrecsys
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.cli.options import overrides
 from rlrecsys.cli.printing import show_comparison
 from rlrecsys.core.seeding import derive_seed
@@ -17,6 +16,7 @@ from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.later_results import baselines_of
 from rlrecsys.evaluation.rollouts import REWARD, compare_visits, mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
+from rlrecsys.inference.recommender import Recommender
 
 
 def run(env: str, visits: int, users: int, seed: int, settings: dict, folder: Path) -> None:

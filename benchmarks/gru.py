@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from rlrecsys.agents.classic.validation import Validation
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.recommenders.classic.validation import Validation
 
 WIDTH, DROPOUT, BATCH, PATIENCE = 96, 0.3, 64, 5
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import rlrecsys
-from rlrecsys.agents.registry import AGENTS
 from rlrecsys.cli.options import overrides
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.evaluation.rollouts import REWARD
+from rlrecsys.recommenders.registry import AGENTS
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

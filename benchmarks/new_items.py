@@ -12,11 +12,11 @@ from tempfile import TemporaryDirectory
 import polars as pl
 from ratings import click_greedy, films, fit
 
-from rlrecsys.bundle.growth import with_items
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.evaluation.intervals import estimate
+from rlrecsys.inference.growth import with_items
+from rlrecsys.inference.recommender import Recommender
 
 
 def recall(slates: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:

@@ -12,9 +12,9 @@ from functools import partial
 import torch
 
 from rlrecsys.core.seeding import generator_for
-from rlrecsys.envs.feed import Feed
 from rlrecsys.envs.registry import make_world
-from rlrecsys.envs.shop import Shop
+from rlrecsys.envs.synthetic.feed import Feed
+from rlrecsys.envs.synthetic.shop import Shop
 from rlrecsys.evaluation.intervals import estimate
 
 TASTES = 1024

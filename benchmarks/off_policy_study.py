@@ -14,9 +14,9 @@ from scipy.stats import binomtest
 
 from rlrecsys.core.policy import Policy, top_slates
 from rlrecsys.core.seeding import generator_for
-from rlrecsys.data.runs import changes
+from rlrecsys.data.sessions.grouping import changes
 from rlrecsys.envs.rules import ScoreRule
-from rlrecsys.envs.shop import Shop, ShopConfig
+from rlrecsys.envs.synthetic.shop import Shop, ShopConfig
 from rlrecsys.envs.world import Response
 from rlrecsys.evaluation.off_policy.answers import LOGGING, Answer
 from rlrecsys.evaluation.off_policy.assessment import Assessment

@@ -19,8 +19,8 @@ import torch
 
 from rlrecsys.bundle.storage import load_bundle
 from rlrecsys.core.policy import RandomPolicy
-from rlrecsys.envs.recsim import Reader, Viewer
 from rlrecsys.envs.registry import describe_world, make_world
+from rlrecsys.envs.synthetic.recsim import Reader, Viewer
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import REWARD, visit_totals
 

@@ -8,15 +8,15 @@ import time
 
 import torch
 
-from rlrecsys.agents.clicks import Clicks
-from rlrecsys.agents.graph.base import GraphPolicy
-from rlrecsys.agents.policies import popular_policy
-from rlrecsys.agents.registry import method_class
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.evaluation.ranking import HeldOut
+from rlrecsys.recommenders.clicks import Clicks
+from rlrecsys.recommenders.graph.base import GraphPolicy
+from rlrecsys.recommenders.registry import method_class
+from rlrecsys.recommenders.slate import popular_policy
 
 LEARNING = {"pgpr": "walks", "meta-path": "rounds"}
 """The setting that turns each method's agent off."""

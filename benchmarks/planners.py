@@ -11,10 +11,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 import rlrecsys
-from rlrecsys.agents.policies import popular_policy
-from rlrecsys.agents.registry import method_class
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.progress import silent
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
@@ -24,6 +21,9 @@ from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.rollouts import REWARD, visit_totals
 from rlrecsys.evaluation.true_world import RecommenderPolicy
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.registry import method_class
+from rlrecsys.recommenders.slate import popular_policy
 
 TREES = {"regressor": "trees", "trees": 20, "steps": 20_000}
 ROWS = [  # a method, its settings, and those that make it its own baseline

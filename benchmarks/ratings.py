@@ -19,18 +19,18 @@ import polars as pl
 import torch
 from gru import fit_gru
 
-from rlrecsys.agents.classic.base import logged_ratings
-from rlrecsys.agents.classic.hybrid import Kind
-from rlrecsys.agents.policies import ClickGreedyPolicy, popular_policy
-from rlrecsys.agents.registry import method_class
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.ranking import HeldOut
-from rlrecsys.models.config import UserModelConfig
-from rlrecsys.models.fitting import fit_user_model
+from rlrecsys.models.user.config import UserModelConfig
+from rlrecsys.models.user.fitting import fit_user_model
+from rlrecsys.recommenders.classic.base import logged_ratings
+from rlrecsys.recommenders.classic.hybrid import Kind
+from rlrecsys.recommenders.registry import method_class
+from rlrecsys.recommenders.slate import ClickGreedyPolicy, popular_policy
 
 Rows = Iterator[tuple[str, ShippedPolicy]]
 CLASSICS = [

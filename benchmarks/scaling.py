@@ -15,13 +15,13 @@ import ray
 import torch
 
 import rlrecsys
-from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.progress import silent
 from rlrecsys.evaluation.intervals import estimate
+from rlrecsys.recommenders.registry import AGENTS
+from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
 from rlrecsys.training.task import Resources, SharedTask, Task
-from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.train import prepare
 
 LAYOUTS = [(0, 0), (1, 0), (2, 0), (0, 1), (0, 2)]

@@ -13,8 +13,8 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from torch import nn
 
-from rlrecsys.agents.cascade import CascadeDQN
-from rlrecsys.agents.on_policy import OnPolicyAgent, OnPolicyConfig
+from rlrecsys.agents.slate.cascade import CascadeDQN
+from rlrecsys.agents.slate.on_policy import OnPolicyAgent, OnPolicyConfig
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.policy import sampled_slates, slot_log_probabilities, top_slates
 from rlrecsys.envs.gym_view import GymView, flat_observations

@@ -11,8 +11,8 @@ import polars as pl
 from rlrecsys.cli.printing import show_comparison
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.evaluation.fidelity import fidelity
-from rlrecsys.models.config import UserModelConfig
-from rlrecsys.models.fitting import fit_user_model
+from rlrecsys.models.user.config import UserModelConfig
+from rlrecsys.models.user.fitting import fit_user_model
 
 
 def as_log(actions: pl.DataFrame) -> pl.DataFrame:

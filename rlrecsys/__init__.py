@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlrecsys.bundle.recommender import load
+    from rlrecsys.bundle.storage import load
     from rlrecsys.core.errors import InputError, RlrecsysError
+    from rlrecsys.tasks.simulation import simulate
     from rlrecsys.workflows.demo import demo
     from rlrecsys.workflows.evaluate import evaluate
     from rlrecsys.workflows.export import export
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from rlrecsys.workflows.recommend import recommend
     from rlrecsys.workflows.retrain import retrain
     from rlrecsys.workflows.serve import serve
-    from rlrecsys.workflows.simulate import simulate
     from rlrecsys.workflows.sweep import sweep
     from rlrecsys.workflows.train import train
 
@@ -23,7 +23,12 @@ __all__ = [
     "retrain", "serve", "simulate", "sweep", "train",
 ]  # fmt: skip
 
-_HOMES = {"load": "bundle.recommender", "InputError": "core.errors", "RlrecsysError": "core.errors"}
+_HOMES = {
+    "simulate": "tasks.simulation",
+    "load": "bundle.storage",
+    "InputError": "core.errors",
+    "RlrecsysError": "core.errors",
+}
 
 
 def __dir__() -> list[str]:

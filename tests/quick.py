@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from rlrecsys.agents.registry import AGENTS
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
+from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
 from rlrecsys.training.task import Resources, Task
 

@@ -77,7 +77,7 @@ def test_light_modules_stay_light(module, banned):
 
 def test_a_long_simulation_goes_on_with_other_users(monkeypatch):
     short = rlrecsys.simulate(visits=20)
-    monkeypatch.setattr("rlrecsys.workflows.simulate.VISITS_AT_ONCE", 20)
+    monkeypatch.setattr("rlrecsys.tasks.simulation.VISITS_AT_ONCE", 20)
     long = rlrecsys.simulate(visits=50)
     assert long["user"].unique().to_list() == list(range(50))
     assert long.head(len(short)).equals(short)

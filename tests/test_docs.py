@@ -10,9 +10,9 @@ import pytest
 from typer.main import get_command
 
 import rlrecsys
-from rlrecsys.agents.registry import DEFAULTS, methods
 from rlrecsys.cli import app
 from rlrecsys.core.settings import nested
+from rlrecsys.recommenders.registry import DEFAULTS, methods
 from tests.baskets.shops import SMALL_GROCER
 from tests.quick import quick_settings
 

@@ -37,7 +37,7 @@ def test_a_package_imports_only_from_those_above_it(package):
 
 
 def test_methods_and_worlds_load_without_the_slow_libraries():
-    script = "import sys, rlrecsys.agents.registry, rlrecsys.envs.registry; print(*sys.modules)"
+    script = "import sys, rlrecsys.recommenders.registry, rlrecsys.envs.registry; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
-    assert "rlrecsys.agents.ppo" in loaded
+    assert "rlrecsys.agents.slate.ppo" in loaded
     assert not {"ray", "polars", "scipy", "sklearn"}.intersection(loaded)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.interfaces.sizes import SIZES
-from rlrecsys.serving.store import Store
+from rlrecsys.serving.store.feedback_store import Store
 
 SLOTS, ROWS_A_USER, LEAVING, CLICKING = 10, 25, 0.5, 0.5
 START, MONTH = 1_700_000_000, 2_600_000

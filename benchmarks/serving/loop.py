@@ -14,7 +14,7 @@ from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import REWARD, visit_totals
 from rlrecsys.evaluation.true_world import RecommenderPolicy
-from rlrecsys.serving.messages import MAX_BULK
+from rlrecsys.serving.http.messages import MAX_BULK
 from rlrecsys.workflows.demo import SETTINGS
 
 VISITS, TEST_USERS = [1000, 2000, 4000, 8000, 8000], 5000

@@ -18,8 +18,8 @@ import torch
 from servers import post, rlrecsys_serve, running
 
 import rlrecsys
-from rlrecsys.bundle.growth import with_items
 from rlrecsys.bundle.storage import HISTORIES, save_bundle
+from rlrecsys.inference.growth import with_items
 
 USERS, TRAINED_ITEMS, LISTS_ANSWERED = 4000, 10_000, 3
 RIVALS = Path(__file__).with_name("rivals.py")

@@ -18,7 +18,7 @@ from rlrecsys.core.policy import RandomPolicy, at_choices, without
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.splits import Part
-from rlrecsys.models.config import LogShape, UserModelConfig
+from rlrecsys.models.user.config import LogShape, UserModelConfig
 
 if TYPE_CHECKING:  # policies load without Polars
     from rlrecsys.data.dataset import Dataset

@@ -13,13 +13,14 @@ import torch
 from pydantic import BaseModel
 from safetensors.torch import load_file, save
 
-from rlrecsys.agents.registry import build_policy
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.registry import build_policy
 
 FORMAT = 1
 BUNDLE, HISTORIES = "bundle", "histories.parquet"
@@ -46,6 +47,14 @@ class Bundle:
     policy: ShippedPolicy
     encoder: LogEncoder | None
     manifest: Manifest
+
+
+def load(run: str | Path, seed: int | None = None) -> Recommender:
+    """The recommender in a run. `seed` matters only to a policy that samples."""
+    bundle = load_bundle(run)
+    if bundle.encoder is None:
+        raise InputError(f"{run}: cannot recommend: {bundle.manifest.unservable}")
+    return Recommender(bundle.policy, bundle.encoder, open_histories(run), bundle.manifest.model, seed)
 
 
 def save_bundle(

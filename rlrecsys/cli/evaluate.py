@@ -32,7 +32,7 @@ def evaluate(
     """Show how a run does beside its baselines, and whether it beats what you have."""
     results = rlrecsys.evaluate(run, log, against, by=by, estimate_propensities=estimate_propensities)  # type: ignore[arg-type]
     if report is not None:
-        from rlrecsys.evaluation.report import write_report  # too slow to import for --help
+        from rlrecsys.evaluation.report.page import write_report  # too slow to import for --help
 
         write_report(results, report)
     if as_json:

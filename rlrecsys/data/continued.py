@@ -8,10 +8,10 @@ from torch import Tensor
 
 from rlrecsys.data.dataset import Dataset, Part, kind_of_lists
 from rlrecsys.data.encoder import LogEncoder
-from rlrecsys.data.prepared import UNNAMED, prepared_table
-from rlrecsys.data.slots import Slots
+from rlrecsys.data.schema.vocabulary import numbered, typed_like
+from rlrecsys.data.sessions.prepared import UNNAMED, prepared_table
+from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.data.splits import split_in_time
-from rlrecsys.data.vocabulary import numbered, typed_like
 
 
 def prepared_later(encoder: LogEncoder, rows: pl.DataFrame, label: str) -> pl.DataFrame:

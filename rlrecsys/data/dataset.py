@@ -14,22 +14,22 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import OUTSIDE_LIST, Observation
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
-from rlrecsys.data.baskets import PURCHASES, arrange_baskets, with_basket_ids
-from rlrecsys.data.catalogue import SideTable
-from rlrecsys.data.columns import CATALOGUE, LOG, UNCONFOUNDED, USERS
-from rlrecsys.data.embeddings import item_embeddings
 from rlrecsys.data.encoder import Conventions, LogEncoder
-from rlrecsys.data.features import fit_context
-from rlrecsys.data.objective import Events, Objective
+from rlrecsys.data.features.catalogue import SideTable
+from rlrecsys.data.features.embeddings import item_embeddings
+from rlrecsys.data.features.matrix import fit_context
+from rlrecsys.data.io.tables import Source, Table, read_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.prepared import prepared_table
-from rlrecsys.data.runs import changes, index, ordered, pair, totals
-from rlrecsys.data.slots import Slots
+from rlrecsys.data.schema.columns import CATALOGUE, LOG, UNCONFOUNDED, USERS
+from rlrecsys.data.schema.objective import Events, Objective
+from rlrecsys.data.schema.vocabulary import id_order, inverse, numbered
+from rlrecsys.data.sessions.baskets import PURCHASES, arrange_baskets, with_basket_ids
+from rlrecsys.data.sessions.grouping import changes, index, ordered, pair, totals
+from rlrecsys.data.sessions.prepared import prepared_table
+from rlrecsys.data.sessions.slots import Slots
+from rlrecsys.data.sessions.steps import arrange
 from rlrecsys.data.splits import Part
-from rlrecsys.data.steps import arrange
 from rlrecsys.data.summary import blank_ids, provenance, summarise
-from rlrecsys.data.tables import Source, Table, read_table
-from rlrecsys.data.vocabulary import id_order, inverse, numbered
 
 __all__ = ["Dataset", "Part", "load_dataset"]
 

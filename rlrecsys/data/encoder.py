@@ -14,15 +14,15 @@ from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.baskets import arrange_baskets, with_basket_ids
-from rlrecsys.data.columns import AVAILABILITY, LOG
-from rlrecsys.data.features import Category, Number, with_blank_row
-from rlrecsys.data.objective import Objective, numbers_in
+from rlrecsys.data.features.matrix import Category, Number, with_blank_row
+from rlrecsys.data.io.tables import Source, read_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.slots import Slots
-from rlrecsys.data.steps import arrange
-from rlrecsys.data.tables import Source, read_table
-from rlrecsys.data.vocabulary import Ids, Vocabulary, as_ids, factorize, numbered
+from rlrecsys.data.schema.columns import AVAILABILITY, LOG
+from rlrecsys.data.schema.objective import Objective, numbers_in
+from rlrecsys.data.schema.vocabulary import Ids, Vocabulary, as_ids, factorize, numbered
+from rlrecsys.data.sessions.baskets import arrange_baskets, with_basket_ids
+from rlrecsys.data.sessions.slots import Slots
+from rlrecsys.data.sessions.steps import arrange
 
 TABLES = ("items", "catalogue", "user_features")
 

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rlrecsys.core.settings import Settings, unknown
-from rlrecsys.data.columns import SPELLINGS
+from rlrecsys.data.schema.columns import SPELLINGS
 
 DATE_FORMATS = ("day-first", "month-first", "spreadsheet", "seconds")
 

@@ -19,7 +19,10 @@ class Part(IntEnum):
 
 def split_in_time(times: Tensor, held_out: float) -> Tensor:
     """Two cuts for all users, each at the change of time nearest to its share."""
-    from rlrecsys.data.runs import changes, ordered  # methods import this module, and load without Polars
+    from rlrecsys.data.sessions.grouping import (  # methods import this module, and load without Polars
+        changes,
+        ordered,
+    )
 
     count = len(times)
     size = max(round(held_out * count), 1) if held_out and count >= len(Part) else 0

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rlrecsys.core.observation import OUTSIDE_LIST
-from rlrecsys.data.catalogue import SideTable
-from rlrecsys.data.columns import LOG
-from rlrecsys.data.objective import Objective
+from rlrecsys.data.features.catalogue import SideTable
+from rlrecsys.data.io.tables import Table
+from rlrecsys.data.schema.columns import LOG
+from rlrecsys.data.schema.objective import Objective
+from rlrecsys.data.schema.times import EARLIEST_DATE
+from rlrecsys.data.schema.values import BLANKS
 from rlrecsys.data.splits import Part
-from rlrecsys.data.tables import Table
-from rlrecsys.data.times import EARLIEST_DATE
-from rlrecsys.data.values import BLANKS
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset

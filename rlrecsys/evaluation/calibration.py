@@ -11,9 +11,9 @@ from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.results import Calibration
-from rlrecsys.models.fitting import examples
-from rlrecsys.models.replayed import replay
-from rlrecsys.models.user_model import UserModel
+from rlrecsys.models.user.fitting import examples
+from rlrecsys.models.user.model import UserModel
+from rlrecsys.models.user.replayed import replay
 
 BATCHES, BATCH_SIZE = 8, 4096
 BINS, LONGEST_VISIT = 10, 20

@@ -15,7 +15,7 @@ from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES, BanditLog
 from rlrecsys.evaluation.off_policy.summary import summarise
 from rlrecsys.evaluation.variety import describe_lists
-from rlrecsys.models.user_model import UserModel
+from rlrecsys.models.user.model import UserModel
 
 STEPS = 30_000
 """About how many test steps are replayed off-policy, at most."""

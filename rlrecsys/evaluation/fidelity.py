@@ -11,10 +11,10 @@ from rlrecsys.core.policy import MASKED
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.evaluation.results import Comparison
-from rlrecsys.models.choice import POSITIONS
-from rlrecsys.models.fitting import examples
-from rlrecsys.models.replayed import Replayed, replay
-from rlrecsys.models.user_model import UserModel
+from rlrecsys.models.user.choice import POSITIONS
+from rlrecsys.models.user.fitting import examples
+from rlrecsys.models.user.model import UserModel
+from rlrecsys.models.user.replayed import Replayed, replay
 
 BATCHES, BATCH_SIZE = 25, 4096
 Scores = dict[str, dict[str, Tensor]]

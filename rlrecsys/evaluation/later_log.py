@@ -9,17 +9,18 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.bundle.recommender import Recommender, load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.slots import Slots
-from rlrecsys.data.tables import Source
-from rlrecsys.data.vocabulary import factorize, numbered
+from rlrecsys.data.io.tables import Source
+from rlrecsys.data.schema.vocabulary import factorize, numbered
+from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.logs import COLUMNS, BanditLog
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.seen import read_seen, unseen, unseen_whatever_the_item
+from rlrecsys.inference.recommender import Recommender
 
 
 @dataclass(frozen=True)

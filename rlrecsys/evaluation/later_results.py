@@ -7,13 +7,10 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.agents.baskets.frequency import PersonalFrequency
-from rlrecsys.agents.policies import baselines_beside
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.data.tables import Source
+from rlrecsys.data.io.tables import Source
 from rlrecsys.evaluation.later_log import LaterLog
 from rlrecsys.evaluation.off_policy.answers import LOGGING, Criterion, Gate, OffPolicy
 from rlrecsys.evaluation.off_policy.assessment import Assessment
@@ -22,6 +19,9 @@ from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES
 from rlrecsys.evaluation.off_policy.summary import summarise
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import read_seen
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.basket.frequency import PersonalFrequency
+from rlrecsys.recommenders.slate import baselines_beside
 
 
 class Replay(NamedTuple):

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.chunks import chunks
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.inference.chunks import chunks
 
 
 @dataclass(frozen=True)

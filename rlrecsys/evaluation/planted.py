@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rlrecsys.agents.baskets.denoised import DenoisedPolicy
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison
-from rlrecsys.models.baskets.purchases import histories
+from rlrecsys.models.basket.purchases import histories
+from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.results import Comparison, PerUser
-from rlrecsys.models.baskets.purchases import basket_items
+from rlrecsys.models.basket.purchases import basket_items
 
 CUTOFF = 10
 BASKETS_AT_ONCE = 256

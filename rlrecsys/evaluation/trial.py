@@ -3,8 +3,8 @@
 import numpy as np
 
 from rlrecsys.core.observation import OUTSIDE_LIST
-from rlrecsys.data.runs import changes
-from rlrecsys.data.slots import Slots
+from rlrecsys.data.sessions.grouping import changes
+from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate, verdict_on
 from rlrecsys.evaluation.off_policy.impressions import Impressions
 

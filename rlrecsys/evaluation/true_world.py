@@ -8,8 +8,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
+from rlrecsys.inference.recommender import Recommender
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.titles import titles
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Lists
+from rlrecsys.inference.titles import titles
 
 LISTS, EXAMPLES, RECENT = 2000, 3, 5
 HEAD = 0.1

@@ -12,17 +12,17 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.bundle.explanations import explanations
-from rlrecsys.bundle.filters import Filter, own_lists, shared_list
-from rlrecsys.bundle.recommender import Recommender
-from rlrecsys.bundle.visitors import Visitors
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.data.encoder import Encoded, LogEncoder
-from rlrecsys.serving.messages import Id
+from rlrecsys.inference.explanations import explanations
+from rlrecsys.inference.filters import Filter, own_lists, shared_list
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.inference.visitors import Visitors
+from rlrecsys.serving.http.messages import Id
 from rlrecsys.serving.models import Model
 from rlrecsys.serving.queries import Query
-from rlrecsys.serving.rows import context_columns, in_seconds, log_rows
-from rlrecsys.serving.store import Activity, now
+from rlrecsys.serving.store.feedback_store import Activity, now
+from rlrecsys.serving.store.rows import context_columns, in_seconds, log_rows
 
 Reply = dict[str, Any]
 PENDING = "explanations"

@@ -8,12 +8,12 @@ from ray import serve
 from ray.serve.context import _get_global_client
 
 from rlrecsys.serving.answers import Reply
-from rlrecsys.serving.api import build_api, isolated
-from rlrecsys.serving.database import StoreError
-from rlrecsys.serving.messages import Feedback
+from rlrecsys.serving.http.api import build_api, isolated
+from rlrecsys.serving.http.messages import Feedback
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.queries import Query
 from rlrecsys.serving.service import Service
+from rlrecsys.serving.store.database import StoreError
 
 MAX_BATCH = 128
 MAX_QUEUE = 256

@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 from pydantic_core import from_json
 
-from rlrecsys.data.objective import Events, Objective
-from rlrecsys.serving.messages import Feedback, FieldError, as_text
-from rlrecsys.serving.rows import MINUTE
-from rlrecsys.serving.store import Store, digest, now
+from rlrecsys.data.schema.objective import Events, Objective
+from rlrecsys.serving.http.messages import Feedback, FieldError, as_text
+from rlrecsys.serving.store.feedback_store import Store, digest, now
+from rlrecsys.serving.store.rows import MINUTE
 
 REPEAT_WINDOW = 10 * MINUTE
 """Outside a list, the same thing can happen twice. Without an `id`, only a prompt repeat is a duplicate."""

@@ -10,16 +10,17 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from rlrecsys.bundle.growth import with_items
-from rlrecsys.bundle.recommender import Recommender, load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.policy import Policy
-from rlrecsys.serving.lineup import Entry, Lineup
+from rlrecsys.inference.growth import with_items
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.serving.http.messages import frame_of
 from rlrecsys.serving.live_policy import Exploring, WithFallback, popularity
-from rlrecsys.serving.messages import frame_of
 from rlrecsys.serving.options import ServeOptions
-from rlrecsys.serving.store import Site, Store
+from rlrecsys.serving.store.deployment import Entry, Lineup
+from rlrecsys.serving.store.feedback_store import Site, Store
 
 LATEST_CLICKS = 50_000
 REFRESH_SECONDS = 30

@@ -9,12 +9,12 @@ from typing import Self
 import polars as pl
 from torch import Tensor
 
-from rlrecsys.bundle.recommender import NOBODY
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.encoder import Encoded
-from rlrecsys.serving.messages import FieldError, Id, RecommendRequest, Row, as_text, frame_of
+from rlrecsys.inference.recommender import NOBODY
+from rlrecsys.serving.http.messages import FieldError, Id, RecommendRequest, Row, as_text, frame_of
 from rlrecsys.serving.models import Model, Models
-from rlrecsys.serving.store import digest
+from rlrecsys.serving.store.feedback_store import digest
 
 
 @dataclass

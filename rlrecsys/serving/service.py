@@ -9,16 +9,16 @@ import polars as pl
 from cachetools import TTLCache
 from pydantic_core import to_json
 
-from rlrecsys.bundle.dialogue import conversational, next_turn
 from rlrecsys.core.errors import InputError
+from rlrecsys.inference.dialogue import conversational, next_turn
 from rlrecsys.serving.answers import PENDING, Reply, answer, observation_of
 from rlrecsys.serving.feedback import receive
-from rlrecsys.serving.messages import DialogueRequest, Feedback, FieldError, RecommendRequest, as_text
-from rlrecsys.serving.metrics import Metrics
+from rlrecsys.serving.http.messages import DialogueRequest, Feedback, FieldError, RecommendRequest, as_text
+from rlrecsys.serving.http.metrics import Metrics
 from rlrecsys.serving.models import Loader, Models
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.queries import Query, blamed
-from rlrecsys.serving.store import Activity, Store, digest, now
+from rlrecsys.serving.store.feedback_store import Activity, Store, digest, now
 
 CACHED_SLOTS = 200_000
 

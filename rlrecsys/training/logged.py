@@ -9,7 +9,7 @@ from rlrecsys.agents.agent import Transitions
 from rlrecsys.core.observation import NO_ITEM, Slates
 from rlrecsys.core.seeding import at_most, generator_for
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.envs.learned.shortlisted import ShortlistWorld
 from rlrecsys.envs.world import Response
 
 MOST_STEPS = 60_000

@@ -10,9 +10,9 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.envs.denoising import DenoisingWorld
 from rlrecsys.envs.gym_view import BOUND
-from rlrecsys.models.baskets.reading import LINKS, TRAITS, Reading
+from rlrecsys.envs.learned.denoising import DenoisingWorld
+from rlrecsys.models.basket.reading import LINKS, TRAITS, Reading
 
 HIGH, LOW = "high", "low"
 

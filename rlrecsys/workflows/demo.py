@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
-from rlrecsys.bundle.recommender import Recommender, load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.envs.registry import make_world
@@ -15,8 +15,9 @@ from rlrecsys.evaluation.later_results import baselines_of
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.rollouts import compare_visits
 from rlrecsys.evaluation.true_world import RecommenderPolicy
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.tasks.simulation import simulate
 from rlrecsys.workflows.serve import serving
-from rlrecsys.workflows.simulate import simulate
 from rlrecsys.workflows.train import train
 
 VISITS, TEST_USERS = 20_000, 1000

@@ -9,7 +9,7 @@ from rlrecsys.evaluation.off_policy.answers import Criterion
 from rlrecsys.evaluation.results import Results, read_results
 
 if TYPE_CHECKING:
-    from rlrecsys.data.tables import Source
+    from rlrecsys.data.io.tables import Source
 
 
 def evaluate(

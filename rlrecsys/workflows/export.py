@@ -6,15 +6,15 @@ from pathlib import Path
 
 import polars as pl
 
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.columns import UNCONFOUNDED
-from rlrecsys.data.writing import check_destination, write_table
+from rlrecsys.data.io.writing import check_destination, write_table
+from rlrecsys.data.schema.columns import UNCONFOUNDED
 from rlrecsys.evaluation.seen import tables_of
 from rlrecsys.serving.defaults import WAIT_MINUTES
-from rlrecsys.serving.rows import scan_log, settled_until
-from rlrecsys.serving.schema import impressions
-from rlrecsys.serving.store import Store, now
+from rlrecsys.serving.store.feedback_store import Store, now
+from rlrecsys.serving.store.rows import scan_log, settled_until
+from rlrecsys.serving.store.schema import impressions
 
 FORMULA = r"^\s*(=|[-+@].*[(|!])"
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from rlrecsys.agents.registry import DEFAULTS
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import unknown
 from rlrecsys.data.dataset import load_dataset
+from rlrecsys.data.io.tables import Source
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.tables import Source
+from rlrecsys.recommenders.registry import DEFAULTS
 
 
 def inspect(log: Source, task: str | None = None, **data_options: Any) -> dict[str, Any]:

@@ -4,15 +4,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.off_policy.answers import Criterion
-from rlrecsys.serving.database import StoreError
 from rlrecsys.serving.defaults import WAIT_MINUTES
-from rlrecsys.serving.lineup import Lineup
-from rlrecsys.serving.rows import MINUTE, settled_until
-from rlrecsys.serving.schema import feedback
-from rlrecsys.serving.store import Store, now
+from rlrecsys.serving.store.database import StoreError
+from rlrecsys.serving.store.deployment import Lineup
+from rlrecsys.serving.store.feedback_store import Store, now
+from rlrecsys.serving.store.rows import MINUTE, settled_until
+from rlrecsys.serving.store.schema import feedback
 from rlrecsys.workflows.retrain import trained_until
 from rlrecsys.workflows.rounds import Keeper, Round
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import polars as pl
 
-from rlrecsys.bundle.recommender import load
-from rlrecsys.data.tables import Source
-from rlrecsys.data.writing import check_destination, write_table
+from rlrecsys.bundle.storage import load
+from rlrecsys.data.io.tables import Source
+from rlrecsys.data.io.writing import check_destination, write_table
 from rlrecsys.evaluation.seen import tables_of
 
 

@@ -8,24 +8,26 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rlrecsys.agents.policies import ClickGreedyPolicy
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.growth import grown_encoder, grown_policy, item_features
-from rlrecsys.bundle.recommender import Recommender, load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.data.continued import continued_dataset, lately_active, prepared_later, split_again
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.data.tables import Named, Source
+from rlrecsys.data.io.tables import Named, Source
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
+from rlrecsys.inference.growth import grown_encoder, grown_policy, item_features
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.slate import ClickGreedyPolicy
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.rows import as_log, settled_until
-from rlrecsys.serving.store import Store, now
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.from_log import LogProblem
-from rlrecsys.workflows.runs import CONFIG, Draft, drafting, save_run
+from rlrecsys.serving.store.feedback_store import Store, now
+from rlrecsys.serving.store.rows import as_log, settled_until
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.problem import save_run
+from rlrecsys.tasks.slate import LogProblem
+from rlrecsys.workflows.runs import CONFIG, Draft, drafting
 from rlrecsys.workflows.train import solve
 
 MAX_NEW_ROWS = 25_000_000

@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError, RlrecsysError
-from rlrecsys.data.tables import Named
-from rlrecsys.data.vocabulary import factorize, numbered
+from rlrecsys.data.io.tables import Named
+from rlrecsys.data.schema.vocabulary import factorize, numbered
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate
 from rlrecsys.evaluation.seen import read_seen
 from rlrecsys.evaluation.trial import judge_trial
-from rlrecsys.serving.erasure import RETRAINED, erase_from_runs
-from rlrecsys.serving.lineup import Entry, Lineup
 from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.rows import as_log, in_seconds, log_rows
-from rlrecsys.serving.store import Site, Store, digest, now
+from rlrecsys.serving.store.deployment import Entry, Lineup
+from rlrecsys.serving.store.erasure import RETRAINED, erase_from_runs
+from rlrecsys.serving.store.feedback_store import Site, Store, digest, now
+from rlrecsys.serving.store.rows import as_log, in_seconds, log_rows
 from rlrecsys.workflows.evaluate import evaluate
 from rlrecsys.workflows.retrain import continue_run, trained_until
 

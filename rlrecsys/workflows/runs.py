@@ -8,14 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.errors import InputError, RlrecsysError
 from rlrecsys.core.location import Location
-from rlrecsys.data.dataset import Dataset
-from rlrecsys.evaluation.report import render_report
+from rlrecsys.evaluation.report.page import render_report
 from rlrecsys.evaluation.results import METRICS, Results
-from rlrecsys.evaluation.seen import save_seen
 
 CONFIG, REPORT = "config.json", "report.html"
 FREE_ON_RESUME = ("resources", "trials", "minutes", "parallel")
@@ -81,13 +77,6 @@ def drafting(
             raise
         with _writing(out):
             draft.publish()
-
-
-def save_run(folder: Path, policy: ShippedPolicy, algo: str, dataset: Dataset) -> None:
-    """The bundle, with the users' histories and the record of what it learned from."""
-    save_bundle(folder, policy, dataset.encoder, algo=algo)
-    save_histories(folder, dataset, policy.memory)
-    save_seen(folder, dataset.table, dataset.late_rows)
 
 
 def is_finished(run: str | Path) -> bool:

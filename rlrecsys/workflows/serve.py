@@ -7,13 +7,13 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.local_ray import environment, local_ray, scratch_folder
 from rlrecsys.serving.defaults import LOOPBACK
 from rlrecsys.serving.fast_path import fast_path, free_port
 from rlrecsys.serving.options import ServeOptions
-from rlrecsys.serving.store import Store
+from rlrecsys.serving.store.feedback_store import Store
 
 
 @contextmanager

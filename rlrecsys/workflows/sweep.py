@@ -8,7 +8,6 @@ from typing import Any, Self
 import polars as pl
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
@@ -16,13 +15,14 @@ from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import Settings, nested, read_yaml
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
+from rlrecsys.recommenders.registry import AGENTS
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.problem import TrainedAgent
+from rlrecsys.tasks.simulation import simulate
 from rlrecsys.training.sweeps.ledger import Ledger
 from rlrecsys.training.sweeps.search import Search
 from rlrecsys.training.task import SharedTask, Task
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.problem import TrainedAgent
 from rlrecsys.workflows.runs import CONFIG, Draft, drafting, is_finished
-from rlrecsys.workflows.simulate import simulate
 from rlrecsys.workflows.train import prepare
 
 SWEEP, TRIALS, TENSORBOARD, SIMULATED_LOG = "sweep.json", "trials.csv", "tensorboard", "log.parquet"

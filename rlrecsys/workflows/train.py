@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
@@ -14,14 +13,15 @@ from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
+from rlrecsys.recommenders.registry import AGENTS
+from rlrecsys.tasks.basket import BasketProblem
+from rlrecsys.tasks.chain import ChainProblem
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.planted_baskets import PlantedProblem
+from rlrecsys.tasks.problem import LoggedProblem, Problem, TrainedAgent
+from rlrecsys.tasks.slate import LogProblem
+from rlrecsys.tasks.world import WorldProblem
 from rlrecsys.training.task import Resources
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.from_baskets import BasketProblem
-from rlrecsys.workflows.from_chain import ChainProblem
-from rlrecsys.workflows.from_log import LogProblem
-from rlrecsys.workflows.from_world import WorldProblem
-from rlrecsys.workflows.planted_baskets import PlantedProblem
-from rlrecsys.workflows.problem import LoggedProblem, Problem, TrainedAgent
 from rlrecsys.workflows.runs import Draft, drafting, is_finished
 
 FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedProblem]] = {

@@ -3,12 +3,12 @@
 import polars as pl
 import torch
 
-from rlrecsys.agents.registry import method_class
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.evaluation.ranking import HeldOut
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.registry import method_class
 
 GENRES, ITEMS = 5, 100
 

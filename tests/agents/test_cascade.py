@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from rlrecsys.agents.agent import Layout
-from rlrecsys.agents.cascade import CascadeDQN
-from rlrecsys.agents.slots import fill_slots
+from rlrecsys.agents.nn.slots import fill_slots
+from rlrecsys.agents.slate.cascade import CascadeDQN
 from rlrecsys.envs.registry import make_world
 
 

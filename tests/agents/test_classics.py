@@ -5,16 +5,16 @@ import torch
 from polars.testing import assert_frame_equal
 
 import rlrecsys
-from rlrecsys.agents.classic import combinators, ease, neighbours, similarity
-from rlrecsys.agents.classic.base import logged_ratings
-from rlrecsys.agents.classic.hybrid import Kind
-from rlrecsys.agents.classic.similarity import Cosines, centred
-from rlrecsys.agents.classic.sparse import row_means, sparse, with_values
-from rlrecsys.agents.registry import build_policy
 from rlrecsys.agents.shipped import FittedPolicy
-from rlrecsys.bundle.growth import with_items
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.dataset import Part
+from rlrecsys.inference.growth import with_items
+from rlrecsys.recommenders.classic import combinators, ease, neighbours, similarity
+from rlrecsys.recommenders.classic.base import logged_ratings
+from rlrecsys.recommenders.classic.hybrid import Kind
+from rlrecsys.recommenders.classic.similarity import Cosines, centred
+from rlrecsys.recommenders.classic.sparse import row_means, sparse, with_values
+from rlrecsys.recommenders.registry import build_policy
 from tests.agents.fitted import GENRES, catalogue, dataset_of, fans, fitted, hit_rate, recommender
 from tests.quick import SMALL_MODEL
 

@@ -10,15 +10,15 @@ from polars.testing import assert_frame_equal
 
 import rlrecsys
 from rlrecsys.agents.agent import Layout, ReplayConfig, Transitions
-from rlrecsys.agents.registry import AGENTS, BASELINES, methods
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.bundle.storage import load_bundle, save_bundle
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.retrieved import retrieving
 from rlrecsys.evaluation.rollouts import mean_reward
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.registry import AGENTS, BASELINES, methods
+from rlrecsys.tasks import problem
 from rlrecsys.training.runner import Sampler
-from rlrecsys.workflows import runs
 from tests.baskets.shops import SMALL_GROCER
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 from tests.serving.sites import Site
@@ -71,7 +71,7 @@ def trained(log_for, tmp_path_factory):
     def train(algo, attempt=0, seed=0):
         run, saved = tmp_path_factory.mktemp("contract") / "run", []
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(runs, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
+            patch.setattr(problem, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
             rlrecsys.train(log_for(algo), run, algo=algo, seed=seed, settings=brief_settings(algo))
         return run, saved[0]
 

@@ -7,21 +7,20 @@ import polars as pl
 import pytest
 import torch
 
-from rlrecsys.agents.clicks import Clicks
-from rlrecsys.agents.dialogue import policy as training
-from rlrecsys.agents.dialogue.hierarchy import Hierarchy, with_returns
-from rlrecsys.agents.dialogue.policy import DialogueConfig, DialoguePolicy
-from rlrecsys.agents.dialogue.rules import Rule
-from rlrecsys.agents.dialogue.simulator import SUCCESS, Callers, Manners, Simulator
-from rlrecsys.agents.dialogue.talk import ASK, Move, Questions, Talk
-from rlrecsys.bundle.recommender import load
-from rlrecsys.bundle.storage import save_bundle
+from rlrecsys.bundle.storage import load, save_bundle
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import silent
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.evaluation.contests import contests
+from rlrecsys.recommenders.clicks import Clicks
+from rlrecsys.recommenders.dialogue import policy as training
+from rlrecsys.recommenders.dialogue.hierarchy import Hierarchy, with_returns
+from rlrecsys.recommenders.dialogue.policy import DialogueConfig, DialoguePolicy
+from rlrecsys.recommenders.dialogue.rules import Rule
+from rlrecsys.recommenders.dialogue.simulator import SUCCESS, Callers, Manners, Simulator
+from rlrecsys.recommenders.dialogue.talk import ASK, Move, Questions, Talk
 from tests.bundle.runs import film_log, make_run
 from tests.serving.sites import Site
 

@@ -6,20 +6,20 @@ import polars as pl
 import pytest
 import torch
 
-from rlrecsys.agents.graph import pgpr
-from rlrecsys.agents.graph.base import GraphConfig, build_graph
-from rlrecsys.agents.graph.graph import Graph
-from rlrecsys.agents.graph.meta_path import MetaPathConfig, MetaPaths
-from rlrecsys.agents.graph.pgpr import PGPR, PGPRConfig
-from rlrecsys.agents.layers import zeroed
-from rlrecsys.agents.pasts import recency
-from rlrecsys.bundle.growth import with_items
-from rlrecsys.bundle.recommender import Recommender, load
-from rlrecsys.bundle.storage import save_bundle
+from rlrecsys.agents.nn.layers import zeroed
+from rlrecsys.bundle.storage import load, save_bundle
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.attributes import attributes
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
+from rlrecsys.data.features.attributes import attributes
 from rlrecsys.data.options import DataOptions
+from rlrecsys.inference.growth import with_items
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.graph import pgpr
+from rlrecsys.recommenders.graph.base import GraphConfig, build_graph
+from rlrecsys.recommenders.graph.graph import Graph
+from rlrecsys.recommenders.graph.meta_path import MetaPathConfig, MetaPaths
+from rlrecsys.recommenders.graph.pgpr import PGPR, PGPRConfig
+from rlrecsys.recommenders.histories import recency
 from tests.agents.fitted import fitted, hit_rate
 
 both = pytest.mark.parametrize("algo", ["pgpr", "meta-path"])

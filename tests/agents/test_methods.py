@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.on_policy import discounted_sums
-from rlrecsys.agents.registry import AGENTS
-from rlrecsys.agents.reinforce import top_k_losses
-from rlrecsys.agents.slateq import OPTIMISERS, ItemValues, exact
+from rlrecsys.agents.slate.on_policy import discounted_sums
+from rlrecsys.agents.slate.reinforce import top_k_losses
+from rlrecsys.agents.slate.slateq import OPTIMISERS, ItemValues, exact
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.retrieved import retrieving
+from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.training.runner import Sampler
 
 

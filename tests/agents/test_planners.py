@@ -11,19 +11,19 @@ from sklearn.tree import DecisionTreeRegressor
 from torch.testing import assert_close
 
 import rlrecsys
-from rlrecsys.agents.planning import trails
-from rlrecsys.agents.planning.dj_mc import BINS
-from rlrecsys.agents.planning.fqi import Experience, FqiConfig, fitted_q, new_regressor
-from rlrecsys.agents.planning.mdp import Process
-from rlrecsys.agents.planning.regressors import Forest, Linear
-from rlrecsys.bundle.growth import with_items
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.bundle.storage import save_bundle
 from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.data.dataset import Part
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
+from rlrecsys.inference.growth import with_items
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.planning import trails
+from rlrecsys.recommenders.planning.dj_mc import BINS
+from rlrecsys.recommenders.planning.fqi import Experience, FqiConfig, fitted_q, new_regressor
+from rlrecsys.recommenders.planning.mdp import Process
+from rlrecsys.recommenders.planning.regressors import Forest, Linear
 from tests.agents.fitted import fitted
 from tests.data.logs import load
 

@@ -4,16 +4,16 @@ import polars as pl
 import pytest
 import torch
 
-from rlrecsys.agents.rlrbm import policy as rlrbm
-from rlrecsys.agents.rlrbm.soft_ranks import (
+from rlrecsys.core.errors import InputError
+from rlrecsys.data.dataset import Part
+from rlrecsys.recommenders.rbm import policy as rlrbm
+from rlrecsys.recommenders.rbm.soft_ranks import (
     advantages,
     drawn_lists,
     half_normal_logits,
     log_chances,
     soft_ranks,
 )
-from rlrecsys.core.errors import InputError
-from rlrecsys.data.dataset import Part
 from tests.agents.fitted import dataset_of, fans, fitted, hit_rate, recommender
 
 SCORES = torch.tensor([[0.3, 2.0, -1.0, 0.9, 1.4]], dtype=torch.double)

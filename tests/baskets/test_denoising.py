@@ -13,13 +13,13 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
 import rlrecsys
 from rlrecsys.agents.agent import Layout
-from rlrecsys.agents.baskets.denoised import DenoisedPolicy
-from rlrecsys.agents.baskets.hrl4ba import HRL4Ba, HRL4BaConfig
+from rlrecsys.agents.basket.hrl4ba import HRL4Ba, HRL4BaConfig
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.settings import read_yaml
+from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
+from rlrecsys.tasks import planted_baskets
+from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.training.turn_taking import HIGH, LOW, DenoisingView
-from rlrecsys.workflows import planted_baskets
-from rlrecsys.workflows.config import TrainConfig
 from rlrecsys.workflows.sweep import SweepConfig
 from tests.baskets.shops import SMALL_GROCER
 from tests.serving.sites import Site
@@ -168,7 +168,7 @@ def test_masks_are_explained_alike_in_python_and_over_http(run, tmp_path):
 
 def test_a_days_feedback_becomes_one_basket(run, tmp_path, monkeypatch):
     site = Site(shutil.copytree(run, tmp_path / "run"))
-    monkeypatch.setattr("rlrecsys.data.baskets.DAY", 1e10)  # so that midnight cannot pass
+    monkeypatch.setattr("rlrecsys.data.sessions.baskets.DAY", 1e10)  # so that midnight cannot pass
     for item in (11, 12, 25):
         site.tell(user="new", item=item, event="purchase")
     site.tell(user="new", item=45, event="view")

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.categories import category_codes, category_columns
-from rlrecsys.models.baskets.purchases import Purchases
+from rlrecsys.data.features.categories import category_codes, category_columns
+from rlrecsys.models.basket.purchases import Purchases
 from tests.baskets.shops import baskets_of, listed, spelt
 
 

@@ -5,16 +5,16 @@ import pytest
 import torch
 
 import rlrecsys
-from rlrecsys.agents.registry import method_class
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Part
 from rlrecsys.evaluation.ranking import HeldOut, basket_metrics
-from rlrecsys.models.baskets.folds import folds
-from rlrecsys.models.baskets.purchases import Purchases
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.from_baskets import BasketProblem
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.models.basket.folds import folds
+from rlrecsys.models.basket.purchases import Purchases
+from rlrecsys.recommenders.registry import method_class
+from rlrecsys.tasks.basket import BasketProblem
+from rlrecsys.tasks.config import TrainConfig
 from tests.baskets.shops import SMALL_GROCER, baskets_of, listed
 
 QUICK = {"width": 16, "updates": 60, "lr": 0.03}

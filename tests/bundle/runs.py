@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.agents.registry import build_policy
 from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.evaluation.seen import save_seen
+from rlrecsys.recommenders.registry import build_policy
 
 MEMORY = 4
 

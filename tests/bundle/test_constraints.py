@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from tests.bundle.runs import film_log, make_run
 from tests.data.logs import quick
 

@@ -7,16 +7,16 @@ from polars.testing import assert_frame_equal
 
 import rlrecsys
 from rlrecsys.agents.agent import Layout
-from rlrecsys.agents.occlusion import SUSPECTS, left_out
-from rlrecsys.agents.policies import RerankingPolicy
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.core.policy import top_slates, uniform_like
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset
-from rlrecsys.envs.fitted import FittedWorld, Openings
-from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.envs.learned.shortlisted import ShortlistWorld
+from rlrecsys.envs.learned.slate import FittedWorld, Openings
+from rlrecsys.inference.occlusion import SUSPECTS, left_out
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.slate import RerankingPolicy
 from tests.bundle.runs import film_log, make_run, seeded_policy, shop_log
 from tests.serving.sites import Site
 

@@ -14,8 +14,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rlrecsys
-from rlrecsys.agents.registry import BASELINES, methods
 from rlrecsys.core.local_ray import local_ray
+from rlrecsys.recommenders.registry import BASELINES, methods
 from tests.baskets.shops import SMALL_GROCER
 from tests.quick import quick_settings
 

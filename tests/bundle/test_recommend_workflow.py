@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.workflows.recommend import recommend
 from tests.bundle.runs import film_log, make_run

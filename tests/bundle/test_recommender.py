@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from tests.bundle.runs import MEMORY, film_log, lists, make_run, shop_log
 
@@ -49,7 +49,7 @@ def test_a_slate_does_not_depend_on_its_batch(films, monkeypatch):
     together = lists(films.recommend(FILMS))
     for user, items in together.items():
         assert lists(films.recommend(FILMS.filter(user=user))) == {user: items}
-    monkeypatch.setattr("rlrecsys.bundle.chunks.MAX_USERS", 7)
+    monkeypatch.setattr("rlrecsys.inference.chunks.MAX_USERS", 7)
     assert lists(films.recommend(FILMS)) == together
 
 
@@ -86,7 +86,7 @@ def test_filters_leave_exactly_k_or_all_that_is_allowed(films):
 
 
 def test_a_result_too_large_to_hold_is_refused(films, monkeypatch):
-    monkeypatch.setattr("rlrecsys.bundle.arguments.MAX_SLOTS", 60)
+    monkeypatch.setattr("rlrecsys.inference.arguments.MAX_SLOTS", 60)
     assert len(films.recommend(k=2)) == 60
     with pytest.raises(InputError, match=r"3 items for each of 30 users .* Lower k"):
         films.recommend(k=3)

@@ -5,11 +5,11 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 
-from rlrecsys.agents.registry import build_policy
-from rlrecsys.bundle.recommender import Recommender, load
-from rlrecsys.bundle.storage import load_bundle, save_bundle
+from rlrecsys.bundle.storage import load, load_bundle, save_bundle
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.dataset import load_dataset
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.registry import build_policy
 from tests.bundle.runs import film_log, lists, make_run, seeded_policy
 
 FILMS = film_log()

@@ -9,15 +9,15 @@ import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 
 import rlrecsys
-from rlrecsys.bundle.growth import with_items
 from rlrecsys.core.progress import silent
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
+from rlrecsys.inference.growth import with_items
 from rlrecsys.models.chain.model import ChainModel
+from rlrecsys.tasks.chain import ChainProblem
+from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.training.multi_agent_view import ChainView
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.from_chain import ChainProblem
 from tests.quick import SMALL_AGENT
 from tests.serving.sites import Site, items
 

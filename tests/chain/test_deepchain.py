@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.deepchain.agent import DeepChain, DeepChainConfig
-from rlrecsys.agents.deepchain.networks import Foresight
+from rlrecsys.agents.chain.deepchain import DeepChain, DeepChainConfig
+from rlrecsys.agents.chain.networks import Foresight
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.training.runner import Sampler

@@ -9,7 +9,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import RandomPolicy, sampled_slates, slot_log_probabilities, top_slates
 from rlrecsys.core.settings import nested
-from rlrecsys.models.config import UserModelConfig
+from rlrecsys.models.user.config import UserModelConfig
 
 
 @given(st.lists(st.tuples(st.floats(-50, 50), st.booleans()), min_size=1, max_size=8), st.integers(1, 10))

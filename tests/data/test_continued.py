@@ -1,9 +1,9 @@
 import polars as pl
 import torch
 
-from rlrecsys.bundle.growth import grown_encoder
 from rlrecsys.data.continued import continued_dataset, prepared_later, split_again
 from rlrecsys.data.dataset import load_dataset
+from rlrecsys.inference.growth import grown_encoder
 from tests.bundle.runs import shop_log
 
 FIRST = shop_log()

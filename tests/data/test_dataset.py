@@ -8,7 +8,7 @@ import torch
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.dataset import load_dataset
-from rlrecsys.data.features import describe
+from rlrecsys.data.features.matrix import describe
 from rlrecsys.data.options import DataOptions
 from rlrecsys.workflows.inspect import inspect
 from tests.data.logs import cells, load

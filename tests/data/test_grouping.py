@@ -8,14 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlrecsys.data import rows, vocabulary
-from rlrecsys.data.baskets import arrange_baskets
-from rlrecsys.data.columns import LOG
-from rlrecsys.data.objective import Objective
+from rlrecsys.data.io.tables import read_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.runs import leaders, leaders_within, stable_order
-from rlrecsys.data.steps import arrange
-from rlrecsys.data.tables import read_table
+from rlrecsys.data.schema import vocabulary
+from rlrecsys.data.schema.columns import LOG
+from rlrecsys.data.schema.objective import Objective
+from rlrecsys.data.sessions import rows
+from rlrecsys.data.sessions.baskets import arrange_baskets
+from rlrecsys.data.sessions.grouping import leaders, leaders_within, stable_order
+from rlrecsys.data.sessions.steps import arrange
 from tests.data.logs import quick
 
 spellings = st.sampled_from(["0", "1", "2", "10", "01", "+1", "-0", "-1", "1.0", "1e1", "a", "99999999999"])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rlrecsys.data.dataset import Part
-from rlrecsys.data.embeddings import WIDTH, item_embeddings, word_vectors
+from rlrecsys.data.features.embeddings import WIDTH, item_embeddings, word_vectors
 from tests.agents.fitted import GENRES, catalogue, dataset_of, fans
 from tests.data.logs import cells, load, steps_of
 

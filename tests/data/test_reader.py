@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.columns import CATALOGUE, LOG
+from rlrecsys.data.io.tables import read_table
+from rlrecsys.data.io.writing import write_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.tables import read_table
-from rlrecsys.data.writing import write_table
+from rlrecsys.data.schema.columns import CATALOGUE, LOG
 from tests.data.logs import assert_same_sequences, load, quick
 
 CSV = b"user,item,time\n01,007,5\n2,b,6\n"

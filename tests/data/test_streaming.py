@@ -14,11 +14,11 @@ from polars.testing import assert_frame_equal
 import rlrecsys
 from rlrecsys.cli.printing import show_results
 from rlrecsys.core.errors import InputError
-from rlrecsys.data import blocks, formats, sampling, tables
-from rlrecsys.data.columns import CATALOGUE, LOG
+from rlrecsys.data.io import blocks, formats, sampling, tables
+from rlrecsys.data.io.sheets import in_sequence
+from rlrecsys.data.io.tables import read_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.sheets import in_sequence
-from rlrecsys.data.tables import read_table
+from rlrecsys.data.schema.columns import CATALOGUE, LOG
 from tests.data.logs import quick
 from tests.quick import SMALL_MODEL
 

@@ -6,15 +6,15 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rlrecsys.agents.agent import Layout
-from rlrecsys.agents.policies import RerankingPolicy
 from rlrecsys.core.policy import RandomPolicy, varied_top
 from rlrecsys.core.progress import silent
 from rlrecsys.core.settings import nested
 from rlrecsys.envs.gym_view import GymView
-from rlrecsys.envs.shortlisted import ShortlistWorld
+from rlrecsys.envs.learned.shortlisted import ShortlistWorld
 from rlrecsys.evaluation.rollouts import play, visit_totals
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.from_log import LogProblem
+from rlrecsys.recommenders.slate import RerankingPolicy
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.slate import LogProblem
 from tests.quick import SMALL_MODEL
 
 

@@ -10,8 +10,8 @@ from torch.nn.functional import cosine_similarity
 import rlrecsys
 from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.core.policy import RandomPolicy
-from rlrecsys.envs.list_reward import ListReward, Window, evenness
-from rlrecsys.envs.nearest_history import NearestConfig, Patterns, unit_pairs
+from rlrecsys.envs.learned.list_reward import ListReward, Window, evenness
+from rlrecsys.envs.learned.nearest_history import NearestConfig, Patterns, unit_pairs
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.world import Response
 from rlrecsys.evaluation.rollouts import play

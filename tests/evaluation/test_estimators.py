@@ -8,7 +8,7 @@ from math import lcm, prod
 import numpy as np
 import pytest
 
-from rlrecsys.data.runs import changes
+from rlrecsys.data.sessions.grouping import changes
 from rlrecsys.evaluation.off_policy import estimators, sequential
 from rlrecsys.evaluation.off_policy.bound import capped_bound, lower_bound
 from rlrecsys.evaluation.off_policy.estimators import Predictions

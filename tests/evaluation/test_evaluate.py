@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import rlrecsys
 from rlrecsys.cli import app
 from rlrecsys.evaluation.later_log import LaterLog
-from rlrecsys.evaluation.report import render_report
+from rlrecsys.evaluation.report.page import render_report
 from rlrecsys.evaluation.results import Results
 
 NAMES, RATES = np.array(["a", "b", "c", "d", "new"]), np.array([0.6, 0.3, 0.2, 0.1, 0.9])

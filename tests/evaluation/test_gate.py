@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rlrecsys.data.runs import changes
+from rlrecsys.data.sessions.grouping import changes
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.impressions import Impressions

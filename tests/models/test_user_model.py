@@ -11,11 +11,11 @@ from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.fidelity import fidelity
-from rlrecsys.models.config import LogShape, UserModelConfig
-from rlrecsys.models.fitting import examples, fit_user_model
-from rlrecsys.models.losses import choice_losses, l2_game
-from rlrecsys.models.replayed import replay
-from rlrecsys.models.user_model import UserModel
+from rlrecsys.models.user.config import LogShape, UserModelConfig
+from rlrecsys.models.user.fitting import examples, fit_user_model
+from rlrecsys.models.user.losses import choice_losses, l2_game
+from rlrecsys.models.user.model import UserModel
+from rlrecsys.models.user.replayed import replay
 
 EVERYTHING_TRAINS = DataOptions(held_out=0)
 both_states = pytest.mark.parametrize("state", ["lstm", "position-weight"])

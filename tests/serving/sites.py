@@ -2,7 +2,7 @@
 
 from fastapi.testclient import TestClient
 
-from rlrecsys.serving.api import build_api, isolated
+from rlrecsys.serving.http.api import build_api, isolated
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.service import Service
 

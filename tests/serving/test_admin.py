@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import rlrecsys
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving.options import ServeOptions
 from tests.bundle.runs import make_run, shop_log

@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 import torch
 
-from rlrecsys.agents.policies import popular_policy
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import RandomPolicy
+from rlrecsys.recommenders.slate import popular_policy
 from rlrecsys.serving.live_policy import Exploring
 
 DRAWS = 100_000

@@ -9,13 +9,13 @@ from polars.testing import assert_frame_equal
 from sqlalchemy import text
 
 import rlrecsys
-from rlrecsys.bundle.recommender import load
+from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving import feedback
-from rlrecsys.serving.database import StoreError
-from rlrecsys.serving.messages import Feedback
-from rlrecsys.serving.rows import as_log
-from rlrecsys.serving.store import Store, now
+from rlrecsys.serving.http.messages import Feedback
+from rlrecsys.serving.store.database import StoreError
+from rlrecsys.serving.store.feedback_store import Store, now
+from rlrecsys.serving.store.rows import as_log
 from tests.bundle.runs import film_log, lists, make_run, shop_log
 from tests.serving.sites import items
 
@@ -143,7 +143,7 @@ def test_an_export_is_the_same_in_parts(site, run, tmp_path, monkeypatch, outsid
     site.tell(impression=replies[0]["impression"], item=items(replies[0])[1], click=1)
     site.ask(user=2, k=2, page="home")
     whole = exported(run)
-    monkeypatch.setattr("rlrecsys.serving.store.READ_AT_ONCE", 1)
+    monkeypatch.setattr("rlrecsys.serving.store.feedback_store.READ_AT_ONCE", 1)
     assert rlrecsys.export(run, tmp_path / "log.parquet", wait_minutes=0).rows == 13
     assert_frame_equal(pl.read_parquet(tmp_path / "log.parquet"), whole)
     assert "dwell" not in whole

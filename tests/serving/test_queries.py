@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
-from rlrecsys.bundle.recommender import load
-from rlrecsys.serving.api import isolated
-from rlrecsys.serving.messages import MAX_BODY_BYTES, MAX_BULK, MAX_HISTORY, MAX_K, MAX_NAME
+from rlrecsys.bundle.storage import load
+from rlrecsys.serving.http.api import isolated
+from rlrecsys.serving.http.messages import MAX_BODY_BYTES, MAX_BULK, MAX_HISTORY, MAX_K, MAX_NAME
 from tests.bundle.runs import lists, shop_log
 from tests.serving.sites import items
 

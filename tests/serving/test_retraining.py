@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import rlrecsys
-from rlrecsys.bundle.growth import with_items
-from rlrecsys.bundle.recommender import Recommender
 from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.seen import read_seen
+from rlrecsys.inference.growth import with_items
+from rlrecsys.inference.recommender import Recommender
 from tests.bundle.runs import film_log, lists
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 from tests.serving.sites import items

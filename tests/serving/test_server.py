@@ -15,13 +15,13 @@ import yaml
 from playwright.sync_api import expect, sync_playwright
 
 import rlrecsys
-from rlrecsys.agents.registry import build_policy
-from rlrecsys.bundle.recommender import Recommender, load
-from rlrecsys.bundle.storage import save_bundle
+from rlrecsys.bundle.storage import load, save_bundle
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
-from rlrecsys.serving.messages import MAX_BODY_BYTES, RecommendReply
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.recommenders.registry import build_policy
+from rlrecsys.serving.http.messages import MAX_BODY_BYTES, RecommendReply
 from rlrecsys.workflows.serve import serving
 from tests.bundle.runs import lists, make_run, seeded_policy, shop_log
 from tests.serving.sites import ADMIN_KEY

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import rlrecsys
-from rlrecsys.agents.policies import PopularPolicy
 from rlrecsys.evaluation.seen import read_seen
+from rlrecsys.recommenders.slate import PopularPolicy
 from tests.bundle.runs import shop_log
 from tests.serving.sites import items
 

@@ -7,7 +7,7 @@ import rlrecsys
 from rlrecsys.cli import app
 from rlrecsys.core.local_ray import environment, local_ray
 from rlrecsys.core.location import Location
-from rlrecsys.workflows import simulators
+from rlrecsys.tasks import simulators
 from tests.quick import quick_settings
 from tests.sweeps.small import tiny
 

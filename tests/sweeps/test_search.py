@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 import rlrecsys
-from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.location import Location
+from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.training.cluster import Share, fits, trial_shares
 from rlrecsys.training.sweeps.ledger import Entry, Ledger
 from rlrecsys.training.sweeps.schedulers import scheduler_for, searcher_for

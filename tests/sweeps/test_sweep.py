@@ -8,14 +8,14 @@ from ray import tune
 from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
 import rlrecsys
-from rlrecsys.agents.registry import AGENTS
 from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
+from rlrecsys.recommenders.registry import AGENTS
+from rlrecsys.tasks import simulators
 from rlrecsys.training.cluster import Share, require
 from rlrecsys.training.sweeps.trial import Study, Trial
 from rlrecsys.training.task import Resources
-from rlrecsys.workflows import simulators
 from tests.quick import SMALL_MODEL, task_in
 from tests.sweeps.small import ROOT, TINY_AGENT, tiny
 

@@ -2,7 +2,7 @@ from itertools import product
 
 import torch
 
-from rlrecsys.agents.registry import AGENTS
+from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
 from rlrecsys.training.runner import BatchedEnvRunner
 from rlrecsys.training.task import Resources

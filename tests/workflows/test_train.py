@@ -5,9 +5,9 @@ import pytest
 
 import rlrecsys
 from rlrecsys.core.progress import silent
-from rlrecsys.workflows import simulators
-from rlrecsys.workflows.config import TrainConfig
-from rlrecsys.workflows.from_log import LogProblem
+from rlrecsys.tasks import simulators
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.slate import LogProblem
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csc_array
 
-from rlrecsys.data.runs import changes, latest
+from rlrecsys.data.sessions.grouping import changes, latest
 from rlrecsys.evaluation.off_policy.ratios import Ratios
 
 GROUPS = 997

@@ -10,8 +10,8 @@ import torch
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.objective import numbers_in
-from rlrecsys.data.runs import changes
+from rlrecsys.data.schema.objective import numbers_in
+from rlrecsys.data.sessions.grouping import changes
 from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.impressions import Impressions

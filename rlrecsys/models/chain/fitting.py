@@ -16,7 +16,7 @@ from rlrecsys.models.chain.losses import chain_losses
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.shortlist import ChainRetriever
 from rlrecsys.models.chain.trail import purchase_sizes, purchases
-from rlrecsys.models.config import UserModelConfig
+from rlrecsys.models.user.config import UserModelConfig
 
 FEWEST_UPDATES, PASSES = 300, 14
 SURVEYED_STEPS = 8192

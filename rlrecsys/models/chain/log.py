@@ -13,11 +13,11 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import History
 from rlrecsys.core.sequences import ranges
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.data.features import MAX_CATEGORIES, Category
+from rlrecsys.data.features.matrix import MAX_CATEGORIES, Category
 from rlrecsys.models.chain.items import modelled_items
 from rlrecsys.models.chain.shape import ChainShape, Page
 from rlrecsys.models.chain.trail import LENGTH, Trail
-from rlrecsys.models.fitting import log_shape
+from rlrecsys.models.user.fitting import log_shape
 
 PLAIN_SHARE = 0.1
 """The smallest reward is that of a mere click if this share of a page's clicks have it."""

@@ -24,8 +24,8 @@ from rlrecsys.models.chain.items import (
 )
 from rlrecsys.models.chain.shape import ChainShape
 from rlrecsys.models.chain.trail import TRACES, Recall, Trail, TrailReader
-from rlrecsys.models.choice import POSITIONS, ChoiceRule, Forecast
-from rlrecsys.models.config import UserModelConfig
+from rlrecsys.models.user.choice import POSITIONS, ChoiceRule, Forecast
+from rlrecsys.models.user.config import UserModelConfig
 
 WIDTH, KINDS, HIDDEN = 16, 32, 32
 ATTENTIVE = 20.0

@@ -1,0 +1,1 @@
+"""Agents that denoise a history of baskets."""

@@ -1,0 +1,1 @@
+"""From rows to each user's visits, lists and baskets."""

@@ -1,1 +1,0 @@
-"""Worlds of several pages, known and fitted."""

@@ -1,0 +1,122 @@
+"""A world in which a fitted user model plays the users."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.observation import NO_ITEM, History, Observation
+from rlrecsys.core.policy import uniform_like
+from rlrecsys.envs.learned.list_reward import Window
+from rlrecsys.envs.world import Response, World
+from rlrecsys.models.user.choice import Forecast
+from rlrecsys.models.user.model import Belief, UserModel
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset
+
+
+@dataclass
+class Openings(Batch):
+    """The moments at which logged visits began."""
+
+    history: History
+    context: Tensor  # [B, F]
+    mask: Tensor  # [B, C] bool
+
+    @classmethod
+    def at(cls, dataset: "Dataset", steps: Tensor, memory: int, items: int) -> "Openings":
+        seen = dataset.observation_at(steps, memory, items)
+        assert seen.history is not None
+        return cls(seen.history, seen.context, seen.mask)
+
+
+@dataclass
+class Visitor(Batch):
+    opening: Tensor  # [B] long
+    belief: Belief
+    mask: Tensor  # [B, C] bool
+
+
+class FittedWorld(World[Visitor]):
+    """Visits begin as logged ones did, and go on as the user model predicts.
+
+    Candidates: those of the opening, less what is consumed since unless `repeats`.
+    Reward: the model's value of the clicks, or with `recovered_reward` the reward that explains them.
+        With a `window`, a step is several looks at one slate, and is paid as that says.
+    End: by the model's chance of leaving.
+    Observation: the logged context. What else a policy knows, it takes from the history.
+    """
+
+    def __init__(
+        self, model: UserModel, openings: Openings, slate_size: int, horizon: int, repeats: bool,
+        recovered_reward: bool = False, window: Window | None = None,
+        own_reward: Callable[[Response], Tensor] | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.model, self.openings = model.eval(), openings
+        self.slate_size, self.horizon = slate_size, horizon
+        self.repeats, self.recovered_reward, self.own_reward = repeats, recovered_reward, own_reward
+        self.window, self.click_scale = window, 1.0 if recovered_reward else model.shape.reward_scale
+        self.reward_scale = self.click_scale if window is None else window.scale(self.click_scale)
+        self.register_buffer("item_features", model.vectors.detach()[: openings.mask.shape[1]])
+        self.first_beliefs = model.follow(openings.history, openings.context)
+
+    def start(self, users: int, generator: torch.Generator) -> Visitor:
+        opening = torch.randint(len(self.openings), (users,), generator=generator, device=self.device)
+        return Visitor(opening, self.first_beliefs[opening], self.openings.mask[opening])
+
+    def past(self, state: Visitor) -> History:
+        return self.openings.history[state.opening]
+
+    def observe(self, state: Visitor) -> Observation:
+        return Observation(state.mask, self.openings.context[state.opening])
+
+    def step(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
+        if self.window is not None:
+            return self.window.gather(self, self.look, state, choices, generator)
+        after, response = self.look(state, choices, generator)
+        if self.own_reward is not None:
+            response = replace(response, rewards=self.own_reward(response) * (choices != NO_ITEM)).realised()
+        return after, response
+
+    def look(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
+        belief, seen = state.belief, self.observe(state)
+        forecast = self.model.forecast(belief, seen.context, seen.mask, choices)
+        clicks = self.model.rule.draw(forecast, belief.kinds.exp(), generator)
+        after, response = self.outcome(self.model, belief, seen.context, forecast, choices, clicks)
+        response.left = uniform_like(response.stay, generator) >= response.stay
+        return self.moved_on(state, after, response), response
+
+    def moved_on(self, state: Visitor, after: Belief, response: Response) -> Visitor:
+        mask = state.mask
+        if not self.repeats:
+            rows, slots = response.clicks.nonzero(as_tuple=True)
+            mask = mask.index_put((rows, response.items[rows, slots]), mask.new_zeros(()))
+        return Visitor(state.opening, after, mask)
+
+    def outcome(
+        self,
+        model: UserModel,
+        belief: Belief,
+        context: Tensor,
+        forecast: Forecast,
+        items: Tensor,
+        clicks: Tensor,
+    ) -> tuple[Belief, Response]:
+        """What any `model` makes of `clicks`, were the visit to go on."""
+        worth = model.recovered_rewards if self.recovered_reward else model.click_values
+        values = worth(belief.state, context, items) * self.click_scale
+        if_skipped = torch.zeros_like(values)
+        if model.skip_value is not None and not self.recovered_reward:
+            if_skipped = model.skip_value(belief.state, context).of(items, model.vectors)
+            if_skipped *= self.click_scale * (items != NO_ITEM)
+        paid = values.where(clicks, if_skipped)
+        response = Response.observed(items, clicks, paid, left=torch.zeros_like(clicks[:, 0]))
+        after = model.advance(belief, response.as_history(), forecast)
+        response.reward = if_skipped.lerp(values, forecast.marginal(belief.kinds.exp())).sum(1)
+        response.stay = (-model.leave_logits(after.state, context)).sigmoid()
+        return after, response

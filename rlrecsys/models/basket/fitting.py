@@ -1,0 +1,160 @@
+"""Fitting models of the next basket."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.progress import Progress
+from rlrecsys.core.seeding import at_most
+from rlrecsys.core.sequences import Sequences
+from rlrecsys.models.basket.embedded import BATCH, Embedded, EmbeddedConfig
+from rlrecsys.models.basket.folds import folds, later_baskets, with_a_past
+from rlrecsys.models.basket.habits import Habits, HabitsConfig
+from rlrecsys.models.basket.purchases import (
+    Purchases,
+    basket_items,
+    basket_shares,
+    histories,
+    history_lengths,
+)
+from rlrecsys.models.descent import descend
+
+HABITS_BATCH, FEWEST_UPDATES, CHECKS = 64, 200, 10
+VALIDATION_BASKETS = 3000
+
+
+@dataclass
+class Examples(Batch):
+    features: Tensor  # [n, M, F] half
+    shares: Tensor  # [n, M]: each candidate's part of the basket that came
+
+    @classmethod
+    @torch.no_grad()
+    def at(cls, model: Habits, log: Sequences, steps: Tensor, memory: int) -> Iterator["Examples"]:
+        """A basket with no item among the candidates says nothing about their order, and is left out."""
+        for some, purchases in histories(log, steps, memory):
+            shortlist = model.shortlist(purchases)
+            shares = basket_shares(log, some, shortlist.items)
+            useful = shares.any(1)
+            yield cls(model.features(shortlist.evidence[useful]).half(), shares[useful])
+
+    def loss(self, model: Habits) -> Tensor:
+        """Cross-entropy with each basket's shares. Its optimum ranks by expected recall."""
+        return -(self.shares * model(self.features.float()).log_softmax(1)).sum() / max(1, len(self))
+
+
+def fit_habits(
+    model: Habits,
+    log: Sequences,
+    seen: Tensor,
+    held_out: Tensor,
+    config: HabitsConfig,
+    generator: torch.Generator,
+    progress: Progress,
+    afresh: bool = True,
+) -> None:
+    """Learn from the baskets `seen` [S], and stop by the steps `held_out`. Unless `afresh`, only adjust."""
+    afresh = afresh or not model.centre.any()  # an earlier fit had nothing to learn from
+    if afresh:
+        gaps = log.times.diff()[seen[1:] & (log.step_users.diff() == 0)]
+        model.gap.fill_(gaps[gaps > 0].median().nan_to_num())
+    model.market = model.as_of(log, seen).market
+    parts = [
+        examples
+        for fold in folds(log, seen, config.baskets if afresh else config.baskets // 2, generator)
+        for examples in Examples.at(model.as_of(log, fold.known), log, fold.targets, config.memory)
+    ]
+    if not sum(map(len, parts)):  # nobody has come back yet, so the logits stay where they start
+        if afresh:
+            nn.init.zeros_(model.network[-1].weight)  # type: ignore[arg-type]
+        return
+    training = Examples.concatenate(parts)
+    del parts
+    if afresh:
+        sample = training.features[:: 1 + len(training) // 2000].flatten(0, 1).float()
+        model.centre, deviations = sample.mean(0), sample.std(0, correction=0)
+        model.spread = deviations.where(deviations > 1e-3, torch.inf)  # what never varied is ignored
+    steps = at_most(held_out, VALIDATION_BASKETS, generator)
+    validation = list(Examples.at(model, log, steps, config.memory))
+
+    def validate() -> float:
+        return -sum(float(part.loss(model)) * len(part) for part in validation) / len(steps)
+
+    def losses() -> Iterator[Tensor]:
+        while True:
+            for rows in torch.randperm(len(training), generator=generator).split(HABITS_BATCH):
+                yield training[rows].loss(model)
+
+    epoch = math.ceil(len(training) / HABITS_BATCH)
+    updates = max(FEWEST_UPDATES, config.epochs * epoch) if afresh else 2 * epoch
+    lr = config.lr if afresh else config.lr / 4
+    _descend_to_best(
+        model.network, losses(), updates, lr, validate if any(map(len, validation)) else None, progress
+    )
+
+
+def fit_embedded(
+    model: Embedded,
+    log: Sequences,
+    seen: Tensor,
+    held_out: Tensor,
+    config: EmbeddedConfig,
+    generator: torch.Generator,
+    progress: Progress,
+    afresh: bool = True,
+) -> None:
+    """Learn from the baskets `seen` [S], and stop by the steps `held_out`. Unless `afresh`, only adjust."""
+    model.counts = log.items[seen[log.row_steps]].bincount(minlength=len(model.counts)).float()
+    steps = with_a_past(log, seen if afresh else seen & (later_baskets(log, seen) < 2))
+    validation = list(histories(log, at_most(held_out, VALIDATION_BASKETS, generator), config.memory))
+
+    def recall() -> float:
+        everything, total = torch.ones((1, len(model.counts)), dtype=torch.bool), 0.0
+        for some, purchases in validation:
+            best = model.rough_scores(purchases, everything).topk(min(10, everything.shape[1])).indices
+            total += float(basket_shares(log, some, best).sum())
+        return total / min(len(held_out), VALIDATION_BASKETS)
+
+    def losses() -> Iterator[Tensor]:
+        while True:  # histories of like length share a batch, which is padded to its longest
+            shuffled = steps[torch.randperm(len(steps), generator=generator)]
+            lengths = history_lengths(log, shuffled, config.memory)
+            batches = shuffled[lengths.argsort(stable=True)].split(BATCH)
+            for number in torch.randperm(len(batches), generator=generator):
+                batch = batches[number]
+                purchases = Purchases.before(log, batch, config.memory)
+                yield model.loss(purchases, basket_items(log, batch), generator)
+
+    if len(steps):
+        updates = config.updates if afresh else min(config.updates, len(steps) // BATCH + 1)
+        lr = config.lr if afresh else config.lr / 2
+        _descend_to_best(model, losses(), updates, lr, recall if validation else None, progress)
+
+
+def _descend_to_best(
+    model: nn.Module,
+    losses: Iterator[Tensor],
+    updates: int,
+    lr: float,
+    validate: Callable[[], float] | None,
+    progress: Progress,
+) -> None:
+    """With `validate`, the weights that score highest are kept."""
+    best, kept = -math.inf, None
+
+    @torch.no_grad()
+    def check(done: int) -> None:
+        nonlocal best, kept
+        if (updates - done) % math.ceil(updates / CHECKS) == 0:
+            if validate and (score := validate()) > best:
+                best, kept = score, copy.deepcopy(model.state_dict())
+            progress("recommender", done / updates, f"validation {best:.3f}" if kept else "")
+
+    descend(model.parameters(), losses.__next__, updates, lr, decay=0.05, warm_up=20, after_update=check)
+    if kept:
+        model.load_state_dict(kept)

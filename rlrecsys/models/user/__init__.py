@@ -1,0 +1,1 @@
+"""The user model of a log of slates."""

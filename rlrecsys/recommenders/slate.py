@@ -1,0 +1,164 @@
+"""The baselines, and the two ways in which a slate agent is shipped."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+
+from rlrecsys.agents.agent import AGENTS, Agent
+from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.policy import at_choices, top_slates, without
+from rlrecsys.core.progress import Progress
+from rlrecsys.data.splits import Part
+from rlrecsys.models.retrieval import Retriever
+from rlrecsys.models.user.model import UserModel
+from rlrecsys.recommenders.long_term_value import now_and_later
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset
+
+
+class PopularPolicy(ShippedPolicy):
+    """The most clicked items, the same for everyone."""
+
+    name = "popular"
+    clicks: torch.Tensor
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.register_buffer("clicks", torch.zeros(spec.items))
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        mask = observation.mask
+        return top_slates(self.clicks[: mask.shape[1]].expand_as(mask), mask, k)
+
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
+        self.clicks.copy_(dataset.clicks(everything))
+        return self
+
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
+        self.clicks += dataset.clicks(upto) - dataset.clicks(Part.TRAIN)
+        return self
+
+
+class ClickGreedyPolicy(ShippedPolicy):
+    """The items that the sequence model thinks likeliest to be clicked next."""
+
+    name = "click-greedy"
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        assert spec.user_model is not None
+        assert spec.log_shape is not None
+        self.model = UserModel(spec.user_model, spec.log_shape)
+
+    @classmethod
+    def around(cls, model: UserModel, algo: str = "click-greedy", **spec: Any) -> Self:
+        """A policy with its own copy of a fitted model."""
+        shape = model.shape
+        policy = cls(
+            PolicySpec(algo=algo, items=shape.items, user_model=model.config, log_shape=shape, **spec)
+        )
+        policy.model.load_state_dict(model.state_dict())
+        return policy.eval()
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        assert observation.history is not None
+        belief = self.model.follow(observation.history, observation.context)
+        return top_slates(
+            self.model.catalogue_scores(belief, observation.context, observation.mask), observation.mask, k
+        )
+
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
+        from rlrecsys.models.user.fitting import update_user_model  # serving needs no fitting
+
+        update_user_model(self.model, dataset, seed, items_only=self.spec.agent is not None)
+        self.refresh()
+        return self
+
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
+        from rlrecsys.models.user.fitting import continue_user_model
+
+        continue_user_model(self.model, dataset, seed, items_only=self.spec.agent is not None)
+        self.refresh()
+        return self
+
+    def refresh(self, *ignored: Any) -> None:
+        """Bring what follows from the model's weights up to date."""
+
+
+class RerankingPolicy(ClickGreedyPolicy):
+    """An agent orders the sequence model's short list. Past its slate size, the model's ranking goes on."""
+
+    name = "reranking"
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.agent = agent_of(spec, torch.empty(0))
+        self.refresh()
+        self.model.register_load_state_dict_post_hook(self.refresh)
+
+    def refresh(self, *ignored: Any) -> None:
+        self.retriever = Retriever(self.model, self.agent.layout.candidates, self.agent.layout.slate_size)
+        self.agent.item_features = self.retriever.item_features
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        assert observation.history is not None
+        belief = self.model.follow(observation.history, observation.context)
+        scores = self.model.catalogue_scores(belief, observation.context, observation.mask)
+        seen = self.retriever(self.model, belief, observation, scores)
+        slates = self.agent.act(seen, min(k, self.agent.layout.slate_size), generator)
+        slates.choices = seen.items_at(slates.choices)
+        if extra := k - slates.choices.shape[1]:
+            rest = top_slates(scores, without(observation.mask, slates.choices), extra)
+            slates = slates.map(lambda head, tail: torch.cat([head, tail], 1), rest)
+        # An agent's values are not comparable between slots, so the score only states the order.
+        slates.scores = (slates.choices != NO_ITEM) / torch.arange(1, k + 1)
+        return slates
+
+    def standings(self, observation: Observation, items: torch.Tensor) -> torch.Tensor:
+        """The agent's order moves in jumps, so the model's scores say how near the next one is."""
+        assert observation.history is not None
+        belief = self.model.follow(observation.history, observation.context)
+        scores = self.model.catalogue_scores(belief, observation.context, observation.mask)
+        slates = self.act(observation, items.shape[1])
+        reciprocal_ranks = at_choices(slates.scores, slates.choices, items, 1 / (1 + items.shape[1]))
+        return scores.gather(1, items.clamp(min=0)) + reciprocal_ranks.log()
+
+    def now_and_later(self, observation: Observation, items: torch.Tensor) -> torch.Tensor | None:
+        return now_and_later(self.agent, self.model, self.retriever, observation, items)
+
+
+class WorldPolicy(ShippedPolicy):
+    """An agent that reads a simulator's own observations."""
+
+    name = "in a world"
+    item_features: torch.Tensor
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        assert spec.layout is not None
+        self.register_buffer("item_features", torch.zeros(spec.items, spec.layout.item_feature_size))
+        self.agent = agent_of(spec, self.item_features)
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        return self.agent.act(observation, k, generator)
+
+
+def popular_policy(clicks: torch.Tensor) -> PopularPolicy:
+    policy = PopularPolicy(PolicySpec(algo="popular", items=len(clicks)))
+    policy.clicks.copy_(clicks)
+    return policy
+
+
+def baselines_beside(model: UserModel | None, clicks: torch.Tensor) -> dict[str, ShippedPolicy]:
+    """The baselines by name, strongest first, from a sequence model and each item's count of clicks."""
+    greedy = [] if model is None else [ClickGreedyPolicy.around(model)]
+    policies = [*greedy, popular_policy(clicks), ShippedPolicy(PolicySpec(algo="random", items=len(clicks)))]
+    return {policy.spec.algo: policy for policy in policies}
+
+
+def agent_of(spec: PolicySpec, item_features: torch.Tensor) -> Agent:
+    assert spec.layout is not None
+    method = AGENTS[spec.algo]
+    return method(method.config_class.parse(spec.agent), spec.layout, item_features)

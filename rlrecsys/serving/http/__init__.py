@@ -1,0 +1,1 @@
+"""The routes, which know nothing of Ray."""

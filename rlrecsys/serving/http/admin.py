@@ -1,0 +1,186 @@
+"""The routes that change what is served. They need a key of their own."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, Field, TypeAdapter, field_validator
+
+from rlrecsys.bundle.storage import load
+from rlrecsys.inference.growth import with_items
+from rlrecsys.serving.defaults import ADMIN_KEY
+from rlrecsys.serving.http.messages import Body, Name, Row, Text, check_columns
+from rlrecsys.serving.http.plumbing import bears, parsed, takes
+from rlrecsys.serving.models import catalogue_of
+from rlrecsys.serving.queries import blamed
+from rlrecsys.serving.service import Service
+from rlrecsys.serving.store.deployment import Entry, Lineup
+from rlrecsys.serving.store.erasure import erase_from_runs
+
+MAX_ITEMS = 10_000
+NAME: TypeAdapter[Name] = TypeAdapter(Name)
+
+
+class Items(Body):
+    items: list[Name] = Field(min_length=1, max_length=MAX_ITEMS)
+
+
+class Block(Items):
+    reason: Text | None = Field(None, description="for your own reference, such as 'broken link'")
+
+
+class NewItems(Body):
+    items: list[Row] = Field(min_length=1, max_length=MAX_ITEMS, description="`item` and catalogue columns")
+
+    @field_validator("items")
+    @classmethod
+    def _named(cls, rows: list[Row]) -> list[Row]:
+        check_columns(rows)
+        for place, row in enumerate(rows):
+            try:
+                NAME.validate_python(row.get("item"), strict=True)
+            except ValueError:
+                raise ValueError(f"row {place + 1} needs an id as its 'item'") from None
+        return rows
+
+
+class Added(BaseModel):
+    added: list[str]
+    known: list[str] = Field(description="the model has these already, and keeps what it learned of them")
+
+
+class Swap(Body):
+    run: str = Field(min_length=1, description="a path that every replica can read")
+
+
+class Split(Swap):
+    share: float = Field(gt=0, lt=1, description="of users, who get this run")
+
+
+class User(Body):
+    user: Name
+
+
+class Erased(BaseModel):
+    rows: int = Field(description="deleted from the store")
+    files_left: list[str] = Field(description="could not be rewritten; serving ignores the user's rows there")
+
+
+class Status(BaseModel):
+    lineup: Lineup
+    blocked: dict[str, str | None]
+    added_items: int
+    failure: str | None = Field(description="why this replica has not loaded the lineup")
+
+
+class Administration:
+    """Each change goes to the store, which all replicas follow. This one has followed when it answers."""
+
+    def __init__(self, service: Service) -> None:
+        self.service, self.store, self.home = service, service.store, service.options.run
+        self._erasing = asyncio.Lock()
+
+    async def authorise(self, request: Request) -> None:
+        key = self.service.options.admin_key
+        if key is None:
+            raise HTTPException(403, f"administration is off; start the server with {ADMIN_KEY} set")
+        if not bears(request.headers, [key]):
+            raise HTTPException(401, "send the administration key", {"WWW-Authenticate": "Bearer"})
+
+    async def status(self) -> Status:
+        """The models in service, and the blocked items."""
+        await asyncio.shield(asyncio.wrap_future(self.service.follow()))
+        site, failure = self.service.site, self.service.loader.failure
+        return Status(lineup=site.lineup, blocked=site.blocked, added_items=len(site.added), failure=failure)
+
+    async def block(self, request: Request) -> Status:
+        """No list that is asked for after this holds these items."""
+        body = await parsed(request, Block)
+        self.store.block(set(map(str, body.items)), body.reason)
+        return await self.status()
+
+    async def unblock(self, request: Request) -> Status:
+        """Offer these items again."""
+        self.store.unblock(set(map(str, (await parsed(request, Items)).items)))
+        return await self.status()
+
+    async def add_items(self, request: Request) -> Added:
+        """Offer new items, placed by their metadata."""
+        rows = {str(row["item"]): row for row in (await parsed(request, NewItems)).items}
+        trained = self.service.models.current.trained
+        known = [
+            item for item, number in zip(rows, trained.encoder.item_numbers(rows), strict=True) if number >= 0
+        ]
+        new = {item: rows[item] for item in sorted(rows.keys() - known)}
+        if new:
+            catalogue = catalogue_of(new | self.store.site().added | new)
+            with blamed("items"):  # tried first, so that the store never holds what cannot be served
+                await asyncio.to_thread(with_items, trained, catalogue)
+            self.store.add_items(new)
+            await self.status()
+        return Added(added=list(new), known=known)
+
+    async def swap(self, request: Request) -> Status:
+        """Serve another run to everyone."""
+        entry = await self._entry((await parsed(request, Swap)).run)
+        return await self._change(lambda lineup: lineup.swapped(entry))
+
+    async def rollback(self) -> Status:
+        """Undo the latest swap."""
+        with blamed("run"):
+            await asyncio.to_thread(self.service.loader.load, self.store.site().lineup.rolled_back().current)
+            return await self._change(Lineup.rolled_back)
+
+    async def split(self, request: Request) -> Status:
+        """Serve another run to a share of users."""
+        body = await parsed(request, Split)
+        entry = await self._entry(body.run)
+        return await self._change(lambda lineup: lineup.split(entry, body.share))
+
+    async def end_split(self) -> Status:
+        """Serve the current run to everyone."""
+        return await self._change(lambda lineup: lineup.split(None, 0))
+
+    async def erase(self, request: Request) -> Erased:
+        """Delete a user's lists, feedback, history and features."""
+        user = str((await parsed(request, User)).user)
+        return await asyncio.shield(self._erase(user))  # it is finished even if the caller hangs up
+
+    async def _erase(self, user: str) -> Erased:
+        async with self._erasing:
+            rows = await asyncio.to_thread(self.store.erase, user)
+            lineup = (await self.status()).lineup
+            runs = [self.home / entry.run for entry in (*lineup.serving, *lineup.earlier)]
+            return Erased(
+                rows=rows, files_left=await asyncio.to_thread(erase_from_runs, [user], self.home, runs)
+            )
+
+    async def _entry(self, run: str) -> Entry:
+        with blamed("run"):
+            return Entry.of((await asyncio.to_thread(load, run)).model, run, self.home)
+
+    async def _change(self, change: Callable[[Lineup], Lineup]) -> Status:
+        self.store.change_lineup(change)
+        return await self.status()
+
+
+def admin_routes(service: Service) -> APIRouter:
+    admin = Administration(service)
+    guards = [Depends(HTTPBearer(auto_error=False)), Depends(admin.authorise)]  # the first tells OpenAPI
+    router = APIRouter(prefix="/admin", tags=["administration"], dependencies=guards)
+    posts: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+        "/block": (admin.block, takes(Block, Status)),
+        "/unblock": (admin.unblock, takes(Items, Status)),
+        "/items": (admin.add_items, takes(NewItems, Added)),
+        "/swap": (admin.swap, takes(Swap, Status)),
+        "/rollback": (admin.rollback, {}),
+        "/split": (admin.split, takes(Split, Status)),
+        "/end-split": (admin.end_split, {}),
+        "/erase": (admin.erase, takes(User, Erased)),
+    }
+    router.get("/status")(admin.status)
+    for path, (endpoint, description) in posts.items():
+        router.post(path, **description)(endpoint)
+    return router

@@ -1,0 +1,131 @@
+"""The routes that a site calls. They know nothing of Ray."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import ValidationError
+
+from rlrecsys.inference.dialogue import Turn
+from rlrecsys.serving.answers import Reply
+from rlrecsys.serving.http import plumbing
+from rlrecsys.serving.http.admin import admin_routes
+from rlrecsys.serving.http.messages import (
+    MAX_BODY_BYTES,
+    BulkFeedback,
+    BulkReceipt,
+    BulkReply,
+    BulkRequest,
+    DialogueRequest,
+    Feedback,
+    FieldError,
+    Health,
+    Receipt,
+    RecommendReply,
+    RecommendRequest,
+)
+from rlrecsys.serving.http.page import page_routes
+from rlrecsys.serving.http.plumbing import json_response, parsed, refusal, takes
+from rlrecsys.serving.queries import Query
+from rlrecsys.serving.service import Service
+from rlrecsys.serving.store.database import StoreError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def build_api(
+    service: Service,
+    answer: Callable[[Query], Awaitable[Reply | Exception]],
+    record: Callable[[Feedback], Awaitable[bool | Exception]],
+) -> FastAPI:
+    """`answer` and `record` put a job in a batch of the service's, and wait for its result."""
+    api = _bare_api(service)
+
+    @api.post("/recommend", **takes(RecommendRequest, RecommendReply))
+    async def recommend(request: Request) -> Response:
+        """A list for one visitor."""
+        reply = _raised(await answer(service.query(await parsed(request, RecommendRequest))))
+        return json_response(await service.explained(reply))
+
+    @api.post("/feedback", **takes(Feedback, Receipt))
+    async def feedback(request: Request) -> Response:
+        """What a visitor did. It is durable once this answers 200, and safe to send again."""
+        return json_response({"duplicate": _raised(await record(await parsed(request, Feedback)))})
+
+    @api.post("/recommend/bulk", **takes(BulkRequest, BulkReply))
+    async def recommend_in_bulk(request: Request) -> Response:
+        """A list for each of several visitors, in order."""
+        queries = []
+        for place, each in enumerate((await parsed(request, BulkRequest)).requests):
+            try:
+                queries.append(service.query(each))
+            except FieldError as error:
+                raise FieldError(str(error), "requests", place, *error.path) from None
+        return json_response(
+            {"replies": [await service.explained(each) for each in service.recommend(queries)]}
+        )
+
+    @api.post("/feedback/bulk", **takes(BulkFeedback, BulkReceipt))
+    async def feedback_in_bulk(request: Request) -> Response:
+        """A receipt or a refusal for each of several reports, in order."""
+        outcomes = service.feedback((await parsed(request, BulkFeedback)).feedback)
+        receipts = [{"duplicate": each} if isinstance(each, bool) else refusal(each) for each in outcomes]
+        return json_response({"receipts": receipts})
+
+    @api.post("/dialogue", **takes(DialogueRequest, Turn))
+    async def dialogue(request: Request) -> Response:
+        """What a conversational recommender says next, given all the turns so far."""
+        return json_response(service.dialogue(await parsed(request, DialogueRequest)))
+
+    @api.get("/health")
+    async def health() -> Health:
+        """200 while the model is loaded and the store answers."""
+        service.follow()
+        return Health(model=service.models.lineup.current.model)
+
+    @api.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    api.include_router(admin_routes(service))
+    api.include_router(page_routes(service))
+    return api
+
+
+def isolated(
+    work: Callable[[Sequence[Job]], Sequence[Result]], jobs: Sequence[Job]
+) -> list[Result | Exception]:
+    """Each job's result or error. Should a job break its batch, the others are done without it."""
+    try:
+        return list(work(jobs))
+    except Exception as error:
+        if len(jobs) == 1 or isinstance(error, StoreError):
+            return [error] * len(jobs)
+    return [result for job in jobs for result in isolated(work, [job])]
+
+
+def _raised(result: Result | Exception) -> Result:
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _bare_api(service: Service) -> FastAPI:
+    handlers: dict[Any, Any] = {
+        ValidationError: plumbing.refuse_body,
+        FieldError: plumbing.refuse_field,
+        StoreError: plumbing.ask_to_retry,
+    }
+    api = FastAPI(
+        title="rlrecsys",
+        version=version("rlrecsys"),
+        max_body_size=MAX_BODY_BYTES,
+        redoc_url=None,
+        exception_handlers=handlers,
+    )
+    api.add_middleware(plumbing.Door, options=service.options, metrics=service.metrics)
+    return api

@@ -1,0 +1,146 @@
+"""What all routes share: reading a body, refusing one, keys, and timing."""
+
+import logging
+import secrets
+import time
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from fastapi import Request, Response
+from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic_core import to_json
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rlrecsys.serving.defaults import API_KEY
+from rlrecsys.serving.http.messages import MAX_BODY_BYTES, FieldError, Refusal
+from rlrecsys.serving.http.metrics import Metrics
+from rlrecsys.serving.options import ServeOptions, is_loopback
+
+MAX_PROBLEMS = 10
+OPEN_PATHS = {"/", "/page.js", "/page.css", "/health", "/docs", "/openapi.json"}
+"""These hold no data, and need no key."""
+
+Parsed = TypeVar("Parsed", bound=BaseModel)
+logger = logging.getLogger(__name__)
+
+
+async def parsed(request: Request, kind: type[Parsed]) -> Parsed:
+    """In one step, which is faster than FastAPI's two and needs no Content-Type."""
+    return kind.model_validate_json(await request.body())
+
+
+def takes(body: type[BaseModel], gives: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI description of a route that reads its body with `parsed`."""
+    schema = body.model_json_schema()
+    parts = schema.pop("$defs", {})
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, dict):
+            named = node.get("$ref")
+            return (
+                inlined(parts[named.rpartition("/")[2]])
+                if named
+                else {k: inlined(v) for k, v in node.items()}
+            )
+        return list(map(inlined, node)) if isinstance(node, list) else node
+
+    content = {"application/json": {"schema": inlined(schema)}}
+    return {
+        "response_model": gives,
+        "responses": {
+            413: {"description": f"A body over {MAX_BODY_BYTES} bytes"},
+            422: {"model": Refusal},
+            503: {"description": "The queue is full, or the store cannot be reached. Try again."},
+        },
+        "openapi_extra": {"requestBody": {"required": True, "content": content}},
+    }
+
+
+def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(to_json(content, inf_nan_mode="null"), status, headers, "application/json")
+
+
+def refusal(error: FieldError) -> dict[str, Any]:
+    return {"detail": [{"loc": ["body", *error.path], "msg": str(error)}]}
+
+
+async def refuse_field(request: Request, error: FieldError) -> Response:
+    return json_response(refusal(error), error.status)
+
+
+async def refuse_body(request: Request, error: ValidationError) -> Response:
+    problems = [
+        {"loc": ["body", *_field(problem["loc"])], "msg": problem["msg"].removeprefix("Value error, ")}
+        for problem in error.errors(include_input=False)[:MAX_PROBLEMS]
+    ]
+    return json_response({"detail": problems}, 422)
+
+
+async def ask_to_retry(request: Request, error: Exception) -> Response:
+    logger.error("the store failed: %s", error)
+    return json_response({"detail": "the store cannot be reached; try again"}, 503, {"Retry-After": "1"})
+
+
+def _field(path: tuple[str | int, ...]) -> tuple[str | int, ...]:
+    """Past a field and its index, Pydantic's path goes on with the names of the types that it tried."""
+    if path[:1] in (("requests",), ("feedback",)):
+        return *path[:2], *_field(path[2:])
+    return *path[:1], *(part for part in path[1:2] if isinstance(part, int))
+
+
+def bears(headers: Headers, keys: Iterable[SecretStr | None]) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and any(
+        secrets.compare_digest(given.encode(), key.get_secret_value().encode()) for key in keys if key
+    )
+
+
+class Door:
+    """Lets a request in or not, and times it."""
+
+    def __init__(self, app: ASGIApp, options: ServeOptions, metrics: Metrics) -> None:
+        self.app, self.options, self.metrics = app, options, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        begun = time.perf_counter()
+
+        async def timed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "path", "other")
+                self.metrics.request(route, message["status"], time.perf_counter() - begun)
+            await send(message)
+
+        return await (self._refusal(scope) or self.app)(scope, receive, timed)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        options, headers = self.options, Headers(scope=scope)
+        if scope["path"].removeprefix(scope.get("root_path", "")) in OPEN_PATHS:
+            return None
+        if options.api_key is None:
+            if _is_local(headers):
+                return None
+            return json_response(
+                {"detail": f"without {API_KEY}, only requests to localhost are answered"}, 403
+            )
+        if bears(headers, [options.api_key, options.admin_key]):
+            return None
+        return json_response({"detail": "send the API key"}, 401, {"WWW-Authenticate": "Bearer"})
+
+
+def _is_local(headers: Headers) -> bool:
+    """A page of another site can reach loopback through the browser, but cannot choose these two headers."""
+    host, origin = headers.get("host", "localhost"), headers.get("origin")
+    return _names_loopback(f"//{host}") and (origin is None or _names_loopback(origin))
+
+
+@lru_cache(maxsize=64)
+def _names_loopback(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname)
+    except ValueError:
+        return False

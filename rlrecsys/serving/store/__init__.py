@@ -1,0 +1,1 @@
+"""The database of lists, feedback and a site's settings."""

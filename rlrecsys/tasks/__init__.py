@@ -1,0 +1,1 @@
+"""Slates, chains and baskets: each names its loader, model, baselines and metrics."""

@@ -1,0 +1,110 @@
+"""Everything that decides a run."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from rlrecsys.agents.agent import Agent
+from rlrecsys.core.discovery import imported
+from rlrecsys.core.settings import Settings, unknown
+from rlrecsys.data.options import DataOptions
+from rlrecsys.envs.learned.list_reward import ListReward
+from rlrecsys.envs.learned.nearest_history import NearestConfig
+from rlrecsys.envs.registry import world_class
+from rlrecsys.models.user.config import UserModelConfig
+from rlrecsys.recommenders.registry import BASELINES, DEFAULTS, Method, method_class, methods
+from rlrecsys.training.task import Resources
+
+REWARDS = ("objective", "recovered", "list")
+
+
+class SimulatorConfig(Settings):
+    candidates: PositiveInt = Field(40, description="the length of the short list that an agent ranks")
+    items: PositiveInt = Field(10_000, description="the simulator holds this many of the commonest items")
+    users: Literal["model", "nearest-history"] = Field("model", description="who answers in training")
+    nearest: NearestConfig = NearestConfig()
+    reward: str = Field("objective", description="or recovered, list, or your own as module:function")
+    list_reward: ListReward = ListReward()
+    cautious: bool = Field(False, description="fit a second model, and train on the lower of their forecasts")
+    judge_share: float = Field(0.25, gt=0, lt=1, description="of users, kept for the judge's user model")
+    judge_slates: PositiveInt = Field(20_000, description="about how many slates one validation plays")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if ":" in self.reward:
+            imported(self.reward)
+        elif self.reward not in REWARDS:
+            raise ValueError(unknown("reward", self.reward, [*REWARDS, "module:function"]))
+        if self.list_reward != ListReward() and self.reward != "list":
+            raise ValueError("list_reward would do nothing without simulator.reward=list.")
+        if self.nearest != NearestConfig() and self.users == "model":
+            raise ValueError("nearest would do nothing without simulator.users=nearest-history.")
+        if self.cautious and self.reward not in ("objective", "recovered"):
+            raise ValueError(
+                f"cautious compares the models' own rewards, so it cannot go with {self.reward}."
+            )
+        if self.users != "model" and self.reward == "recovered":
+            raise ValueError("only the user model can recover a reward.")
+        return self
+
+
+class TrainConfig(Settings):
+    log: str | None = None
+    env: dict[str, Any] | None = None
+    task: Literal["slate", "basket", "chain"] | None = None
+    algo: str | None = Field(None, description="by default, RL if it proves better than click-greedy")
+    k: int | None = Field(None, ge=1, le=100)
+    seed: NonNegativeInt = 0
+    data: DataOptions = DataOptions()
+    user_model: UserModelConfig = UserModelConfig()
+    simulator: SimulatorConfig = SimulatorConfig()
+    agent: dict[str, Any] = Field(default_factory=dict)
+    resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.log is None) == (self.env is None):
+            raise ValueError("give either a log or --env.")
+        if self.env is not None and self.agent_name is None:
+            raise ValueError(f"'{self.algo}' is fitted to a log. Write one with `rlrecsys simulate`.")
+        if self.env is not None and self.k is not None:
+            raise ValueError("a world has its own slate size: set it in the world's YAML file, not with -k.")
+        if self.method is None:
+            if self.agent:
+                raise ValueError(f"'{self.algo}' has no agent, so agent settings would do nothing.")
+            return self
+        if self.method.task != self.settled_task:
+            suitable = ", ".join(methods(self.settled_task))
+            raise ValueError(f"'{self.algo}' is not for --task {self.settled_task}; choose from {suitable}.")
+        self.method_settings()
+        return self
+
+    @property
+    def settled_task(self) -> str:
+        """As asked, or else that of the world or of the method."""
+        if self.task is not None:
+            return self.task
+        if self.env is not None:
+            return world_class(self.env).task
+        if self.data.baskets:
+            return "basket"
+        return "slate" if self.algo is None or self.algo in BASELINES else method_class(self.algo).task
+
+    @property
+    def method(self) -> Method | None:
+        return None if self.algo in BASELINES else method_class(self.algo or DEFAULTS[self.settled_task])
+
+    @property
+    def agent_name(self) -> str | None:
+        """The method that RLlib trains, if any."""
+        return self.method.name if self.method and issubclass(self.method, Agent) else None
+
+    def method_settings(self) -> Any:
+        assert self.method is not None
+        defaults = {} if self.env is None else world_class(self.env).agent_settings
+        return self.method.config_class.parse(defaults | self.agent, "agent")
+
+    def resolved(self) -> dict[str, Any]:
+        """With every default written out."""
+        agent = self.method_settings().model_dump(mode="json") if self.method else {}
+        return self.model_dump(mode="json") | {"task": self.settled_task, "agent": agent}
