@@ -17,14 +17,14 @@ from rlrecsys.core.policy import top_slates
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.envs.learned.shortlisted import ShortlistWorld
-from rlrecsys.envs.learned.slate import FittedWorld, Openings
+from rlrecsys.envs.learned.slate import FittedWorld, InitialStates
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import mean_reward, visit_totals
 from rlrecsys.models.user.config import UserModelConfig
 from rlrecsys.models.user.fitting import fit_user_model
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
+from rlrecsys.training.job import TrainingJob
 from rlrecsys.training.runner import Sampler
-from rlrecsys.training.task import Task
 from rlrecsys.training.trainer import train_agent
 
 OLD, NEW = {"world": "shop"}, {"world": "shop", "temptation": 0.5, "boredom": 1.0, "taste": 2.5}
@@ -65,18 +65,18 @@ def populations():
         )
     )
     is_new, newcomer = dataset.users.to_torch() >= VISITS, torch.tensor([0])
-    openings = Openings.at(dataset, newcomer, 100, dataset.trained_items)
+    initial_states = InitialStates.at(dataset, newcomer, 100, dataset.trained_items)
     old, new = (fit_user_model(dataset, UserModelConfig(), 0, users) for users in (~is_new, is_new))
-    return (ShortlistWorld(FittedWorld(users, openings, 4, 60, True), old, 40) for users in (old, new))
+    return (ShortlistWorld(FittedWorld(users, initial_states, 4, 60, True), old, 40) for users in (old, new))
 
 
 def report(name, interactions, world, policy):
     totals = visit_totals(world, policy, 2000, seed=1)
-    clicks, slates = totals["clicks a visit"], totals["slates a visit"]
+    clicks, slates = totals["clicks per visit"], totals["slates per visit"]
     rate = estimate(
         clicks.sum() / slates.sum() + (clicks - slates * clicks.sum() / slates.sum()) / slates.mean()
     )
-    print(f"{name:14}{interactions:>8,}: click rate {rate:.3f}, clicks a visit {estimate(clicks):.2f}")
+    print(f"{name:14}{interactions:>8,}: click rate {rate:.3f}, clicks per visit {estimate(clicks):.2f}")
 
 
 def adapt(name, world, weights):
@@ -85,7 +85,7 @@ def adapt(name, world, weights):
     )
     algorithm = (
         SlateAlgorithmConfig()
-        .for_task(Task(world, lambda agent: 0.0, weights=weights), SlatePPO, settings)
+        .for_job(TrainingJob(world, lambda agent: 0.0, weights=weights), SlatePPO, settings)
         .build_algo()
     )
     for interactions in REPORTS:
@@ -99,7 +99,7 @@ if __name__ == "__main__":
     with local_ray():
         validate = partial(mean_reward, old, users=1000, seed=0)
         pretrained = train_agent(
-            Task(old, validate), SlatePPO, PPOConfig(steps=300_000, validations=3)
+            TrainingJob(old, validate), SlatePPO, PPOConfig(steps=300_000, validations=3)
         ).best_weights
         adapt("pre-trained", new, pretrained)
         adapt("from scratch", new, None)

@@ -20,7 +20,7 @@ from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
 from rlrecsys.recommenders.basket.r4ba import R4Ba
 from rlrecsys.recommenders.slate import RerankingPolicy
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.slate import LogProblem
+from rlrecsys.tasks.slate import SlateTask
 
 USERS = 200
 
@@ -41,7 +41,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     config = TrainConfig(log=sys.argv[1], data={"split": "last"}, user_model={"updates": 1})
     with TemporaryDirectory() as folder:
-        slates = LogProblem(config, Path(folder), silent)
+        slates = SlateTask(config, Path(folder), silent)
         layout = Layout.of(slates.simulators.training)
     ppo = RerankingPolicy.around(slates.simulators.model, algo="ppo", agent={}, layout=layout)
 

@@ -30,10 +30,10 @@ from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
 from rlrecsys.recommenders.registry import method_class
 from rlrecsys.recommenders.slate import popular_policy
-from rlrecsys.tasks.basket import BasketProblem
+from rlrecsys.tasks.basket import BasketTask
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.planted_baskets import PlantedProblem
-from rlrecsys.tasks.problem import TrainedAgent
+from rlrecsys.tasks.planted_baskets import PlantedBasketTask
+from rlrecsys.tasks.task import TrainedAgent
 
 K, RECALL, SAMPLE = 10, "recall@10", 1000
 LEVELS = {"both": "HRL4Ba", "high": "H4Ba", "low": "L4Ba"}
@@ -67,21 +67,21 @@ def write_journey(folder: Path, out: Path) -> tuple[Path, Path]:
     return out / "log.parquet", out / "items.parquet"
 
 
-def problem_of(options: argparse.Namespace, base: str = "r4ba") -> BasketProblem:
+def problem_of(options: argparse.Namespace, base: str = "r4ba") -> BasketTask:
     common = {"task": "basket", "seed": options.seed, "agent": {"base": base}}
     if options.data == "planted":
-        return PlantedProblem(TrainConfig(env=describe_world(options.path), **common))
+        return PlantedBasketTask(TrainConfig(env=describe_world(options.path), **common))
     with TemporaryDirectory() as folder:
         log, items = (
             write_journey(options.path, Path(folder)) if options.data == "journey" else (options.path, None)
         )
-        return BasketProblem(
+        return BasketTask(
             TrainConfig(log=str(log), data={"split": "last", "items": items}, **common), None, silent
         )
 
 
-def baselines(problem: BasketProblem) -> Lists:
-    dataset, seed, lists = problem.dataset, problem.config.seed, problem.test.moments.slates
+def baselines(problem: BasketTask) -> Lists:
+    dataset, seed, lists = problem.dataset, problem.config.seed, problem.test.decision_points.slates
 
     def fitted(name: str, upto: Part = Part.VALIDATION, **settings):
         method = method_class(name)
@@ -100,18 +100,18 @@ def baselines(problem: BasketProblem) -> Lists:
         yield name, lists(fitted(name, Part.TRAIN).updated(dataset, Part.VALIDATION, seed), K)
 
 
-def ablations(problem: BasketProblem, levels: list[str]) -> Lists:
+def ablations(problem: BasketTask, levels: list[str]) -> Lists:
     """As `train` does it: the agents learn beside the first fit, and are scored beside the updated one."""
     from rlrecsys.training.trainer import train_agent
 
     seed, test = problem.config.seed, problem.test
     base = problem.base.updated(problem.dataset, Part.VALIDATION, seed)
-    yield base.name, test.moments.slates(base, K)
-    if isinstance(problem, PlantedProblem):
-        yield f"{base.name} + true masks", without_noise(problem).moments.slates(base, K)
+    yield base.name, test.decision_points.slates(base, K)
+    if isinstance(problem, PlantedBasketTask):
+        yield f"{base.name} + true masks", without_noise(problem).decision_points.slates(base, K)
     for level in levels:
         settings = problem.config.method_settings().model_copy(update={"levels": level})
-        record = train_agent(problem.task(), HRL4Ba, settings, seed)
+        record = train_agent(problem.training_job(), HRL4Ba, settings, seed)
         agent = problem.agent(TrainedAgent(HRL4Ba.name, settings.model_dump(), record.best_weights, []))
         name, policy = f"{base.name} + {LEVELS[level]}", DenoisedPolicy.around(base, agent)
         print(
@@ -119,15 +119,15 @@ def ablations(problem: BasketProblem, levels: list[str]) -> Lists:
             [round(score, 4) for _, score in record.curve],
             problem.choose(DenoisedPolicy.around(problem.base, agent)),
         )
-        yield name, test.moments.slates(policy, K)
-        if isinstance(problem, PlantedProblem):
+        yield name, test.decision_points.slates(policy, K)
+        if isinstance(problem, PlantedBasketTask):
             for who, row in compare_masks(policy, test, problem.planted).rows.items():
                 print(f"  {who}:", *(f"{metric} {value:.3f}" for metric, value in row.items()))
         if level == "both":
             vary_recalled(policy, test)
 
 
-def without_noise(problem: PlantedProblem) -> HeldOut:
+def without_noise(problem: PlantedBasketTask) -> HeldOut:
     """The test baskets' histories, less all that was planted."""
     test, kept = problem.test, ~problem.planted
     log = test.sequences

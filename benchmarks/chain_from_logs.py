@@ -60,7 +60,7 @@ class InferringFavourite:
     memory = 100
 
     def __init__(self, world: Funnel) -> None:
-        self.world, self.merits = world, world.optimum().merits
+        self.world, self.scores = world, world.optimum().scores
 
     def act(self, observation, k, generator=None):
         world, evidence = self.world, torch.zeros(len(observation), self.world.config.topics)
@@ -73,8 +73,8 @@ class InferringFavourite:
             ]
             evidence += odds.where(step.clicks[..., None], 1).log().sum(1) - odds.sum(1).log1p()
             focus = world.topic[(step.items * step.clicks).sum(1)].where(step.clicks.any(1), focus)
-        merits = (evidence.softmax(1)[:, None] @ self.merits[observation.pages, :, focus])[:, 0]
-        return top_slates(merits, observation.mask, k)
+        scores = (evidence.softmax(1)[:, None] @ self.scores[observation.pages, :, focus])[:, 0]
+        return top_slates(scores, observation.mask, k)
 
 
 def run(env: dict, visits: int, noise: float, users: int, seed: int, settings: dict, folder: Path) -> None:

@@ -18,8 +18,8 @@ from rlrecsys.core.local_ray import local_ray
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
+from rlrecsys.training.job import TrainingJob
 from rlrecsys.training.multi_agent_view import ChainView
-from rlrecsys.training.task import Task
 
 WORLD = make_world("envs/funnel-small.yaml")
 SEEDS, SECONDS = 3, 2
@@ -61,9 +61,11 @@ def stock(seed):
 
 def ours(seed, method, settings):
     algorithm = (
-        SlateAlgorithmConfig().for_task(Task(WORLD, lambda agent: 0.0), method, settings, seed).build_algo()
+        SlateAlgorithmConfig()
+        .for_job(TrainingJob(WORLD, lambda agent: 0.0), method, settings, seed)
+        .build_algo()
     )
-    return algorithm, lambda: len(algorithm._sample()["cut"])
+    return algorithm, lambda: len(algorithm._sample()["done"])
 
 
 ENDLESS = {"steps": 12_800_000, "validations": 1000}

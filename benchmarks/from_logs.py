@@ -40,7 +40,10 @@ def run(env: str, visits: int, users: int, seed: int, settings: dict, folder: Pa
     )
     show_comparison(truth)
     ours, theirs, rule = (truth.rows[name][REWARD].mean for name in ("shipped", "click-greedy", best))
-    print(truth.judge("shipped"), f"{ours / theirs:.2f} × click-greedy, {ours / rule:.0%} of the best rule.")
+    print(
+        truth.describe_gain("shipped"),
+        f"{ours / theirs:.2f} × click-greedy, {ours / rule:.0%} of the best rule.",
+    )
 
 
 if __name__ == "__main__":

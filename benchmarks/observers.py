@@ -30,7 +30,7 @@ class ShopObserver:
         """The part of each item's score that follows from what was shown and clicked."""
         return self.world.pull - self.world.config.boredom * state.boredom[:, self.world.topic]
 
-    def merits(self, weight):
+    def item_values(self, weight):
         return (weight * self.world.quality).exp() * self.world.price
 
     def chances(self, scores):
@@ -47,7 +47,7 @@ class FeedObserver:
     def shared(self, state):
         return 2.5 * self.world.hooks - 3.5 - state.wear @ self.world.directions.T
 
-    def merits(self, limit):
+    def item_values(self, limit):
         return (self.world.hooks <= limit).float()
 
     def chances(self, scores):
@@ -58,7 +58,7 @@ class FeedObserver:
 def slates(observer, beliefs, shared, setting):
     """Each slot takes the best item for a user who passed over the earlier ones."""
     odds, beliefs, chosen = observer.appeals.exp(), beliefs.softmax(1), []
-    worth = shared.exp() * observer.merits(setting)
+    worth = shared.exp() * observer.item_values(setting)
     for _ in range(observer.world.slate_size):
         chosen.append(choice := (beliefs @ odds * worth).argmax(1, keepdim=True))
         beliefs = beliefs / (1 + odds.T[choice[:, 0]] * shared.gather(1, choice).exp())

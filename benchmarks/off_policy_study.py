@@ -86,7 +86,7 @@ def scores(shop: Shop, weight: float, observation) -> torch.Tensor:
 
 
 def one_log(shop: Shop, study: Study, weights: set[float], seed: int) -> tuple[dict, dict]:
-    """Each policy's assessment, and what each really earns an impression at the log's moments."""
+    """Each policy's assessment, and what each really earns an impression at the log's decision points."""
     generator, logger = generator_for(seed, "log"), study.logger
     state, users, turns = shop.start(study.visits, generator), torch.arange(study.visits), []
     earned = Counter()
@@ -171,7 +171,7 @@ def run(study: Study, logs: int) -> None:
     for by, found in zip(truth, zip(*answers, strict=True), strict=True):
         show_errors(f"reward by {by}", list(found), truth[by][study.estimated])
     if verdicts:
-        print("\n| policy | rival | by | true gain a visit | an impression | better | worse |")
+        print("\n| policy | rival | by | true gain per visit | an impression | better | worse |")
     for (policy, rival, by), counts in verdicts.items():
         gains = " | ".join(
             f"{truth[unit][policy] / truth[unit][rival] - 1:+.1%}" for unit in ("visit", "impression")

@@ -20,7 +20,7 @@ import torch
 from rlrecsys.bundle.storage import load_bundle
 from rlrecsys.core.policy import RandomPolicy
 from rlrecsys.envs.registry import describe_world, make_world
-from rlrecsys.envs.synthetic.recsim import Reader, Viewer
+from rlrecsys.envs.synthetic.recsim import SatisfactionUser, Viewer
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import REWARD, visit_totals
 
@@ -56,7 +56,7 @@ class RecSim:
     def observe(self, raw):
         documents = torch.tensor(np.array(list(raw["doc"].values())), dtype=torch.float)
         if documents.shape[1] == 1:
-            return self.world.observe(Reader(None, None, documents.T))
+            return self.world.observe(SatisfactionUser(None, None, documents.T))
         for response in raw["response"] or []:
             self.totals[:2] += response["click"] * response["watch_time"] * np.array([1, response["quality"]])
         self.totals[2] += bool(raw["response"]) and not any(response["click"] for response in raw["response"])

@@ -1,4 +1,4 @@
-"""The methods for small data, each beside itself without foresight.
+"""The methods for small data, each beside its myopic form.
 
 python benchmarks/planners.py --movielens ml-100k/u.data
 python benchmarks/planners.py --env shop
@@ -61,7 +61,7 @@ def on_movielens(ratings: str, seed: int) -> None:
 
 
 def in_world(env: str, visits: int, users: int, seed: int) -> None:
-    print(f"Reward a visit in the true {env} (simulated), from a log of {visits:,} visits")
+    print(f"Reward per visit in the true {env} (simulated), from a log of {visits:,} visits")
     world, dataset = make_world(env), load_dataset(rlrecsys.simulate(env, visits=visits, seed=seed))
 
     def rewards(policy) -> Tensor:

@@ -104,7 +104,7 @@ def sequences(dataset: Dataset, upto: Part, seed: int, first: bool) -> Rows:
 
 def metrics(policy: ShippedPolicy, test: HeldOut) -> torch.Tensor:
     """HR@10, HR@25 and 1 / rank for each step [3, S]."""
-    ranked = test.moments.slates(policy, len(test.encoder.items))
+    ranked = test.decision_points.slates(policy, len(test.encoder.items))
     ranks = 1 + (ranked == test.sequences.items[test.steps, None]).int().argmax(1)
     return torch.stack([ranks <= 10, ranks <= 25, 1 / ranks])
 

@@ -21,7 +21,7 @@ from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
-from rlrecsys.training.task import Resources, SharedTask, Task
+from rlrecsys.training.job import Resources, SharedJob, TrainingJob
 from rlrecsys.workflows.train import prepare
 
 LAYOUTS = [(0, 0), (1, 0), (2, 0), (0, 1), (0, 2)]
@@ -30,23 +30,23 @@ LINK = 10e9 / 8
 """Bytes a second into the driver, on a 10 Gbit/s network."""
 
 
-def fitted_task(folder: Path) -> Task:
+def fitted_task(folder: Path) -> TrainingJob:
     rlrecsys.simulate("shop", log := folder / "log.parquet", visits=4000)
     config = TrainConfig.parse(
         {"log": str(log), "user_model": {"updates": 50}}
     )  # its fit does not affect speed
-    return prepare(config, folder, silent).task()
+    return prepare(config, folder, silent).training_job()
 
 
 def size(arrays: Mapping[str, Any]) -> int:
     return sum(array.nbytes for array in arrays.values())
 
 
-def measure(task: Task, algo: str, seed: int, resources: Resources, seconds: float) -> dict[str, float]:
+def measure(job: TrainingJob, algo: str, seed: int, resources: Resources, seconds: float) -> dict[str, float]:
     """Means over iterations, each of which samples once and learns from it. Validation is left out."""
     method = AGENTS[algo]
     algorithm = (
-        SlateAlgorithmConfig().for_task(task, method, method.config_class(), seed, resources).build_algo()
+        SlateAlgorithmConfig().for_job(job, method, method.config_class(), seed, resources).build_algo()
     )
     algorithm.training_step()  # warms up
     totals: Counter[str] = Counter()
@@ -55,7 +55,7 @@ def measure(task: Task, algo: str, seed: int, resources: Resources, seconds: flo
     def timed_sample() -> Any:
         begun = time.perf_counter()
         columns = sample()
-        totals.update(sampling=time.perf_counter() - begun, steps=len(columns["cut"]), samples=size(columns))
+        totals.update(sampling=time.perf_counter() - begun, steps=len(columns["done"]), samples=size(columns))
         return columns
 
     def weighed(columns: Any) -> Any:
@@ -105,14 +105,14 @@ def main() -> None:
 
     means = {}
     with TemporaryDirectory() as folder, local_ray(num_cpus=2):
-        task = SharedTask(ray.put(fitted_task(Path(folder))))
+        job = SharedJob(ray.put(fitted_task(Path(folder))))
         print(
             "| Runners | Learners | Steps/s | Steps/iteration | MB moved/iteration |\n|---|---|---|---|---|"
         )
         for runners, learners in LAYOUTS:
             resources = Resources(runners=runners, learners=learners)
             runs = [
-                measure(task, arguments.algo, seed, resources, arguments.seconds)
+                measure(job, arguments.algo, seed, resources, arguments.seconds)
                 for seed in range(arguments.seeds)
             ]
             mean = means[runners, learners] = {

@@ -21,7 +21,7 @@ from rlrecsys.envs.gym_view import GymView, flat_observations
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
-from rlrecsys.training.task import Task
+from rlrecsys.training.job import TrainingJob
 
 WORLD = make_world({"world": "shop", "items": 22})
 MINIBATCH, ROUND, SEEDS, SECONDS = 1600, 12_800, 3, 4
@@ -113,7 +113,9 @@ def ours(seed, method, config_class):
         steps=1000 * ROUND, validations=1000, users=MINIBATCH, fragment=8, batch_size=MINIBATCH
     )
     return (
-        SlateAlgorithmConfig().for_task(Task(WORLD, lambda agent: 0.0), method, settings, seed).build_algo()
+        SlateAlgorithmConfig()
+        .for_job(TrainingJob(WORLD, lambda agent: 0.0), method, settings, seed)
+        .build_algo()
     )
 
 

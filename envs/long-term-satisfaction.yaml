@@ -1,4 +1,4 @@
-# RecSim's long-term satisfaction. Foresight pays only well above this sensitivity.
+# RecSim's long-term satisfaction. Planning ahead pays only well above this sensitivity.
 world: long-term-satisfaction
 candidates: 10
 sensitivity: 0.01

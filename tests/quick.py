@@ -6,7 +6,7 @@ from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
-from rlrecsys.training.task import Resources, Task
+from rlrecsys.training.job import Resources, TrainingJob
 
 SMALL_MODEL = {"user_model.width": 16, "user_model.updates": 50, "simulator.judge_slates": 500}
 SMALL_AGENT = {"steps": 2048, "users": 64, "batch_size": 128, "validations": 2, "width": 16}
@@ -28,10 +28,10 @@ def quick_settings(algo, learning=True):
 
 def task_in(env):
     world = make_world(env)
-    return Task(world, partial(mean_reward, world, users=200, seed=1))
+    return TrainingJob(world, partial(mean_reward, world, users=200, seed=1))
 
 
 def algorithm_for(algo="cascade-dqn", env="bait", seed=0, resources=Resources(), **settings):
     method = AGENTS[algo]
     config = method.config_class(**SMALL_AGENT | settings)
-    return SlateAlgorithmConfig().for_task(task_in(env), method, config, seed, resources).build_algo()
+    return SlateAlgorithmConfig().for_job(task_in(env), method, config, seed, resources).build_algo()

@@ -30,7 +30,7 @@ def test_a_world(monkeypatch, tmp_path):
         env=ROOT / "envs" / "radio.yaml", out=tmp_path / "run", settings={"agent": agent}
     )
     rows = results.comparisons["visits"].rows
-    assert rows["ppo"]["reward a visit"].low > rows["random"]["reward a visit"].high
+    assert rows["ppo"]["reward per visit"].low > rows["random"]["reward per visit"].high
 
 
 def test_a_method(shop_file, tmp_path):

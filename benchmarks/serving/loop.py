@@ -65,7 +65,7 @@ def loop(folder, env, first_visits, visits, explore, trial, seed):
         watch = partial(rlrecsys.keep_fresh, run, after_events=1, wait_minutes=0, seed=seed)
         for number, count in enumerate(visits, 1):
             gather(port, world, count, derive_seed(seed, "round", number))
-            share = trial if trial and number < len(visits) else None  # the last round only ends its trial
+            share = trial if trial and number < len(visits) else None  # the last round only ends its A/B test
             outcome, before = next(watch(trial=share)), rewards
             if outcome.swapped_in:
                 rewards = true_rewards(world, outcome.swapped_in)

@@ -72,8 +72,8 @@ class Transitions(Batch):
     observation: Observation
     slates: Slates
     response: Response
-    following: Observation  # the same visit's next observation, even where it ended
-    cut: Tensor  # bool: the next row is another visit, after a leave or the time limit
+    next_observation: Observation  # the same visit's next observation, even where it ended
+    done: Tensor  # bool: the next row is another visit, after a leave or the time limit
     targets: Tensor | None = None  # [n, ...] whatever `Agent.prepare` adds
 
 

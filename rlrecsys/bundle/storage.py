@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from safetensors.torch import load_file, save
 
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.migrations import migrated_weights
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.seeding import seeded
@@ -22,7 +23,7 @@ from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.registry import build_policy
 
-FORMAT = 1
+FORMAT = 2
 BUNDLE, HISTORIES = "bundle", "histories.parquet"
 MANIFEST, WEIGHTS, USER_FEATURES = "manifest.json", "policy.safetensors", "user_features.parquet"
 REMEDY = "Copy the run again, or train again."
@@ -86,7 +87,7 @@ def load_bundle(run: str | Path) -> Bundle:
             raise InputError(f"{folder / name}: missing or damaged. {REMEDY}")
         with seeded(0):  # initial weights are drawn, and the caller's random stream must not move
             policy = build_policy(manifest.policy)
-        policy.load_state_dict(load_file(folder / WEIGHTS))
+        policy.load_state_dict(migrated_weights(load_file(folder / WEIGHTS), manifest.format))
         return Bundle(policy.eval(), None if manifest.unservable else LogEncoder.load(folder), manifest)
 
 

@@ -77,7 +77,7 @@ def show_demo(demo: "Demo") -> None:
     show_comparison(demo.truth)
     if demo.results.algo in demo.truth.gains:
         console.print(
-            f"\nIn the true shop, {demo.truth.judge(demo.results.algo)}", style="bold", soft_wrap=True
+            f"\nIn the true shop, {demo.truth.describe_gain(demo.results.algo)}", style="bold", soft_wrap=True
         )
     console.print(f"\nPOST /recommend {json.dumps(demo.request)}\n{json.dumps(demo.reply)}", soft_wrap=True)
 

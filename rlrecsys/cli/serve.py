@@ -71,9 +71,7 @@ def retrain(
     ] = "visit",
     trial: Annotated[
         float | None,
-        Option(
-            metavar="SHARE", help="With --watch: judge each new model by serving this share of the users."
-        ),
+        Option(metavar="SHARE", help="With --watch: A/B test each new model on this share of the users."),
     ] = None,
     store: Store = None,
     wait_minutes: Wait = WAIT_MINUTES,

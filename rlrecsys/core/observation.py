@@ -72,12 +72,12 @@ class Observation(Batch):
     # What a supervised model expects of each candidate. Agents learn long-term value on top of these.
     click_chances: Tensor | None = None  # [B, C] float: of a click, were it shown alone
     click_values: Tensor | None = None  # [B, C] float: the reward of that click
-    click_prospects: Tensor | None = None  # [B, C] float: the log of a factor for what it does to the visit
+    long_term_values: Tensor | None = None  # [B, C] float: the log of a factor for what it does to the visit
     # In a chain of pages:
     pages: Tensor | None = None  # [B] long: the page that is asking
     recent: Tensor | None = None  # [B, M] long: what was clicked at each of the last steps, or NO_ITEM
     moves: Tensor | None = None  # [B, 1 + C, P + 1] logits of each next page and of leaving; row 0 is a skip
-    burdens: Tensor | None = None  # [B, C] float: what showing it adds to the log-odds of leaving
+    exit_hazards: Tensor | None = None  # [B, C] float: what showing it adds to the log-odds of leaving
 
     @property
     def candidate_items(self) -> Tensor:

@@ -23,8 +23,8 @@ class ChainWorld(World[State]):
         self.pages, self.slate_size, self.horizon = dict(pages), max(pages.values()), horizon
         self.register_buffer("sizes", torch.tensor(list(pages.values())))
 
-    def past(self, state: State) -> History:
-        history = super().past(state)
+    def initial_history(self, state: State) -> History:
+        history = super().initial_history(state)
         history.context = torch.zeros((len(state), 0, len(self.pages)), device=self.device)
         return history
 

@@ -71,7 +71,7 @@ class World(nn.Module, Named, ABC, Generic[State]):
     def step(self, state: State, choices: Tensor, generator: torch.Generator) -> tuple[State, Response]:
         """Show each user the candidates numbered `choices` [B, K]."""
 
-    def past(self, state: State) -> History:
+    def initial_history(self, state: State) -> History:
         """What the users of a fresh `start` did before this visit.
 
         Later steps record as many leading numbers of the context as this does. The rest is inner state.

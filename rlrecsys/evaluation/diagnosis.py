@@ -9,7 +9,7 @@ from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.evaluation.calibration import calibration
-from rlrecsys.evaluation.moments import Moments
+from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.off_policy.answers import LOGGING, OffPolicy
 from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES, BanditLog
@@ -38,6 +38,6 @@ def replayed_off_policy(dataset: Dataset, policy: ShippedPolicy) -> dict[str, An
     log = BanditLog.of(sequences, dataset.table, (tested & users[sequences.step_users]).numpy())
     if log is None:
         return {"off_policy": OffPolicy(reason=NO_PROPENSITIES)}
-    moments = Moments.before(sequences.row_steps[log.rows.max(1)], sequences, dataset.encoder)
-    assessment = log.assess(policy, moments, sequences.items.numpy())
+    points = DecisionPoints.before(sequences.row_steps[log.rows.max(1)], sequences, dataset.encoder)
+    assessment = log.assess(policy, points, sequences.items.numpy())
     return {"off_policy": summarise(assessment, log.clicks), "gate": gate(assessment, None, LOGGING)}

@@ -15,7 +15,7 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.io.tables import Source
 from rlrecsys.data.schema.vocabulary import factorize, numbered
 from rlrecsys.data.sessions.slots import Slots
-from rlrecsys.evaluation.moments import Moments
+from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.logs import COLUMNS, BanditLog
 from rlrecsys.evaluation.ranking import HeldOut
@@ -63,9 +63,9 @@ class LaterLog:
         return log and replace(log, rows=np.where(log.impressions.shown, rows[log.rows], -1))
 
     def assess(self, log: BanditLog) -> Assessment:
-        return log.assess(self.shipped.policy, self.moments(log.rows.max(1)), self.items)
+        return log.assess(self.shipped.policy, self.decision_points(log.rows.max(1)), self.items)
 
-    def moments(self, rows: np.ndarray) -> Moments:
+    def decision_points(self, rows: np.ndarray) -> DecisionPoints:
         """Just before the steps that hold these fresh rows of `table`."""
         slots, later = self.slots, self.sequences
         step_of_row = np.zeros(len(self.table), int)
@@ -73,7 +73,9 @@ class LaterLog:
         steps = torch.from_numpy(step_of_row[rows])
         users, (history, known_steps, earlier) = later.step_users[steps], self._history
         stops = earlier[users + 1] + torch.searchsorted(known_steps, steps)
-        return Moments(history, self.shipped.encoder, users, stops, later.times[steps], later.context[steps])
+        return DecisionPoints(
+            history, self.shipped.encoder, users, stops, later.times[steps], later.context[steps]
+        )
 
     def held_out(self, scored: np.ndarray) -> HeldOut:
         """Among the steps that begin with a row marked in `scored`."""

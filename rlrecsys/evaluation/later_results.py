@@ -55,7 +55,7 @@ def later_results(
     if ranking is None and not off_policy.impressions and against is None:
         raise InputError(f"no click is left to score. {left_out} Give a later log, or drop --log.")
     decided = [decision.sentence(algo)] if decision else []
-    ranked = [ranking.judge(algo)] if ranking else []
+    ranked = [ranking.describe_gain(algo)] if ranking else []
     return Results(
         algo=algo,
         verdict=" ".join([*decided, *ranked, left_out]),

@@ -11,7 +11,7 @@ from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
-from rlrecsys.evaluation.moments import Moments
+from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.results import Comparison, PerUser
 from rlrecsys.models.basket.purchases import basket_items
 
@@ -71,11 +71,11 @@ class HeldOut:
         return cls(sequences, encoder, steps[sample].sort().values)
 
     @property
-    def moments(self) -> Moments:
-        return Moments.before(self.steps, self.sequences, self.encoder)
+    def decision_points(self) -> DecisionPoints:
+        return DecisionPoints.before(self.steps, self.sequences, self.encoder)
 
     def score(self, policy: ShippedPolicy, k: int = CUTOFF) -> dict[str, Tensor]:
-        return self.score_lists(self.moments.slates(policy, k))
+        return self.score_lists(self.decision_points.slates(policy, k))
 
     def score_lists(self, ranked: Tensor) -> dict[str, Tensor]:
         """`ranked` [B, k] has a row for each of `steps`."""

@@ -65,7 +65,7 @@ class Comparison(BaseModel):
     def metrics(self) -> list[str]:
         return list(self.rows[self.baseline])
 
-    def judge(self, name: str) -> str:
+    def describe_gain(self, name: str) -> str:
         """One sentence on how a row stands to the baseline."""
         gain = self.gains[name]
         standing = "beats" if gain.above_zero else "is behind" if gain.below_zero else "cannot be told from"
@@ -91,7 +91,7 @@ class Calibration(BaseModel):
 
 
 class Lists(BaseModel):
-    """`count` lists of `size` items from each policy, for the same held-out moments."""
+    """`count` lists of `size` items from each policy, for the same held-out decision points."""
 
     class Variety(BaseModel):
         coverage: float  # the share of the catalogue in any list

@@ -12,11 +12,11 @@ from rlrecsys.core.seeding import generator_for
 from rlrecsys.envs.world import Response, World
 from rlrecsys.evaluation.results import Comparison
 
-REWARD = "reward a visit"
+REWARD = "reward per visit"
 
 
 @dataclass
-class Turn:
+class RolloutStep:
     """One slate for each user who is still there."""
 
     users: Tensor  # [B] long
@@ -26,20 +26,20 @@ class Turn:
 
 
 @torch.no_grad()
-def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[Turn]:
+def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[RolloutStep]:
     """One visit for each user, who depends on `seed` alone. A policy with a `memory` gets histories."""
     world_draws, policy_draws = (
         generator_for(seed, side, device=world.device) for side in ("world", "policy")
     )
     memory = getattr(policy, "memory", 0)
     state = world.start(users, world_draws)
-    history = world.past(state) if memory else None
+    history = world.initial_history(state) if memory else None
     present = torch.arange(users, device=world.device)
     for _ in range(world.horizon):
         seen = replace(world.observe(state), history=history)
         slates = policy.act(seen, world.slate_size, policy_draws)
         state, response = world.step(state, slates.choices, world_draws)
-        yield Turn(present, seen.pages, slates, response)
+        yield RolloutStep(present, seen.pages, slates, response)
         if history is not None:
             logged = None if history.context is None else seen.context[:, : history.context.shape[2]]
             history = history.followed_by(response.as_history(logged)).last(memory)
@@ -57,7 +57,7 @@ def visit_totals(world: World, policy: Policy, users: int, seed: int) -> dict[st
     for turn in play(world, policy, users, seed):
         reward = turn.response.reward
         totals[turn.users] += torch.stack([reward, turn.response.clicks.sum(1), torch.ones_like(reward)], 1)
-    return dict(zip((REWARD, "clicks a visit", "slates a visit"), totals.cpu().T, strict=True))
+    return dict(zip((REWARD, "clicks per visit", "slates per visit"), totals.cpu().T, strict=True))
 
 
 def mean_reward(world: World, policy: Policy, *, users: int, seed: int) -> float:

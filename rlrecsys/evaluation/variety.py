@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.intervals import estimate
-from rlrecsys.evaluation.moments import Moments
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Lists
 from rlrecsys.inference.titles import titles
@@ -26,20 +26,20 @@ def describe_lists(
     """At test steps with a click. Items are alike by the catalogue's features, or failing those `vectors`."""
     log, features = dataset.sequences, dataset.item_features
     steps = HeldOut.among(log, dataset.encoder, dataset.parts == Part.TEST, LISTS).steps
-    moments, parts = Moments.before(steps, log, dataset.encoder), dataset.parts[log.row_steps]
+    points, parts = DecisionPoints.before(steps, log, dataset.encoder), dataset.parts[log.row_steps]
     clicks = log.items[log.clicks & (parts == Part.TRAIN)].bincount(minlength=len(features))
     head = clicks.topk(max(1, round(HEAD * len(clicks)))).indices
     directions = features if features.shape[1] else vectors
     directions = normalize(directions - directions.mean(0))
-    slates = {name: moments.slates(policy, k) for name, policy in policies.items()}
+    slates = {name: points.slates(policy, k) for name, policy in policies.items()}
     return Lists(
         count=len(steps),
         size=k,
-        rows={name: variety(items, moments.users, head, directions) for name, items in slates.items()},
+        rows={name: variety(items, points.users, head, directions) for name, items in slates.items()},
         popular_among_clicks=float(
             torch.isin(log.items[log.clicks & (parts == Part.TEST)], head).float().mean()
         ),
-        examples=_examples(moments, {name: slates[name] for name in (shipped, *list(slates)[:2])}),
+        examples=_examples(points, {name: slates[name] for name in (shipped, *list(slates)[:2])}),
     )
 
 
@@ -59,23 +59,23 @@ def variety(slates: Tensor, users: Tensor, head: Tensor, directions: Tensor) -> 
     )
 
 
-def _examples(moments: Moments, slates: Mapping[str, Tensor]) -> list[Lists.Example]:
+def _examples(points: DecisionPoints, slates: Mapping[str, Tensor]) -> list[Lists.Example]:
     """Evenly spread over the users, who stay unnamed because reports get passed around."""
-    log = moments.sequences
+    log = points.sequences
 
     def named(items: Tensor) -> list[str]:
-        return titles(moments.encoder, items[items != NO_ITEM].numpy()).to_list()
+        return titles(points.encoder, items[items != NO_ITEM].numpy()).to_list()
 
     def example(place: int) -> Lists.Example:
         rows = slice(
-            log.row_offsets[log.step_offsets[moments.users[place]]], log.row_offsets[moments.stops[place]]
+            log.row_offsets[log.step_offsets[points.users[place]]], log.row_offsets[points.stops[place]]
         )
         recent = log.items[rows][log.clicks[rows]][-RECENT:]
         return Lists.Example(
             recent=named(recent), lists={name: named(items[place]) for name, items in slates.items()}
         )
 
-    count = len(moments.users)
+    count = len(points.users)
     return [
         example(place)
         for place in sorted({count * (2 * nth + 1) // (2 * EXAMPLES) for nth in range(EXAMPLES)})

@@ -12,30 +12,34 @@ STEEPNESS = 2.0
 
 
 class Retriever(nn.Module):
-    """A short list holds the `k` likeliest clicks, and then a varied choice of likely and promising items.
+    """A short list holds the `k` likeliest clicks, then a varied choice of likely items that keep the user.
 
     By clicks alone it could hold nothing but bait. The tables here follow from the model's weights.
     """
 
     item_features: Tensor
     groups: Tensor
-    promise: Tensor
-    prospects: Tensor
-    merits: Tensor
+    retention_effects: Tensor
+    long_term_values: Tensor
+    retrieval_scores: Tensor
 
     @torch.no_grad()
     def __init__(self, model: UserModel, size: int, k: int) -> None:
         super().__init__()
         self.size, self.k = size, k
         shares = model.tracker.satiation.groups(model.vectors)
-        values, promise = linear(model.vectors, model.outlook[:, :-1], model.outlook[:, -1]).T
+        values, retention_effects = linear(
+            model.vectors, model.effect_maps[:, :-1], model.effect_maps[:, -1]
+        ).T
         # Concave, so that ending the visit weighs heavily, and among good items the reward decides.
-        prospects = model.foresight * logsigmoid(STEEPNESS * promise)
+        long_term_values = model.long_term_weight * logsigmoid(STEEPNESS * retention_effects)
         self.register_buffer("item_features", torch.cat([4 * model.vectors, shares], 1), persistent=False)
         self.register_buffer("groups", shares.argmax(1), persistent=False)
-        self.register_buffer("promise", promise.contiguous(), persistent=False)
-        self.register_buffer("prospects", prospects, persistent=False)
-        self.register_buffer("merits", prospects + values.clamp(min=0.05).log(), persistent=False)
+        self.register_buffer("retention_effects", retention_effects.contiguous(), persistent=False)
+        self.register_buffer("long_term_values", long_term_values, persistent=False)
+        self.register_buffer(
+            "retrieval_scores", long_term_values + values.clamp(min=0.05).log(), persistent=False
+        )
 
     def forward(
         self, model: UserModel, belief: Belief, observation: Observation, scores: Tensor | None = None
@@ -45,7 +49,7 @@ class Retriever(nn.Module):
         if scores is None:
             scores = model.catalogue_scores(belief, observation.context, mask)
         likeliest = top_slates(scores, mask, self.k)
-        worth = scores.clamp(max=2).add_(self.merits[: mask.shape[1]])
+        worth = scores.clamp(max=2).add_(self.retrieval_scores[: mask.shape[1]])
         found = varied_top(worth, mask, self.groups, self.size, first=likeliest.choices)
         items = found.clamp(min=0)
 
@@ -61,11 +65,11 @@ class Retriever(nn.Module):
             behind_best,
             chances,
             values,
-            self.promise[items],
+            self.retention_effects[items],
             *likeness,
             *(each.gather(1, groups) for each in lately),
         ]
-        certainty = belief.kinds.amax(1, keepdim=True).exp()
+        certainty = belief.classes.amax(1, keepdim=True).exp()
         crowded = clicks[:, -4:].sum(1).topk(3).values / 2
         summary = [state.summary, state.clicked[:, 0], state.opens_visit[:, None], certainty, crowded]
         return Observation(
@@ -76,5 +80,5 @@ class Retriever(nn.Module):
             candidate_groups=groups,
             click_chances=chances,
             click_values=values,
-            click_prospects=self.prospects[items],
+            long_term_values=self.long_term_values[items],
         )

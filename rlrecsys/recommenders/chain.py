@@ -80,8 +80,10 @@ class PageGreedyPolicy(ShippedPolicy):
         stocked = predicted(old.offered.T.float()).T
         model.offered[:, first:] = stocked >= STOCKED * stocked.amax(0)
         retriever = ChainRetriever(model, self.retriever.size)
-        retriever.merits = resized(self.retriever.merits, first + room)
-        retriever.merits[..., first:] = predicted(self.retriever.merits.movedim(2, 0)).movedim(0, 2)
+        retriever.retrieval_scores = resized(self.retriever.retrieval_scores, first + room)
+        retriever.retrieval_scores[..., first:] = predicted(
+            self.retriever.retrieval_scores.movedim(2, 0)
+        ).movedim(0, 2)
         return self._with(model, retriever)
 
     def refresh(self, *ignored: Any) -> None:
@@ -115,9 +117,9 @@ class PageGreedyPolicy(ShippedPolicy):
         return self.chain.follow(observation.history, observation.context, self.retriever.table)
 
     def _scores(self, belief: ChainBelief, observation: Observation, ranking: int) -> Tensor:
-        stance = self.chain.stance(belief.trail, observation.context, self.retriever.table)
-        scores = self.retriever.scores(self.chain, belief, stance, ranking)
-        scores = scores.clamp_(min=NEVER_SHOWN / 2).where(self.chain.offered[stance.pages], NEVER_SHOWN)
+        user_state = self.chain.user_state(belief.recent, observation.context, self.retriever.table)
+        scores = self.retriever.scores(self.chain, belief, user_state, ranking)
+        scores = scores.clamp_(min=NEVER_SHOWN / 2).where(self.chain.offered[user_state.pages], NEVER_SHOWN)
         return resized(scores, observation.mask.shape[1], NEVER_SHOWN)
 
 

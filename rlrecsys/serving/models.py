@@ -19,7 +19,7 @@ from rlrecsys.inference.recommender import Recommender
 from rlrecsys.serving.http.messages import frame_of
 from rlrecsys.serving.live_policy import Exploring, WithFallback, popularity
 from rlrecsys.serving.options import ServeOptions
-from rlrecsys.serving.store.deployment import Entry, Lineup
+from rlrecsys.serving.store.deployment import DeploymentState, Entry
 from rlrecsys.serving.store.feedback_store import Site, Store
 
 LATEST_CLICKS = 50_000
@@ -40,15 +40,15 @@ class Model:
 
 @dataclass(frozen=True)
 class Models:
-    lineup: Lineup
+    deployment: DeploymentState
     by_name: dict[str, Model]
 
     @property
     def current(self) -> Model:
-        return self.by_name[self.lineup.current.model]
+        return self.by_name[self.deployment.current.model]
 
     def for_user(self, user: str) -> Model:
-        return self.by_name[self.lineup.entry_for(user).model]
+        return self.by_name[self.deployment.entry_for(user).model]
 
 
 class Loader:
@@ -60,14 +60,14 @@ class Loader:
         self._due = time.monotonic() + REFRESH_SECONDS
         self.failure: str | None = None
         first = load(options.run)
-        store.change_lineup(lambda stored: Lineup.on_start(stored, first.model, options.explore))
+        store.change_deployment(lambda stored: DeploymentState.on_start(stored, first.model, options.explore))
         # The run that was named serves if a swapped-in one has gone, so that a restart always comes up.
-        alone = Lineup.on_start(None, first.model, options.explore)
+        alone = DeploymentState.on_start(None, first.model, options.explore)
         self.models = Models(alone, {first.model: self._model_of(first)})
         site = store.site()
         self._update(site)
         if self.failure:
-            self._update(replace(site, lineup=alone))
+            self._update(replace(site, deployment=alone))
 
     def follow(self, site: Site) -> Future[None]:
         self._due = time.monotonic() + REFRESH_SECONDS
@@ -92,13 +92,13 @@ class Loader:
 
     def _loaded(self, site: Site, at_hand: dict[str, Model]) -> Models:
         clicks, models = self._store.latest_clicks(LATEST_CLICKS), {}
-        for entry in site.lineup.serving:
+        for entry in site.deployment.serving:
             model = at_hand.get(entry.model) or self._model_of(self.load(entry))
             if model.added != site.added:
                 grown = with_items(model.trained, catalogue_of(site.added))
                 model = replace(model, added=site.added, recommender=_warm(grown))
             models[entry.model] = replace(model, policy=self._policy(model, clicks))
-        return Models(site.lineup, models)
+        return Models(site.deployment, models)
 
     def _policy(self, model: Model, clicks: list[str]) -> Policy:
         encoder, options = model.recommender.encoder, self._options

@@ -24,16 +24,16 @@ from rlrecsys.recommenders.basket.frequency import PersonalFrequency
 from rlrecsys.recommenders.basket.r4ba import BASES, BaseRecommender
 from rlrecsys.recommenders.slate import baselines_beside
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.kept import kept
-from rlrecsys.tasks.problem import TrainedAgent, ranking_score, results_of, ship
-from rlrecsys.training.task import Task
+from rlrecsys.tasks.model_cache import cached
+from rlrecsys.tasks.task import TrainedAgent, ranking_score, results_of, ship
+from rlrecsys.training.job import TrainingJob
 
 FREQUENCY = PersonalFrequency.name
 HELD_OUT, CHOOSING, CONFIRMING = 20_000, 2000, 5000
 """Baskets that are scored, at most."""
 
 
-class BasketProblem:
+class BasketTask:
     def __init__(
         self, config: TrainConfig, scratch: Path | None, progress: Progress, dataset: Dataset | None = None
     ) -> None:
@@ -42,7 +42,7 @@ class BasketProblem:
         self.config, self.scratch, self.progress = config, scratch, progress
         self.dataset = dataset or load_dataset(config.log, config.data.model_copy(update={"baskets": True}))
         self.test, validation = self._held_out(Part.TEST), self._held_out(Part.VALIDATION).steps
-        # The baskets that pick the agents' best moment would flatter it, so others decide if they ship.
+        # The baskets that pick the agents' best checkpoint would flatter it, so others decide if they ship.
         halves = validation[::2], validation[1::2] if len(validation) > 1 else validation
         self.choosing, self.confirming = (
             replace(self.test, steps=steps[:: math.ceil(len(steps) / most)])
@@ -53,7 +53,7 @@ class BasketProblem:
     def base(self) -> BaseRecommender:
         settings, dataset = self.config.method_settings(), self.dataset
         method, own = BASES[settings.base], settings.base_settings
-        return kept(
+        return cached(
             self.scratch,
             "recommender",
             fit=lambda: method.fit(dataset, Part.TRAIN, own, self.config.seed, self.progress),
@@ -66,8 +66,8 @@ class BasketProblem:
         settings, generator = self.config.method_settings(), generator_for(self.config.seed, "episodes")
         return DenoisingWorld(base.scorer, log, seen, base.memory, settings.inspected, generator)
 
-    def task(self) -> Task:
-        return Task(self.world, partial(_validate, self.base, self.choosing))
+    def training_job(self) -> TrainingJob:
+        return TrainingJob(self.world, partial(_validate, self.base, self.choosing))
 
     def agent(self, trained: TrainedAgent) -> HRL4Ba:
         settings = HRL4BaConfig.parse(trained.settings)
@@ -89,7 +89,7 @@ class BasketProblem:
         baselines = self._baselines(Part.VALIDATION)
         policies = own | {name: other for name, other in baselines.items() if name not in own}
         tables = self.tables(policies)
-        evidence = tables["ranking"].judge("popular" if algo == FREQUENCY else algo)
+        evidence = tables["ranking"].describe_gain("popular" if algo == FREQUENCY else algo)
         self.progress("scoring", 1, "")
 
         ship(policies[algo], algo, dataset, seed, folder, self.progress)

@@ -1,4 +1,4 @@
-"""Training a chain from a log alone. It is judged and chosen as a slate agent is."""
+"""Training a chain from a log alone. It is scored and chosen as a slate agent is."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,12 +18,12 @@ from rlrecsys.recommenders.chain import ChainPolicy, PageGreedyPolicy
 from rlrecsys.recommenders.slate import baselines_beside
 from rlrecsys.tasks.chain_simulators import ChainSimulators
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.problem import TrainedAgent, ranking_score
-from rlrecsys.tasks.slate import GREEDY, LogProblem
-from rlrecsys.training.task import Task
+from rlrecsys.tasks.slate import GREEDY, SlateTask
+from rlrecsys.tasks.task import TrainedAgent, ranking_score
+from rlrecsys.training.job import TrainingJob
 
 
-class ChainProblem(LogProblem):
+class ChainTask(SlateTask):
     simulators: ChainSimulators
     simulators_class = ChainSimulators
 
@@ -33,10 +33,10 @@ class ChainProblem(LogProblem):
         context = tuple(dict.fromkeys((*config.data.context, "page")))
         return load_dataset(config.log, config.data.model_copy(update={"context": context}))
 
-    def task(self) -> Task:
-        world, judge = self.simulators.shortlisted, self.simulators.judge
-        score = partial(ranking_score, self.validation) if judge is None else self._reward_in(judge)
-        return Task(world, partial(_validate, world, len(self.dataset.item_features), score))
+    def training_job(self) -> TrainingJob:
+        world, held_out = self.simulators.shortlisted, self.simulators.held_out
+        score = partial(ranking_score, self.validation) if held_out is None else self._reward_in(held_out)
+        return TrainingJob(world, partial(_validate, world, len(self.dataset.item_features), score))
 
     def _policies(self, trained: TrainedAgent | None) -> dict[str, ShippedPolicy]:
         simulators, items = self.simulators, len(self.dataset.item_features)

@@ -15,7 +15,7 @@ from rlrecsys.models.chain.log import ChainLog
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.shortlist import ChainRetriever
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.kept import kept
+from rlrecsys.tasks.model_cache import cached
 from rlrecsys.tasks.simulators import Simulators
 
 SIMULATOR_SETTINGS = {"candidates", "items", "judge_share", "judge_slates"}
@@ -30,7 +30,7 @@ class ChainSimulators(Simulators):
 
     @cached_property
     def chain(self) -> ChainModel:
-        return self._fitted_chain("user model", ~self.judge_users)
+        return self._fitted_chain("user model", ~self.held_out_users)
 
     @cached_property
     def retriever(self) -> ChainRetriever:
@@ -39,25 +39,27 @@ class ChainSimulators(Simulators):
 
     @cached_property
     def shortlisted(self) -> ShortlistedChain:
-        return ShortlistedChain(self._chain_world(self.chain, ~self.judge_users), self.retriever)
+        return ShortlistedChain(self._chain_world(self.chain, ~self.held_out_users), self.retriever)
 
     @cached_property
-    def judge(self) -> FittedChain | None:  # type: ignore[override]
-        if not self.judge_users.any():
+    def held_out(self) -> FittedChain | None:  # type: ignore[override]
+        if not self.held_out_users.any():
             return None
-        return self._chain_world(self._fitted_chain("judge", self.judge_users), self.judge_users)
+        return self._chain_world(
+            self._fitted_chain("held-out simulator", self.held_out_users), self.held_out_users
+        )
 
-    def judge_has_skill(self) -> bool:
-        assert self.judge is not None
-        tables = chain_fidelity(self.judge.model, self.log, Part.VALIDATION, ~self.judge_users)
+    def held_out_has_skill(self) -> bool:
+        assert self.held_out is not None
+        tables = chain_fidelity(self.held_out.model, self.log, Part.VALIDATION, ~self.held_out_users)
         return any(table.gains[OURS].below_zero for table in tables.values())
 
     def _fitted_chain(self, stage: str, users: Tensor) -> ChainModel:
         settings = self.config.user_model
         fit = partial(fit_chain_model, self.log, settings, self.config.seed, users, stage, self.progress)
-        return kept(self.scratch, stage, fit, blank=partial(ChainModel, settings, self.log.shape))
+        return cached(self.scratch, stage, fit, blank=partial(ChainModel, settings, self.log.shape))
 
     def _chain_world(self, model: ChainModel, users: Tensor) -> FittedChain:
         firsts = self.training_steps(users) & self.log.opens
-        openings = self._openings(firsts, model.config.memory, model.shape.items)
-        return FittedChain(model, openings, self.horizon, self.dataset.repeats)
+        initial_states = self._initial_states(firsts, model.config.memory, model.shape.items)
+        return FittedChain(model, initial_states, self.horizon, self.dataset.repeats)

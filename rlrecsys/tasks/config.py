@@ -13,7 +13,7 @@ from rlrecsys.envs.learned.nearest_history import NearestConfig
 from rlrecsys.envs.registry import world_class
 from rlrecsys.models.user.config import UserModelConfig
 from rlrecsys.recommenders.registry import BASELINES, DEFAULTS, Method, method_class, methods
-from rlrecsys.training.task import Resources
+from rlrecsys.training.job import Resources
 
 REWARDS = ("objective", "recovered", "list")
 
@@ -26,7 +26,7 @@ class SimulatorConfig(Settings):
     reward: str = Field("objective", description="or recovered, list, or your own as module:function")
     list_reward: ListReward = ListReward()
     cautious: bool = Field(False, description="fit a second model, and train on the lower of their forecasts")
-    judge_share: float = Field(0.25, gt=0, lt=1, description="of users, kept for the judge's user model")
+    judge_share: float = Field(0.25, gt=0, lt=1, description="of users, kept for the held-out simulator")
     judge_slates: PositiveInt = Field(20_000, description="about how many slates one validation plays")
 
     @model_validator(mode="after")

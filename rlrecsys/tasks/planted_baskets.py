@@ -8,14 +8,14 @@ from rlrecsys.data.dataset import load_dataset
 from rlrecsys.evaluation.planted import compare_masks
 from rlrecsys.evaluation.results import Comparison
 from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
-from rlrecsys.tasks.basket import BasketProblem
+from rlrecsys.tasks.basket import BasketTask
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.simulation import simulate
 
 VISITS = 40_000
 
 
-class PlantedProblem(BasketProblem):
+class PlantedBasketTask(BasketTask):
     def __init__(self, config: TrainConfig) -> None:
         assert config.env is not None
         log = simulate(config.env, visits=VISITS, seed=config.seed)

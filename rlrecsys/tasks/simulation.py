@@ -16,7 +16,7 @@ from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.rules import ScoreRule
 from rlrecsys.envs.synthetic.noisy_baskets import NoisyBaskets
 from rlrecsys.envs.world import World
-from rlrecsys.evaluation.rollouts import Turn, play
+from rlrecsys.evaluation.rollouts import RolloutStep, play
 from rlrecsys.tasks.purchase_log import purchase_log
 
 FIRST_VISIT = datetime(2025, 1, 1)
@@ -81,7 +81,7 @@ def _played(world: World, visits: int, noise: float, seed: int) -> Iterator[pl.D
             yield _rows(turn, list(world.pages)).with_columns(pl.col("user") + first, step=step)
 
 
-def _rows(turn: Turn, pages: list[str]) -> pl.DataFrame:
+def _rows(turn: RolloutStep, pages: list[str]) -> pl.DataFrame:
     users, slots = turn.response.items.shape
     columns = {
         "user": turn.users.repeat_interleave(slots),

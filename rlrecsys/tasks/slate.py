@@ -1,4 +1,4 @@
-"""Training from a log alone: fit the simulator, judge the agent elsewhere, choose, and ship."""
+"""Training from a log alone: fit the simulator, score the agent in the held-out one, choose, and ship."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,10 +26,10 @@ from rlrecsys.recommenders.slate import (
     baselines_beside,
 )
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.problem import TrainedAgent, ranking_score, results_of, ship
 from rlrecsys.tasks.simulators import Simulators
+from rlrecsys.tasks.task import TrainedAgent, ranking_score, results_of, ship
+from rlrecsys.training.job import TrainingJob
 from rlrecsys.training.logged import logged_transitions
-from rlrecsys.training.task import Task
 
 GREEDY = "click-greedy"
 SMALLEST_GAIN = 0.05
@@ -37,7 +37,7 @@ SCORED_CELLS = 2**30
 """Held-out steps × items, which bounds the time that ranking a large catalogue takes."""
 
 
-class LogProblem:
+class SlateTask:
     simulators_class = Simulators
 
     def __init__(
@@ -52,16 +52,16 @@ class LogProblem:
         assert config.log is not None
         return load_dataset(config.log, config.data)
 
-    def task(self) -> Task:
+    def training_job(self) -> TrainingJob:
         simulators, settings = self.simulators, self.config.method_settings()
         world, logged = simulators.training, None
         validate: Callable[[Any], float] = partial(_validate, world.model, self.validation)
-        if simulators.judge is not None:
-            validate = self._reward_in(ShortlistWorld(simulators.judge, world.model, world.candidates))
+        if simulators.held_out is not None:
+            validate = self._reward_in(ShortlistWorld(simulators.held_out, world.model, world.candidates))
         if getattr(settings, "source", None) == "log":
-            steps = simulators.training_steps(~simulators.judge_users)
+            steps = simulators.training_steps(~simulators.held_out_users)
             logged = logged_transitions(self.dataset, steps, world, settings.gamma)
-        return Task(world, validate, logged)
+        return TrainingJob(world, validate, logged)
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         policies = self._policies(trained)
@@ -96,9 +96,9 @@ class LogProblem:
     def _diagnosis(self, policies: dict[str, ShippedPolicy], algo: str) -> dict[str, Any]:
         return diagnose(self.dataset, self.simulators.model, policies, algo, self.simulators.slate_size)
 
-    def _reward_in(self, judge: World) -> Callable[[Any], float]:
+    def _reward_in(self, held_out: World) -> Callable[[Any], float]:
         seed = derive_seed(self.config.seed, "validation")
-        return partial(mean_reward, judge, users=self.simulators.visits_a_validation, seed=seed)
+        return partial(mean_reward, held_out, users=self.simulators.visits_a_validation, seed=seed)
 
     def _held_out(self, part: Part) -> HeldOut:
         dataset = self.dataset
@@ -111,38 +111,38 @@ class LogProblem:
         return held_out
 
     def _visits(self, policies: dict[str, ShippedPolicy]) -> dict[str, Comparison]:
-        """On other draws than those that chose the agent's best moment."""
-        if (judge := self.simulators.judge) is None:
+        """On other draws than those that chose the agent's best checkpoint."""
+        if (held_out := self.simulators.held_out) is None:
             return {}
         users, seed = 2 * self.simulators.visits_a_validation, derive_seed(self.config.seed, "test")
         where = "played by a user model fitted to other users"
-        return {"visits": compare_visits(judge, policies, GREEDY, users, seed, where)}
+        return {"visits": compare_visits(held_out, policies, GREEDY, users, seed, where)}
 
     def _choose(self, policies: dict[str, ShippedPolicy], tables: dict[str, Comparison]) -> tuple[str, str]:
         """The policy to ship and the verdict. The test rows take no part in the choice."""
         asked, first = self.config.algo, next(iter(policies))
         if asked in BASELINES:
-            evidence = tables["ranking"].judge("popular" if asked == GREEDY else asked)
+            evidence = tables["ranking"].describe_gain("popular" if asked == GREEDY else asked)
             return asked, f"{evidence} The bundle holds {asked}, as asked."
-        judged = "visits" in tables
-        deciding = tables["visits"] if judged else self.validation.compare(policies, GREEDY)
-        wins, evidence = deciding.gains[first].above_zero, deciding.judge(first)
-        if wins and judged and (doubt := self._doubt(deciding, first)):
-            wins, evidence = False, f"{evidence} But {doubt}."
+        simulated = "visits" in tables
+        deciding = tables["visits"] if simulated else self.validation.compare(policies, GREEDY)
+        wins, evidence = deciding.gains[first].above_zero, deciding.describe_gain(first)
+        if wins and simulated and (objection := self._objection(deciding, first)):
+            wins, evidence = False, f"{evidence} But {objection}."
         algo = first if wins or asked else GREEDY
         popular = deciding.gains["popular"]
-        if not (asked or judged) and popular.above_zero and popular.mean > deciding.gains[first].mean:
-            wins, algo, evidence = False, "popular", deciding.judge("popular")
+        if not (asked or simulated) and popular.above_zero and popular.mean > deciding.gains[first].mean:
+            wins, algo, evidence = False, "popular", deciding.describe_gain("popular")
         subject = "RL" if self.config.agent_name else first
-        outcome = f"{subject} {'wins' if wins else 'does not win'}{'' if judged else ' on validation'}"
+        outcome = f"{subject} {'wins' if wins else 'does not win'}{'' if simulated else ' on validation'}"
         return algo, f"{outcome}. {evidence} The bundle holds {algo}{', as asked' if asked else ''}."
 
-    def _doubt(self, visits: Comparison, agent: str) -> str | None:
-        """The judge's interval holds the luck of its draws, and not its own error."""
+    def _objection(self, visits: Comparison, agent: str) -> str | None:
+        """The held-out simulator's interval holds the luck of its draws, and not its own error."""
         if (visits.gains[agent].low or 0) < SMALLEST_GAIN * abs(visits.rows[GREEDY][REWARD].mean):
-            return f"a gain of under {SMALLEST_GAIN:.0%} could be the judge's own error"
-        if not self.simulators.judge_has_skill():
-            return "the judge predicts held-out users no better than a rule that ignores them"
+            return f"a gain of under {SMALLEST_GAIN:.0%} could be the held-out simulator's own error"
+        if not self.simulators.held_out_has_skill():
+            return "the held-out simulator predicts held-out users no better than a rule that ignores them"
         return None
 
 

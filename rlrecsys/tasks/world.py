@@ -14,8 +14,8 @@ from rlrecsys.evaluation.results import Results
 from rlrecsys.evaluation.rollouts import compare_totals, mean_reward, visit_totals
 from rlrecsys.recommenders.slate import WorldPolicy
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.problem import TrainedAgent, results_of
-from rlrecsys.training.task import Task
+from rlrecsys.tasks.task import TrainedAgent, results_of
+from rlrecsys.training.job import TrainingJob
 
 TEST_USERS = 2000
 UNSERVABLE = (
@@ -24,7 +24,7 @@ UNSERVABLE = (
 )
 
 
-class WorldProblem:
+class WorldTask:
     def __init__(self, config: TrainConfig) -> None:
         assert config.env is not None
         self.seed, self.world = config.seed, make_world(config.env)
@@ -32,8 +32,8 @@ class WorldProblem:
         users = min(TEST_USERS, max(300, 2 * config.simulator.judge_slates // self.world.horizon))
         self.validation = partial(mean_reward, users=users, seed=derive_seed(config.seed, "validation"))
 
-    def task(self) -> Task:
-        return Task(self.seen, partial(self.validation, self.seen))
+    def training_job(self) -> TrainingJob:
+        return TrainingJob(self.seen, partial(self.validation, self.seen))
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         assert trained is not None
@@ -50,4 +50,4 @@ class WorldProblem:
         scores = {algo: test(self.seen, policy.agent)}
         scores |= {name: test(self.world, rule) for name, rule in rules.items()}
         visits = compare_totals(scores, strongest, "in the world that trained the agent")
-        return results_of(algo, visits.judge(algo), {"visits": visits}, trained)
+        return results_of(algo, visits.describe_gain(algo), {"visits": visits}, trained)

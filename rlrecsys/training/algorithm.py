@@ -17,26 +17,26 @@ from torch import Tensor
 
 from rlrecsys.agents.agent import Agent, AgentConfig, Layout, ReplayConfig
 from rlrecsys.core.seeding import generator_for, seeded
+from rlrecsys.training.job import Resources, TrainingJob
 from rlrecsys.training.learner import AgentLearner, AgentModule
-from rlrecsys.training.replay import Columns, Replay, take
+from rlrecsys.training.replay import Columns, ReplayBuffer, take
 from rlrecsys.training.runner import BatchedEnvRunner
-from rlrecsys.training.task import Resources, Task
 
 
 class SlateAlgorithmConfig(AlgorithmConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or SlateAlgorithm)
-        self.task: Any = None
+        self.job: Any = None
         self.agent_class: Any = None
         self.settings: Any = None
         self.run_seed = 0  # RLlib's own `seed` would reseed the caller's global streams
 
-    def for_task(
-        self, task: Task, agent_class: type[Agent], settings: AgentConfig, seed: int = 0,
+    def for_job(
+        self, job: TrainingJob, agent_class: type[Agent], settings: AgentConfig, seed: int = 0,
         resources: Resources = Resources(),
     ) -> Self:  # fmt: skip
-        """With a `SharedTask`, many trials and runners share one copy in the object store."""
-        self.task, self.agent_class, self.settings, self.run_seed = task, agent_class, settings, seed
+        """With a `SharedJob`, many trials and runners share one copy in the object store."""
+        self.job, self.agent_class, self.settings, self.run_seed = job, agent_class, settings, seed
         self.env_runners(env_runner_cls=BatchedEnvRunner, num_env_runners=resources.runners)
         self.learners(num_learners=resources.learners, num_gpus_per_learner=resources.gpus_per_learner)
         self.framework(torch_ddp_kwargs={"find_unused_parameters": True})
@@ -51,12 +51,12 @@ class SlateAlgorithmConfig(AlgorithmConfig):
         return "cuda" if alone and self.num_gpus_per_learner else "cpu"
 
     def build_agent(self) -> Agent:
-        task = self.task
-        world = task.world
+        job = self.job
+        world = job.world
         with seeded(self.run_seed, "agent"):
             agent = self.agent_class(self.settings, Layout.of(world), world.item_features)
-        if task.weights is not None:
-            agent.load_state_dict(task.weights)
+        if job.weights is not None:
+            agent.load_state_dict(job.weights)
         return agent
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
@@ -70,7 +70,7 @@ class SlateAlgorithmConfig(AlgorithmConfig):
 class Record:
     """What a checkpoint must hold beside RLlib's weights and optimiser."""
 
-    replay: Replay | None
+    replay: ReplayBuffer | None
     steps: int = 0
     curve: list[tuple[int, float]] = field(default_factory=list)
     """Steps done and the validation score, starting with the untrained agent."""
@@ -89,7 +89,7 @@ class SlateAlgorithm(Algorithm):
     def setup(self, config: SlateAlgorithmConfig) -> None:
         super().setup(config)
         settings = self.config.settings
-        self.record = Record(Replay(settings) if isinstance(settings, ReplayConfig) else None)
+        self.record = Record(ReplayBuffer(settings) if isinstance(settings, ReplayConfig) else None)
 
     def step(self) -> dict[str, Any]:
         record = self.record
@@ -113,7 +113,7 @@ class SlateAlgorithm(Algorithm):
     def training_step(self) -> None:
         record, settings = self.record, self.config.settings
         fresh = self._sample()
-        count, progress = len(fresh["cut"]), min(1, record.steps / settings.steps)
+        count, progress = len(fresh["done"]), min(1, record.steps / settings.steps)
         generator = generator_for(self.config.run_seed, "batches", record.steps)
         # Each learner takes an equal share of the rows, and of every update.
         updates = max(1, round(settings.reuse * count / settings.batch_size))
@@ -157,7 +157,7 @@ class SlateAlgorithm(Algorithm):
         self.record = copy.deepcopy(state.get("record", self.record))
 
     def _sample(self) -> Columns:
-        if (logged := self.config.task.logged) is not None:
+        if (logged := self.config.job.logged) is not None:
             settings = self.config.settings
             generator = generator_for(self.config.run_seed, "log", self.record.steps)
             rows = torch.randint(len(logged), (settings.users * settings.fragment,), generator=generator)
@@ -182,7 +182,7 @@ class SlateAlgorithm(Algorithm):
 
     def _validate(self) -> None:
         agent, record = self.current_agent(), self.record
-        record.curve.append((record.steps, self.config.task.validate(agent)))
+        record.curve.append((record.steps, self.config.job.validate(agent)))
         if record.best == len(record.curve) - 1:
             record.best_weights = agent.state_dict()
 

@@ -10,7 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.location import Location
-from rlrecsys.training.task import Resources
+from rlrecsys.training.job import Resources
 
 
 class Share(NamedTuple):

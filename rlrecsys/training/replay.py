@@ -11,7 +11,7 @@ ROWS, WEIGHTS = "replay.rows", "replay.weights"
 PRIORITY_POWER, FIRST_CORRECTION = 0.6, 0.4
 
 
-class Replay:
+class ReplayBuffer:
     """Priorities are as in Schaul et al. 2016, arXiv 1511.05952."""
 
     def __init__(self, config: ReplayConfig) -> None:
@@ -26,7 +26,7 @@ class Replay:
         return min(self.added, self.capacity)
 
     def add(self, steps: Columns) -> None:
-        count = min(len(steps["cut"]), self.capacity)
+        count = min(len(steps["done"]), self.capacity)
         rows = torch.arange(self.added, self.added + count) % self.capacity
         for name, column in steps.items():
             if name not in self.columns:

@@ -32,11 +32,11 @@ class Sampler:
         self.state, response = world.step(self.state, slates.choices, self.generator)
         response.reward = response.reward / world.reward_scale
         response.rewards = response.rewards / world.reward_scale
-        cut = response.left | (self.ages + 1 >= world.horizon)
-        step = Transitions(self.observation, slates, response, world.observe(self.state), cut)
+        done = response.left | (self.ages + 1 >= world.horizon)
+        step = Transitions(self.observation, slates, response, world.observe(self.state), done)
 
-        self.observation, self.ages = step.following, (self.ages + 1) * ~cut
-        if len(rows := cut.nonzero()[:, 0]):
+        self.observation, self.ages = step.next_observation, (self.ages + 1) * ~done
+        if len(rows := done.nonzero()[:, 0]):
             newcomers = world.start(len(rows), self.generator)
             self.state = self.state.with_rows(rows, newcomers)
             self.observation = self.observation.with_rows(rows, world.observe(newcomers))
@@ -62,7 +62,7 @@ class BatchedEnvRunner(EnvRunner, Checkpointable):
         return {name: column.flatten(0, 1) for name, column in agent.prepare(fragment).columns().items()}
 
     def _begin(self, steps_done: int) -> Sampler:
-        world, device = self.config.task.world, self.config.simulation_device
+        world, device = self.config.job.world, self.config.simulation_device
         if device != "cpu":
             world = copy.deepcopy(world).to(device)
             self.module.to(device)

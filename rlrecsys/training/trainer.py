@@ -12,11 +12,11 @@ from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.training.algorithm import Record, SlateAlgorithm, SlateAlgorithmConfig
-from rlrecsys.training.task import Resources, SharedTask, Task
+from rlrecsys.training.job import Resources, SharedJob, TrainingJob
 
 
 def train_agent(
-    task: Task,
+    job: TrainingJob,
     agent_class: type[Agent],
     settings: AgentConfig,
     seed: int = 0,
@@ -27,8 +27,8 @@ def train_agent(
     """Go on from `checkpoint` if it exists, and write it after each validation."""
     with local_ray():
         if resources.runners or resources.learners:
-            task = SharedTask(ray.put(task))
-        algorithm = SlateAlgorithmConfig().for_task(task, agent_class, settings, seed, resources).build_algo()
+            job = SharedJob(ray.put(job))
+        algorithm = SlateAlgorithmConfig().for_job(job, agent_class, settings, seed, resources).build_algo()
         try:
             restore(algorithm, checkpoint)
             while not algorithm.done:

@@ -12,7 +12,7 @@ from torch import Tensor
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.envs.gym_view import BOUND
 from rlrecsys.envs.learned.denoising import DenoisingWorld
-from rlrecsys.models.basket.reading import LINKS, TRAITS, Reading
+from rlrecsys.models.basket.reading import LINKS, TRAITS, BasketEncoding
 
 HIGH, LOW = "high", "low"
 
@@ -59,7 +59,9 @@ class DenoisingView(MultiAgentEnv):
         """Yields whose turn it is and what they see, is sent their action, and returns the reward."""
         world, state = self.world, self.world.start(1, self.generator)
         target, purchases = int(self.np_random.integers(state.targets.shape[1])), state.purchases
-        seen = Reading.of(world.item_features, purchases.items, purchases.ages, state.targets[:, [target]])[0]
+        seen = BasketEncoding.of(
+            world.item_features, purchases.items, purchases.ages, state.targets[:, [target]]
+        )[0]
         choices = torch.full((*state.targets.shape, purchases.items.shape[1]), NO_ITEM)
         aim = seen.targets[0]
         for basket, members in enumerate(seen.members):

@@ -9,7 +9,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.off_policy.answers import Criterion
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.store.database import StoreError
-from rlrecsys.serving.store.deployment import Lineup
+from rlrecsys.serving.store.deployment import DeploymentState
 from rlrecsys.serving.store.feedback_store import Store, now
 from rlrecsys.serving.store.rows import MINUTE, settled_until
 from rlrecsys.serving.store.schema import feedback
@@ -38,9 +38,9 @@ def keep_fresh(
     home = Path(run).expanduser().resolve()
     with Store(home, store) as opened:
         keeper = Keeper(opened, home, load(run).model, by, seed)
-        lineup = keeper.site().lineup
-        _check(run, lineup, trial)
-        counted = max(trained_until(home / lineup.current.run), lineup.on_trial_since or 0)
+        deployment = keeper.site().deployment
+        _check(run, deployment, trial)
+        counted = max(trained_until(home / deployment.current.run), deployment.on_trial_since or 0)
         begun = settled_until(wait_minutes)
         while True:
             stop = settled_until(wait_minutes)
@@ -52,7 +52,7 @@ def keep_fresh(
                 time.sleep(POLL_SECONDS)
 
 
-def _check(run: str | Path, lineup: Lineup, trial: float | None) -> None:
+def _check(run: str | Path, deployment: DeploymentState, trial: float | None) -> None:
     if trial is not None:
         if not 0 < trial < 1:
             raise InputError("--trial is a share of the users, above 0 and below 1.")
@@ -61,7 +61,7 @@ def _check(run: str | Path, lineup: Lineup, trial: float | None) -> None:
             "a run on baskets has no off-policy estimate, so no round could show a new model to be "
             "better. Try each on some users with --trial 0.5."
         )
-    elif not lineup.explore:
+    elif not deployment.explore:
         raise InputError(
             "the server does not explore, so its log cannot show whether a new model is better. "
             "Restart it with --explore 0.1, or try each model on some users with --trial 0.5."

@@ -14,7 +14,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.data.continued import continued_dataset, lately_active, prepared_later, split_again
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.data.io.tables import Named, Source
+from rlrecsys.data.io.tables import NamedRows, Source
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
 from rlrecsys.inference.growth import grown_encoder, grown_policy, item_features
@@ -25,8 +25,8 @@ from rlrecsys.serving.models import catalogue_of
 from rlrecsys.serving.store.feedback_store import Store, now
 from rlrecsys.serving.store.rows import as_log, settled_until
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.problem import save_run
-from rlrecsys.tasks.slate import LogProblem
+from rlrecsys.tasks.slate import SlateTask
+from rlrecsys.tasks.task import save_run
 from rlrecsys.workflows.runs import CONFIG, Draft, drafting
 from rlrecsys.workflows.train import solve
 
@@ -56,13 +56,13 @@ def retrain(
     load(run)  # so that what is no run is not reported as a missing store
     with Store(run, store) as opened:
         site = opened.site()
-        current = Path(run).expanduser() / site.lineup.current.run
+        current = Path(run).expanduser() / site.deployment.current.run
         log = as_log(opened, load(current).encoder, trained_until(current), settled_until(wait_minutes))
     if log.is_empty():
         raise InputError(
             f"the store has nothing new that is over {wait_minutes:g} minutes old (--wait-minutes)."
         )
-    return continue_run(current, out, Named(log), [*catalogues, catalogue_of(site.added)], seed, progress)
+    return continue_run(current, out, NamedRows(log), [*catalogues, catalogue_of(site.added)], seed, progress)
 
 
 def continue_run(
@@ -76,7 +76,7 @@ def continue_run(
 ) -> Results:
     """The histories that `run` kept are learned from again, so that the new rows do not push them out.
 
-    With `insist`, a new agent is shipped whatever the judge thinks of it: real users are to decide.
+    With `insist`, a new agent ships whatever it earns in the held-out simulator: real users are to decide.
     """
     old, seen = load(run), read_seen(run)
     rows = _new_rows(old, seen, log)
@@ -124,7 +124,7 @@ def _with_a_new_agent(
     progress: Progress,
     insist: bool,
 ) -> Results | None:
-    """All that `train` does for slates, from the present user model. None if no judge could choose."""
+    """All that `train` does for slates, from the present user model. None without a held-out simulator."""
     if not isinstance(policy, ClickGreedyPolicy) or "log" not in record:
         return None
     as_trained = {key: record[key] for key in TrainConfig.model_fields.keys() & record.keys() - {"resources"}}
@@ -133,9 +133,9 @@ def _with_a_new_agent(
     if not (config.agent_name and dataset.has_impressions and held_out_clicks >= FEWEST_HELD_OUT_CLICKS):
         return None
     config = config.model_copy(update={"algo": config.agent_name}) if insist else config
-    problem = LogProblem(config, draft.models, progress, dataset)
+    problem = SlateTask(config, draft.models, progress, dataset)
     problem.simulators.start = policy.model
-    return solve(problem, config, draft, progress) if problem.simulators.judge_users.any() else None
+    return solve(problem, config, draft, progress) if problem.simulators.held_out_users.any() else None
 
 
 def _updated(policy: ShippedPolicy, algo: str, dataset: Dataset, seed: int, draft: Draft) -> Results:

@@ -12,13 +12,13 @@ import polars as pl
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError, RlrecsysError
-from rlrecsys.data.io.tables import Named
+from rlrecsys.data.io.tables import NamedRows
 from rlrecsys.data.schema.vocabulary import factorize, numbered
+from rlrecsys.evaluation.ab_test import compare_arms
 from rlrecsys.evaluation.off_policy.answers import Criterion, Gate
 from rlrecsys.evaluation.seen import read_seen
-from rlrecsys.evaluation.trial import judge_trial
 from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.store.deployment import Entry, Lineup
+from rlrecsys.serving.store.deployment import DeploymentState, Entry
 from rlrecsys.serving.store.erasure import RETRAINED, erase_from_runs
 from rlrecsys.serving.store.feedback_store import Site, Store, digest, now
 from rlrecsys.serving.store.rows import as_log, in_seconds, log_rows
@@ -36,12 +36,12 @@ class Round:
     swapped_in: Path | None = None
     on_trial: Path | None = None
     obstacle: str | None = None
-    """Why no new model went on trial."""
+    """Why no new model went into an A/B test."""
 
     def __str__(self) -> str:
         outcome = f"Swapped in {self.swapped_in}" if self.swapped_in else f"Kept {IN_SERVICE}"
-        sequel = f" {self.on_trial} is now on trial." if self.on_trial else ""
-        sequel += f" No new trial began: {self.obstacle}" if self.obstacle else ""
+        sequel = f" {self.on_trial} is now in an A/B test." if self.on_trial else ""
+        sequel += f" No new A/B test began: {self.obstacle}" if self.obstacle else ""
         return f"{outcome} ({self.gate.verdict}). {self.gate.reason}{sequel}"
 
 
@@ -56,32 +56,32 @@ class Keeper:
     seed: int
 
     def site(self) -> Site:
-        """The lineup's paths start from the server's own run, which a restart may change."""
+        """The deployment state's paths start from the server's own run, which a restart may change."""
         site = self.store.site()
-        if site.lineup.started_with != self.model:
+        if site.deployment.started_with != self.model:
             raise InputError(
                 f"{self.home}: is not the run that the server of {self.store.name} was started with."
             )
         return site
 
     def round(self, stop: int, trial: float | None) -> Round:
-        """A trial under way is ended even if no other is to begin."""
+        """An A/B test under way is ended even if no other is to begin."""
         try:
-            lineup = self.site().lineup
-            if lineup.on_trial_since is not None:
-                ended = self._end_trial(lineup, stop)
+            deployment = self.site().deployment
+            if deployment.on_trial_since is not None:
+                ended = self._end_ab_test(deployment, stop)
             elif trial is None:
                 ended = self._gated_round(stop)
             else:
-                ended = self._undecided("no model was on trial")
+                ended = self._undecided("no model was in an A/B test")
         except RlrecsysError as error:
             return self._undecided(error)
         if trial is None:
             return ended
         # Where RL has just lost to click-greedy, that too needs its turn to be brought up to date.
-        rl_lost = ended.gate.verdict == "worse" and len({entry.algo for entry in lineup.serving}) > 1
+        rl_lost = ended.gate.verdict == "worse" and len({entry.algo for entry in deployment.serving}) > 1
         try:
-            return replace(ended, on_trial=self._begin_trial(stop, trial, try_agent=not rl_lost))
+            return replace(ended, on_trial=self._begin_ab_test(stop, trial, try_agent=not rl_lost))
         except RlrecsysError as error:
             return replace(ended, obstacle=str(error))
 
@@ -90,52 +90,56 @@ class Keeper:
         log = self._new_rows(site, stop)
         held_out = log["time"] > log["time"][int((1 - HELD_OUT) * len(log))]
         with self._candidate(site, log.filter(~held_out)) as entry:
-            run, current = self.home / entry.run, self.home / site.lineup.current.run
-            gate = evaluate(run, Named(log.filter(held_out)), against=current, by=self.by).gate
+            run, current = self.home / entry.run, self.home / site.deployment.current.run
+            gate = evaluate(run, NamedRows(log.filter(held_out)), against=current, by=self.by).gate
             assert gate is not None
             if gate.verdict != "better":
                 shutil.rmtree(run)
                 return Round(gate)
-            self.store.change_lineup(lambda lineup: _undisturbed(lineup, site.lineup).swapped(entry))
+            self.store.change_deployment(
+                lambda deployment: _undisturbed(deployment, site.deployment).swapped(entry)
+            )
             return Round(gate, run)
 
-    def _begin_trial(self, stop: int, share: float, try_agent: bool) -> Path:
+    def _begin_ab_test(self, stop: int, share: float, try_agent: bool) -> Path:
         site = self.site()
-        _undisturbed(site.lineup, site.lineup)  # now, rather than after training
+        _undisturbed(site.deployment, site.deployment)  # now, rather than after training
         with self._candidate(site, self._new_rows(site, stop), try_agent) as entry:
-            self.store.change_lineup(
-                lambda lineup: _undisturbed(lineup, site.lineup).split(entry, share, now())
+            self.store.change_deployment(
+                lambda deployment: _undisturbed(deployment, site.deployment).split(entry, share, now())
             )
         return self.home / entry.run
 
-    def _end_trial(self, tried: Lineup, stop: int) -> Round:
+    def _end_ab_test(self, tried: DeploymentState, stop: int) -> Round:
         challenger, start = tried.challenger, tried.on_trial_since
         assert challenger is not None
         assert start is not None
-        gate, run = self._trial_gate(tried, start, stop), self.home / challenger.run
+        gate, run = self._ab_test_gate(tried, start, stop), self.home / challenger.run
         won = gate.verdict == "better"
 
-        def ended(lineup: Lineup) -> Lineup:
-            if lineup.on_trial_since != start:
-                raise InputError("the trial was ended by hand.")
-            return lineup.swapped(challenger) if won else lineup.split(None, 0)
+        def ended(deployment: DeploymentState) -> DeploymentState:
+            if deployment.on_trial_since != start:
+                raise InputError("the A/B test was ended by hand.")
+            return deployment.swapped(challenger) if won else deployment.split(None, 0)
 
-        self.store.change_lineup(ended)
+        self.store.change_deployment(ended)
         if not won:
             shutil.rmtree(run, ignore_errors=True)
         return Round(gate, run if won else None)
 
-    def _trial_gate(self, lineup: Lineup, start: int, stop: int) -> Gate:
-        encoder = load(self.home / lineup.current.run).encoder
+    def _ab_test_gate(self, deployment: DeploymentState, start: int, stop: int) -> Gate:
+        encoder = load(self.home / deployment.current.run).encoder
         rows = in_seconds(log_rows(self.store.between(start, stop), encoder.first_position))
-        if any(entry.model not in rows["model"] for entry in lineup.serving):  # one that failed to load, say
-            return Gate.undecided("one side of the trial served no list", IN_SERVICE, self.by)
+        if any(
+            entry.model not in rows["model"] for entry in deployment.serving
+        ):  # one that failed to load, say
+            return Gate.undecided("one side of the A/B test served no list", IN_SERVICE, self.by)
         (numbers, users), (items, _) = numbered(rows["user"]), factorize(rows["item"])
-        challenged = np.array([lineup.entry_for(user) is lineup.challenger for user in users])
-        return judge_trial(encoder.arrange_lists(rows, numbers, items), challenged, IN_SERVICE, self.by)
+        challenged = np.array([deployment.entry_for(user) is deployment.challenger for user in users])
+        return compare_arms(encoder.arrange_lists(rows, numbers, items), challenged, IN_SERVICE, self.by)
 
     def _new_rows(self, site: Site, stop: int) -> pl.DataFrame:
-        current = self.home / site.lineup.current.run
+        current = self.home / site.deployment.current.run
         log = as_log(self.store, load(current).encoder, trained_until(current), stop)
         if log.is_empty():
             raise InputError(f"the store has nothing that {IN_SERVICE} has not learned from.")
@@ -148,8 +152,10 @@ class Keeper:
         for draft in run.parent.glob(".*.unfinished"):  # of a round that was killed; erasure passes them by
             shutil.rmtree(draft, ignore_errors=True)
         try:
-            current = self.home / site.lineup.current.run
-            continue_run(current, run, Named(log), [catalogue_of(site.added)], self.seed, insist=try_agent)
+            current = self.home / site.deployment.current.run
+            continue_run(
+                current, run, NamedRows(log), [catalogue_of(site.added)], self.seed, insist=try_agent
+            )
             _erase_again(self.store.site().erased, run)
             yield Entry.of(load(run).model, run, self.home)
         except RlrecsysError:
@@ -160,13 +166,13 @@ class Keeper:
         return Round(Gate.undecided(str(objection).rstrip("."), IN_SERVICE, self.by))
 
 
-def _undisturbed(lineup: Lineup, before: Lineup) -> Lineup:
+def _undisturbed(deployment: DeploymentState, before: DeploymentState) -> DeploymentState:
     """What a person has set up is never undone."""
-    if lineup.current != before.current:
+    if deployment.current != before.current:
         raise InputError(f"{IN_SERVICE} was changed while its successor trained.")
-    if lineup.challenger is not None:
+    if deployment.challenger is not None:
         raise InputError("a traffic split is under way, and a new model would end it.")
-    return lineup
+    return deployment
 
 
 def _erase_again(digests: frozenset[str], candidate: Path) -> None:

@@ -17,11 +17,11 @@ from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.problem import TrainedAgent
 from rlrecsys.tasks.simulation import simulate
+from rlrecsys.tasks.task import TrainedAgent
+from rlrecsys.training.job import SharedJob, TrainingJob
 from rlrecsys.training.sweeps.ledger import Ledger
 from rlrecsys.training.sweeps.search import Search
-from rlrecsys.training.task import SharedTask, Task
 from rlrecsys.workflows.runs import CONFIG, Draft, drafting, is_finished
 from rlrecsys.workflows.train import prepare
 
@@ -86,7 +86,7 @@ def sweep(
         require(trial_shares(plan.resources), "each trial")
         require_shared(draft.scratch / CONFIG)
         problem = prepare(_with_log(plan, draft.folder), draft.models, progress)
-        winner, trials = _best_trial(plan, problem.task(), draft, progress)
+        winner, trials = _best_trial(plan, problem.training_job(), draft, progress)
         results = problem.finish(winner, draft.folder).model_copy(update={"trials": trials})
 
         pl.DataFrame(trials, infer_schema_length=None).write_csv(draft.folder / TRIALS)
@@ -108,7 +108,7 @@ def _with_log(plan: SweepConfig, folder: Path) -> SweepConfig:
 
 
 def _best_trial(
-    plan: SweepConfig, task: Task, draft: Draft, progress: Progress
+    plan: SweepConfig, job: TrainingJob, draft: Draft, progress: Progress
 ) -> tuple[TrainedAgent, list[dict[str, Any]]]:
     import ray
 
@@ -118,7 +118,7 @@ def _best_trial(
 
     assert plan.agent_name is not None
     draft.keep_models()
-    method, shared = AGENTS[plan.agent_name], SharedTask(ray.put(task))
+    method, shared = AGENTS[plan.agent_name], SharedJob(ray.put(job))
     study = Study(shared, method, plan.method_settings(), plan.seed, plan.resources, draft.scratch)
     ledger = run_trials(plan, study, progress)
     if (best := ledger.best()) is None:

@@ -14,25 +14,25 @@ from rlrecsys.core.settings import nested
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.recommenders.registry import AGENTS
-from rlrecsys.tasks.basket import BasketProblem
-from rlrecsys.tasks.chain import ChainProblem
+from rlrecsys.tasks.basket import BasketTask
+from rlrecsys.tasks.chain import ChainTask
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.planted_baskets import PlantedProblem
-from rlrecsys.tasks.problem import LoggedProblem, Problem, TrainedAgent
-from rlrecsys.tasks.slate import LogProblem
-from rlrecsys.tasks.world import WorldProblem
-from rlrecsys.training.task import Resources
+from rlrecsys.tasks.planted_baskets import PlantedBasketTask
+from rlrecsys.tasks.slate import SlateTask
+from rlrecsys.tasks.task import LoggedTask, Task, TrainedAgent
+from rlrecsys.tasks.world import WorldTask
+from rlrecsys.training.job import Resources
 from rlrecsys.workflows.runs import Draft, drafting, is_finished
 
-FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedProblem]] = {
-    "slate": LogProblem,
-    "basket": BasketProblem,
-    "chain": ChainProblem,
+FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedTask]] = {
+    "slate": SlateTask,
+    "basket": BasketTask,
+    "chain": ChainTask,
 }
-IN_WORLDS: dict[str, Callable[[TrainConfig], Problem]] = {
-    "slate": WorldProblem,
-    "basket": PlantedProblem,
-    "chain": WorldProblem,
+IN_WORLDS: dict[str, Callable[[TrainConfig], Task]] = {
+    "slate": WorldTask,
+    "basket": PlantedBasketTask,
+    "chain": WorldTask,
 }
 
 
@@ -68,7 +68,7 @@ def train(
     return results
 
 
-def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
+def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Task:
     """`scratch` keeps the fitted user models, which only suit the rows that they were fitted to."""
     if config.log is None:
         return IN_WORLDS[config.settled_task](config)
@@ -86,20 +86,20 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Problem:
     return problem
 
 
-def solve(problem: Problem, config: TrainConfig, draft: Draft, progress: Progress) -> Results:
+def solve(problem: Task, config: TrainConfig, draft: Draft, progress: Progress) -> Results:
     """Train the agent, if the method has one. Then score, and write the bundle into the draft."""
     trained = None if config.agent_name is None else _train_agent(config, problem, draft, progress)
     return problem.finish(trained, draft.folder)
 
 
-def _train_agent(config: TrainConfig, problem: Problem, draft: Draft, progress: Progress) -> TrainedAgent:
+def _train_agent(config: TrainConfig, problem: Task, draft: Draft, progress: Progress) -> TrainedAgent:
     from rlrecsys.training.trainer import train_agent  # RLlib takes seconds to import
 
     assert config.agent_name is not None
     method, settings = AGENTS[config.agent_name], config.method_settings()
-    task, checkpoint = problem.task(), draft.scratch / "agent.pt"
+    job, checkpoint = problem.training_job(), draft.scratch / "agent.pt"
     draft.keep_models()
-    record = train_agent(task, method, settings, config.seed, config.resources, checkpoint, progress)
+    record = train_agent(job, method, settings, config.seed, config.resources, checkpoint, progress)
     return TrainedAgent(
         config.agent_name, settings.model_dump(mode="json"), record.best_weights, record.curve
     )

@@ -17,7 +17,7 @@ from rlrecsys.envs.retrieved import retrieving
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.registry import AGENTS, BASELINES, methods
-from rlrecsys.tasks import problem
+from rlrecsys.tasks import task as shipping
 from rlrecsys.training.runner import Sampler
 from tests.baskets.shops import SMALL_GROCER
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
@@ -71,7 +71,7 @@ def trained(log_for, tmp_path_factory):
     def train(algo, attempt=0, seed=0):
         run, saved = tmp_path_factory.mktemp("contract") / "run", []
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(problem, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
+            patch.setattr(shipping, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
             rlrecsys.train(log_for(algo), run, algo=algo, seed=seed, settings=brief_settings(algo))
         return run, saved[0]
 
@@ -99,7 +99,7 @@ def test_learns_the_known_optimum(algo, tmp_path):
 
 
 @every_agent
-def test_takes_the_bait_without_foresight(algo, tmp_path):
+def test_takes_the_bait_when_myopic(algo, tmp_path):
     settings = LEARNING | {"gamma": 0, "validations": 1, "steps": 10_000}
     results = train_on_bait(algo, tmp_path, settings)
     assert results.curve[-1][1] == pytest.approx(1)
@@ -183,7 +183,7 @@ def test_masks_hold_and_losses_stay_finite(algo):
     with torch.no_grad():
         best = agent.act(sampler.observation, 4).choices
         step = sampler.step(agent, 0.0)
-        step.following.mask = mask
+        step.next_observation.mask = mask
         batch = agent.prepare(Transitions.stack([step]))[0]
     for choices in (best, step.slates.choices):
         filled = choices != NO_ITEM

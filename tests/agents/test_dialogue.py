@@ -45,7 +45,7 @@ def fit(tmp_path_factory):
     @cache
     def fitted(**settings):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(training, "JUDGES", 300)
+            patch.setattr(training, "VALIDATION_CALLERS", 300)
             patch.setattr(training, "IMITATIONS", 100)
             config = DialogueConfig(**{"shown": 2, "turns": 10, "dialogues": 0} | settings)
             return DialoguePolicy.fit(dataset, Part.TRAIN, config, 0, silent)

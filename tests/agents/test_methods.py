@@ -49,7 +49,7 @@ def test_sarsa_learns_from_the_slate_that_came_next():
     agent, step = scrambled("slateq", update="sarsa")
     later = step.map(lambda tensor: tensor.flip(0))
     targets = agent.prepare(Transitions.stack([step, later])).targets
-    assert targets[0, ~step.cut].equal(later.slates.choices[~step.cut])
+    assert targets[0, ~step.done].equal(later.slates.choices[~step.done])
 
 
 def test_slate_mdp_with_one_slot_is_dqn():

@@ -1,4 +1,4 @@
-"""The methods for small data: each against an exact answer, and on a task that needs foresight."""
+"""The methods for small data: each against an exact answer, and on a task that needs planning ahead."""
 
 from itertools import permutations, product
 
@@ -19,7 +19,7 @@ from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.inference.growth import with_items
 from rlrecsys.inference.recommender import Recommender
-from rlrecsys.recommenders.planning import trails
+from rlrecsys.recommenders.planning import histories
 from rlrecsys.recommenders.planning.dj_mc import BINS
 from rlrecsys.recommenders.planning.fqi import Experience, FqiConfig, fitted_q, new_regressor
 from rlrecsys.recommenders.planning.mdp import Process
@@ -28,7 +28,7 @@ from tests.agents.fitted import fitted
 from tests.data.logs import load
 
 TREES = {"regressor": "trees", "trees": 5, "leaf": 20, "rounds": 4}
-FORESIGHTED = [("ngram-q", {}), ("ngram-q", {"update": "sarsa"}), ("mdp", {}), ("fqi", {}), ("fqi", TREES)]
+PLANNERS = [("ngram-q", {}), ("ngram-q", {"update": "sarsa"}), ("mdp", {}), ("fqi", {}), ("fqi", TREES)]
 
 
 def fit(algo, dataset, **settings):
@@ -61,8 +61,8 @@ def bait():
     return load(rlrecsys.simulate("bait", visits=4000))
 
 
-@pytest.mark.parametrize(("algo", "settings"), FORESIGHTED)
-def test_only_foresight_passes_over_the_bait(algo, settings, bait):
+@pytest.mark.parametrize(("algo", "settings"), PLANNERS)
+def test_only_planning_ahead_passes_over_the_bait(algo, settings, bait):
     """Bait pays 1 and ends the visit; five steps of the good items pay 3."""
 
     def earned(gamma):
@@ -73,7 +73,7 @@ def test_only_foresight_passes_over_the_bait(algo, settings, bait):
     assert earned(0) < 1.5
 
 
-@pytest.mark.parametrize(("algo", "settings"), [*FORESIGHTED, ("dj-mc", {})])
+@pytest.mark.parametrize(("algo", "settings"), [*PLANNERS, ("dj-mc", {})])
 def test_a_saved_planner_takes_new_items_and_ranks_them_last(algo, settings, bait, tmp_path):
     policy = fit(algo, bait, **settings)
     save_bundle(tmp_path, policy, bait.encoder, algo=algo)
@@ -92,7 +92,7 @@ def test_a_simulator_may_offer_only_the_first_items(algo, bait):
 
 
 def test_a_log_past_the_limit_is_refused(bait, monkeypatch):
-    monkeypatch.setattr(trails, "MAX_COUNTS", 2000)
+    monkeypatch.setattr(histories, "MAX_COUNTS", 2000)
     with pytest.raises(rlrecsys.InputError, match="takes 100 clicks"):
         fit("ngram-q", bait)
 

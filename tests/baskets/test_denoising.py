@@ -45,7 +45,7 @@ def _few_customers():
 
 @pytest.fixture(scope="module")
 def problem():
-    return planted_baskets.PlantedProblem(TrainConfig(env=GROCER, agent=AGENT))
+    return planted_baskets.PlantedBasketTask(TrainConfig(env=GROCER, agent=AGENT))
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_keeping_everything_earns_nothing_and_changes_no_list(problem):
     state, agent = world.start(50, generator), agent_in(world)
     response = world.step(state, agent.act(world.observe(state), 1).choices, generator)[1]
     assert response.rewards.abs().max() < 1e-6
-    lists = problem.test.moments.slates
+    lists = problem.test.decision_points.slates
     assert lists(DenoisedPolicy.around(problem.base, agent), 45).equal(lists(problem.base, 45))
     assert problem.choose(DenoisedPolicy.around(problem.base, agent))[0] == "r4ba-paper"
 

@@ -49,7 +49,7 @@ def test_a_history_of_empty_baskets_is_a_new_visitor(tmp_path):
     assert Site(trained(LOG, tmp_path)).ask(history=[[]])["fallback"]
 
 
-def test_watching_without_trials_is_refused_since_it_could_never_swap(tmp_path):
+def test_watching_without_ab_tests_is_refused_since_it_could_never_swap(tmp_path):
     Site(run := trained(LOG, tmp_path), explore=0.1).tell(user="ann", item="x")
     with pytest.raises(rlrecsys.InputError, match="--trial"):
         next(keep_fresh(run, after_events=1, wait_minutes=0))

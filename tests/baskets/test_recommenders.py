@@ -13,7 +13,7 @@ from rlrecsys.inference.recommender import Recommender
 from rlrecsys.models.basket.folds import folds
 from rlrecsys.models.basket.purchases import Purchases
 from rlrecsys.recommenders.registry import method_class
-from rlrecsys.tasks.basket import BasketProblem
+from rlrecsys.tasks.basket import BasketTask
 from rlrecsys.tasks.config import TrainConfig
 from tests.baskets.shops import SMALL_GROCER, baskets_of, listed
 
@@ -94,12 +94,12 @@ def test_tifu_keeps_each_users_vector_without_a_dense_row_for_any(monkeypatch):
 def test_a_method_learns_whose_topic_is_which_and_never_reads_the_test_basket(name, grocer):
     """Everyone keeps to one of four topics, so that popularity recalls about 0.4."""
     test, log = last_baskets(grocer), grocer.sequences
-    lists = test.moments.slates(fitted(name, grocer, Part.VALIDATION), 10)
+    lists = test.decision_points.slates(fitted(name, grocer, Part.VALIDATION), 10)
     assert test.score_lists(lists)["recall@10"].mean() > 0.8
 
     hidden = (grocer.parts == Part.TEST)[log.row_steps]
     other = replace(grocer, sequences=replace(log, items=log.items.where(~hidden, 39 - log.items)))
-    assert last_baskets(other).moments.slates(fitted(name, other, Part.VALIDATION), 10).equal(lists)
+    assert last_baskets(other).decision_points.slates(fitted(name, other, Part.VALIDATION), 10).equal(lists)
 
 
 def test_ours_learns_an_interval_that_frequency_cannot():
@@ -167,7 +167,7 @@ def test_a_resumed_run_meets_the_same_recommender(base, grocer, tmp_path):
         config = TrainConfig(
             log="given", task="basket", seed=seed, agent={"base": base, "recommender": SETTINGS[base]}
         )
-        return BasketProblem(config, tmp_path, silent, grocer).base
+        return BasketTask(config, tmp_path, silent, grocer).base
 
     torch.testing.assert_close(recommender(0).state_dict(), recommender(1).state_dict(), atol=0, rtol=0)
 

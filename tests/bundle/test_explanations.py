@@ -13,7 +13,7 @@ from rlrecsys.core.policy import top_slates, uniform_like
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.envs.learned.shortlisted import ShortlistWorld
-from rlrecsys.envs.learned.slate import FittedWorld, Openings
+from rlrecsys.envs.learned.slate import FittedWorld, InitialStates
 from rlrecsys.inference.occlusion import SUSPECTS, left_out
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.slate import RerankingPolicy
@@ -142,8 +142,8 @@ def test_files_and_http_give_the_same_reasons(films, tmp_path):
 def reranker(algo, **settings):
     dataset = load_dataset(shop_log())
     model, steps = seeded_policy(dataset).model, torch.arange(2)
-    openings = Openings.at(dataset, steps, 4, len(dataset.encoder.items))
-    layout = Layout.of(ShortlistWorld(FittedWorld(model, openings, 3, 5, True), model, 10))
+    initial_states = InitialStates.at(dataset, steps, 4, len(dataset.encoder.items))
+    layout = Layout.of(ShortlistWorld(FittedWorld(model, initial_states, 3, 5, True), model, 10))
     with seeded(0):
         policy = RerankingPolicy.around(model, algo, agent=settings, layout=layout)
     return Recommender(policy, dataset.encoder)
@@ -169,7 +169,7 @@ def test_now_and_later_add_up_to_what_the_cascade_ranked_by():
     assert (slate["now"] + slate["later"]).to_list() == pytest.approx(scores[0].tolist(), rel=1e-3)
 
 
-def test_later_is_the_critics_value_and_is_nothing_without_foresight():
+def test_later_is_the_critics_value_and_is_nothing_when_myopic():
     def later(gamma, value):
         recommender = reranker("ppo", gamma=gamma)
         recommender.policy.agent.state_values = lambda seen: torch.full((len(seen),), value)

@@ -68,8 +68,8 @@ def test_a_loaded_run_keeps_the_histories_that_it_found(run):
 
 
 def test_a_newer_format_asks_for_an_upgrade(run):
-    (run / "bundle" / "manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    (run / "bundle" / "manifest.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         load(run)
 
 

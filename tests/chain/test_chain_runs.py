@@ -15,7 +15,7 @@ from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.evaluation.true_world import RecommenderPolicy
 from rlrecsys.inference.growth import with_items
 from rlrecsys.models.chain.model import ChainModel
-from rlrecsys.tasks.chain import ChainProblem
+from rlrecsys.tasks.chain import ChainTask
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.training.multi_agent_view import ChainView
 from tests.quick import SMALL_AGENT
@@ -86,18 +86,18 @@ def test_over_http_each_page_has_its_own_size(run, log, tmp_path):
 def test_the_policy_sees_on_which_page_each_past_list_was(run, tmp_path, monkeypatch):
     def follow(model, *given):
         belief, names = original(model, *given), [page.name for page in model.shape.pages]
-        trails.append([names[page] for page in belief.trail.pages[0] if page < len(names)])
+        histories.append([names[page] for page in belief.recent.pages[0] if page < len(names)])
         return belief
 
-    site, original, trails = Site(shutil.copytree(run, tmp_path / "run")), ChainModel.follow, []
+    site, original, histories = Site(shutil.copytree(run, tmp_path / "run")), ChainModel.follow, []
     monkeypatch.setattr(ChainModel, "follow", follow)
     for page in ("entrance", "cart"):
         reply = site.ask(user="new", page=page)
         site.tell(impression=reply["impression"], item=items(reply)[0], click=True)
     site.ask(user="new", page="item")
-    assert trails[-1] == ["entrance", "cart"]
+    assert histories[-1] == ["entrance", "cart"]
     site.ask(history=[{"item": "1", "page": "item"}, {"item": "2", "page": "entrance"}], page="cart")
-    assert trails[-1] == ["item", "entrance"]
+    assert histories[-1] == ["item", "entrance"]
 
 
 def test_retraining_learns_new_items_and_keeps_the_agents(run, tmp_path):
@@ -177,7 +177,7 @@ def test_stock_rllib_trains_on_the_multi_agent_view(fitted, tmp_path):
     if fitted:
         rlrecsys.simulate(WORLD, tmp_path / "log.csv", visits=200)
         config = TrainConfig(log=str(tmp_path / "log.csv"), task="chain", user_model={"updates": 5})
-        world = ChainProblem(config, tmp_path, silent).simulators.shortlisted
+        world = ChainTask(config, tmp_path, silent).simulators.shortlisted
     algorithm = (
         PPOConfig()
         .environment(ChainView, env_config={"world": world})

@@ -5,7 +5,7 @@ import torch
 
 from rlrecsys.agents.agent import Layout, Transitions
 from rlrecsys.agents.chain.deepchain import DeepChain, DeepChainConfig
-from rlrecsys.agents.chain.networks import Foresight
+from rlrecsys.agents.chain.networks import Dynamics
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.training.runner import Sampler
@@ -28,15 +28,15 @@ def test_a_slates_value_is_the_mean_over_skip_click_and_leave():
     _, agent = untrained(gamma=0.9)
     agent.behaviour.slots.data.zero_(), agent.behaviour.rivalry.data.fill_(1)
     moves = torch.tensor([[[0.5, 0, 0, 0.5], [0, 1, 0, 0], [0, 0, 0, 1]]])
-    foresight = Foresight(
+    dynamics = Dynamics(
         torch.tensor([[2.0, 1.0]]), torch.tensor([[1.0, 5.0]]), moves.log(), torch.zeros(1, 2)
     )
     values = torch.tensor([[[10.0, 0, 0], [0, 20, 0], [30, 30, 30]]])
     first_page, slate = torch.zeros(1, dtype=torch.long), torch.tensor([[0, 1, -1, -1]])
     skip, click, last_click = 0.9 * 0.5 * 10, 1 + 0.9 * 20, 5
-    appraisal = agent.appraise(foresight, values, first_page, slate, torch.ones(1))
+    appraisal = agent.appraise(dynamics, values, first_page, slate, torch.ones(1))
     assert appraisal.value.item() == pytest.approx((skip + 2 * click + last_click) / 4)
-    assert appraisal.merits[0, 0] > 0 > appraisal.merits[0, 1]
+    assert appraisal.marginal_values[0, 0] > 0 > appraisal.marginal_values[0, 1]
 
 
 def test_steps_at_the_entrance_train_no_other_pages_actor_or_attention():
@@ -44,7 +44,7 @@ def test_steps_at_the_entrance_train_no_other_pages_actor_or_attention():
     with torch.no_grad():
         sampler = Sampler(world, 64, torch.Generator().manual_seed(0))
         step = sampler.step(agent, 0)
-        step.observation = replace(step.observation, recent=step.following.recent)
+        step.observation = replace(step.observation, recent=step.next_observation.recent)
         batch = agent.prepare(Transitions.stack([step]))[0]
     agent.loss(batch, None).mean().backward()
     assert [actor.heads.output.weight.grad is not None for actor in agent.actors] == [True, False, False]

@@ -14,12 +14,12 @@ from rlrecsys.envs.learned.shortlisted import ShortlistWorld
 from rlrecsys.evaluation.rollouts import play, visit_totals
 from rlrecsys.recommenders.slate import RerankingPolicy
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.slate import LogProblem
+from rlrecsys.tasks.slate import SlateTask
 from tests.quick import SMALL_MODEL
 
 
 def simulators_for(log, folder, **settings):
-    return LogProblem(
+    return SlateTask(
         TrainConfig.parse(nested(SMALL_MODEL | settings, {"log": str(log)})), folder, silent
     ).simulators
 
@@ -59,25 +59,25 @@ def test_stock_ppo_learns_in_the_slate_environment(tmp_path):
 
 
 def test_the_shipped_policy_sees_what_the_agent_saw_in_training(simulators):
-    view = ShortlistWorld(simulators.judge, simulators.model, 8)
+    view = ShortlistWorld(simulators.held_out, simulators.model, 8)
     policy = RerankingPolicy.around(simulators.model, algo="cascade-dqn", agent={}, layout=Layout.of(view))
     torch.nn.init.normal_(policy.agent.heads.output.weight, generator=torch.Generator().manual_seed(0))
     for stepped, shipped in zip(
-        play(view, policy.agent, 40, 0), play(simulators.judge, policy, 40, 0), strict=True
+        play(view, policy.agent, 40, 0), play(simulators.held_out, policy, 40, 0), strict=True
     ):
         assert stepped.response.items.equal(shipped.response.items)
 
 
 def test_simulated_visits_are_about_as_long_as_logged_ones(simulators):
     logged = len(simulators.dataset.parts) / simulators.dataset.sequences.ends.sum().item()
-    assert visit_totals(simulators.judge, RandomPolicy(), 2000, 0)[
-        "slates a visit"
+    assert visit_totals(simulators.held_out, RandomPolicy(), 2000, 0)[
+        "slates per visit"
     ].mean().item() == pytest.approx(logged, rel=0.3)
 
 
-def test_the_judge_is_fitted_to_other_users(simulators):
-    assert simulators.judge.model is not simulators.model
-    assert simulators.judge_users.float().mean() == pytest.approx(0.25, abs=0.05)
+def test_the_held_out_simulator_is_fitted_to_other_users(simulators):
+    assert simulators.held_out.model is not simulators.model
+    assert simulators.held_out_users.float().mean() == pytest.approx(0.25, abs=0.05)
 
 
 def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_path):
@@ -91,12 +91,12 @@ def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_pat
 
 def test_a_second_opinion_only_ever_lowers_reward_and_staying(simulators):
     world = simulators.training
-    cautious = ShortlistWorld(world.users, world.model, 8, doubter=simulators.judge.model)
-    plain, doubted = (next(play(each, RandomPolicy(), 200, 0)).response for each in (world, cautious))
-    assert doubted.clicks.equal(plain.clicks)
+    cautious = ShortlistWorld(world.users, world.model, 8, ensemble_member=simulators.held_out.model)
+    plain, lowered = (next(play(each, RandomPolicy(), 200, 0)).response for each in (world, cautious))
+    assert lowered.clicks.equal(plain.clicks)
     for name in ("reward", "stay"):
-        assert (getattr(doubted, name) <= getattr(plain, name)).all()
-    assert doubted.reward.sum() < plain.reward.sum()
+        assert (getattr(lowered, name) <= getattr(plain, name)).all()
+    assert lowered.reward.sum() < plain.reward.sum()
 
 
 def test_a_short_list_holds_the_likeliest_items_and_then_several_groups():

@@ -112,7 +112,7 @@ def test_a_log_gives_the_nearest_history_simulator_with_the_list_reward(tmp_path
     settings = {"simulator.users": "nearest-history", "simulator.reward": "list", "user_model.updates": 20}
     rlrecsys.simulate({"world": "shop", "items": 40, "horizon": 4}, log := tmp_path / "log.csv", visits=300)
     simulators = simulators_for(log, tmp_path, **settings)
-    for world in (simulators.training, simulators.judge):
+    for world in (simulators.training, simulators.held_out):
         rewards = next(play(world, RandomPolicy(), 300, seed=0)).response.reward
         assert rewards.min() >= 0
         assert 5 < rewards.mean() < rewards.max() <= 100

@@ -42,7 +42,7 @@ def test_the_bait_task_has_its_stated_returns():
     assert returns == pytest.approx({"myopic": 1, "optimal": 3.4})
 
 
-def test_foresight_pays_in_the_shop_and_every_topic_has_fans():
+def test_planning_ahead_pays_in_the_shop_and_every_topic_has_fans():
     shop = make_world("shop")
     myopic, *others = (mean_reward(shop, rule, users=1000, seed=0) for rule in shop.rules().values())
     assert max(others) > 2 * myopic

@@ -82,7 +82,9 @@ def test_a_skipped_slate_advances_the_state_and_counts_against_those_who_would_h
     skipped = advanced(model, blank, replace(history, clicks=torch.zeros_like(history.clicks)))
     assert not torch.allclose(blank.state.summary, skipped.state.summary)
     forecast = model.forecast(blank, NO_CONTEXT, ALL_ITEMS, history.items[:, 0])
-    assert (forecast.marginal(skipped.kinds.exp()).sum(1) < forecast.marginal(blank.kinds.exp()).sum(1)).all()
+    assert (
+        forecast.marginal(skipped.classes.exp()).sum(1) < forecast.marginal(blank.classes.exp()).sum(1)
+    ).all()
 
 
 def test_a_slate_and_the_catalogue_get_the_same_scores():
@@ -125,9 +127,9 @@ def test_an_unconfounded_list_is_no_evidence_of_the_users_kind(shop_file):
         dataset = load_dataset(log.with_columns(unconfounded=marked), EVERYTHING_TRAINS)
         found[marked] = replay(model, next(examples(dataset, 100, [Part.TRAIN]).batches(100)))
     last = dataset.observation_at(torch.tensor([len(dataset.parts) - 1]), 100)
-    kinds = model.follow(last.history, last.context).kinds.exp()[0]
+    classes = model.follow(last.history, last.context).classes.exp()[0]
     same = {
-        marked: normalize(each.lists.lookers[-1], p=1, dim=0).allclose(kinds, atol=1e-4)
+        marked: normalize(each.lists.lookers[-1], p=1, dim=0).allclose(classes, atol=1e-4)
         for marked, each in found.items()
     }
     assert same == {True: True, False: False}
@@ -218,7 +220,7 @@ def test_a_logging_policy_that_knows_the_users_does_not_fool_the_model():
     newcomers, no_context = History.empty(4000), torch.zeros(4000, 0)
     belief = model.follow(newcomers, no_context)
     believed = (
-        model.forecast(belief, no_context, None, slates).marginal(belief.kinds.exp()).sum().item() / 4000
+        model.forecast(belief, no_context, None, slates).marginal(belief.classes.exp()).sum().item() / 4000
     )
     logged_rate = dataset.sequences.clicks.sum().item() / len(dataset.parts)
     assert logged_rate > true_rate + 0.25

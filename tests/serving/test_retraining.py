@@ -114,7 +114,7 @@ def test_only_a_better_model_is_swapped_in(start, run):
     assert {"content 0 0", "content 0 1"} & set(read_seen(swapped.swapped_in)["user"]) == {"content 0 1"}
 
 
-def test_a_trial_swaps_in_what_real_users_prefer_and_drops_the_rest(start, run):
+def test_an_ab_test_swaps_in_what_real_users_prefer_and_drops_the_rest(start, run):
     def rounds():
         return rlrecsys.keep_fresh(run, after_events=1000, wait_minutes=0, trial=0.5)
 
@@ -128,7 +128,7 @@ def test_a_trial_swaps_in_what_real_users_prefer_and_drops_the_rest(start, run):
     assert (begun.swapped_in, in_service()) == (None, {first, tried})
 
     gather(site, "fickle", liked=[1], batches=4)
-    watch = rounds()  # a restart goes on with the trial
+    watch = rounds()  # a restart goes on with the A/B test
     won = next(watch)
     assert (won.gate.verdict, won.swapped_in) == ("better", begun.on_trial)
     assert in_service() == {tried, rlrecsys.load(won.on_trial).model}
@@ -136,15 +136,15 @@ def test_a_trial_swaps_in_what_real_users_prefer_and_drops_the_rest(start, run):
     gather(site, "content", liked=range(6), batches=4)
     drawn = next(watch)
     assert (drawn.gate.verdict, drawn.swapped_in, won.on_trial.exists()) == ("cannot tell", None, False)
-    assert site.service.store.site().lineup.current.model == tried
+    assert site.service.store.site().deployment.current.model == tried
 
 
-def test_a_trial_never_ends_a_split_that_a_person_began(site, run):
+def test_an_ab_test_never_ends_a_split_that_a_person_began(site, run):
     site.admin("split", run=str(run), share=0.1)
     gather(site, "visitor", liked=[0], batches=1)
     finished = next(rlrecsys.keep_fresh(run, after_events=1, wait_minutes=0, trial=0.5))
     assert "split is under way" in finished.obstacle
-    assert site.service.store.site().lineup.share == 0.1
+    assert site.service.store.site().deployment.share == 0.1
 
 
 def test_a_delay_starts_a_round_too(start, run):
@@ -230,7 +230,7 @@ def test_enough_new_rows_bring_an_agent_that_the_first_log_could_not_justify(tmp
 
 
 @pytest.mark.usefixtures("ray_cluster")
-def test_an_agent_that_the_judge_doubts_gets_a_trial_and_if_it_loses_click_greedy_has_its_turn(
+def test_an_agent_that_does_not_win_in_simulation_gets_an_ab_test_and_if_it_loses_click_greedy_has_its_turn(
     start, tmp_path
 ):
     shop(range(60), liked=range(5)).write_parquet(tmp_path / "log.parquet")

@@ -54,12 +54,12 @@ def test_what_the_first_log_called_its_columns_does_not_apply_to_the_store(colum
         assert rows.filter("click", user="ann")["item"].to_list() == [item]
 
 
-def test_a_trial_is_ended_by_a_watcher_that_begins_no_more(start, run):
+def test_an_ab_test_is_ended_by_a_watcher_that_begins_no_more(start, run):
     click(site := start(explore=0.5))
     assert next(watch(run)).on_trial
     click(site.caught_up())
     assert "users with a reward" in next(watch(run, trial=None)).gate.reason
-    assert site.service.store.site().lineup.challenger is None
+    assert site.service.store.site().deployment.challenger is None
 
 
 def test_a_model_that_no_replica_served_is_not_judged(site, run):
@@ -77,17 +77,17 @@ def test_a_watcher_leaves_alone_a_server_that_was_restarted_with_another_run(sta
     rlrecsys.retrain(run, tmp_path / "other", wait_minutes=0)
     click(other := start(tmp_path / "other", store=run / "store.sqlite"))
     assert "is not the run" in str(next(rounds))
-    assert other.service.store.site().lineup.challenger is None
+    assert other.service.store.site().deployment.challenger is None
 
 
 def test_a_round_that_broke_changes_nothing_and_the_next_clears_its_draft(site, run, monkeypatch):
     click(site)
-    before = site.service.store.site().lineup
+    before = site.service.store.site().deployment
     with monkeypatch.context() as patch:
         patch.setattr(PopularPolicy, "updated", lambda *given: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             next(watch(run))
-    assert site.service.store.site().lineup == before
+    assert site.service.store.site().deployment == before
     assert [next(watch(run)).on_trial] == list((run / "retrained").iterdir())
 
 

@@ -7,11 +7,11 @@ import rlrecsys
 from rlrecsys.core.location import Location
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.training.cluster import Share, fits, trial_shares
-from rlrecsys.training.sweeps.ledger import Entry, Ledger
+from rlrecsys.training.job import Resources
+from rlrecsys.training.sweeps.ledger import Ledger, TrialRecord
 from rlrecsys.training.sweeps.schedulers import scheduler_for, searcher_for
 from rlrecsys.training.sweeps.search import within
 from rlrecsys.training.sweeps.trial import Study
-from rlrecsys.training.task import Resources
 from rlrecsys.workflows.sweep import SweepConfig
 from tests.quick import task_in
 from tests.sweeps.small import tiny
@@ -65,7 +65,7 @@ def planned(folder, entries=(), **changes):
 
 
 def test_asha_remembers_its_rungs_and_spares_the_first_trial(tmp_path):
-    earlier = {"trial-001": Entry(point={"lr": 0.001}, status="finished", scores=[0, 4, 5, 6])}
+    earlier = {"trial-001": TrialRecord(point={"lr": 0.001}, status="finished", scores=[0, 4, 5, 6])}
 
     def decision(name, score):
         scheduler = scheduler_for(*planned(tmp_path, earlier))
@@ -80,9 +80,9 @@ def test_asha_remembers_its_rungs_and_spares_the_first_trial(tmp_path):
 def test_optuna_goes_on_with_unfinished_trials_and_learns_from_finished_ones(tmp_path):
     rates = [1e-4 * 1.2**power for power in range(25)]
     earlier = {
-        f"trial-{number:03}": Entry(point={"lr": lr}, status="finished", scores=[-lr])
+        f"trial-{number:03}": TrialRecord(point={"lr": lr}, status="finished", scores=[-lr])
         for number, lr in enumerate(rates)
-    } | {"trial-025": Entry(point={"lr": 0.007})}
+    } | {"trial-025": TrialRecord(point={"lr": 0.007})}
     plan, study, ledger = planned(tmp_path, earlier, scheduler="optuna", trials=31)
     names = ledger.unsettled(plan.trials)
     searcher = searcher_for(plan, study, ledger, names)
@@ -95,7 +95,7 @@ def test_optuna_goes_on_with_unfinished_trials_and_learns_from_finished_ones(tmp
 def test_only_a_trial_that_ended_well_can_win_and_a_crashed_one_runs_again(tmp_path):
     endings = [("stopped", 2), ("diverged", 9), ("crashed", 8), ("finished", 2)]
     earlier = {
-        f"trial-{number:03}": Entry(point={}, status=status, scores=[0, score, 1])
+        f"trial-{number:03}": TrialRecord(point={}, status=status, scores=[0, score, 1])
         for number, (status, score) in enumerate(endings)
     }
     *_, ledger = planned(tmp_path, earlier)

@@ -14,8 +14,8 @@ from rlrecsys.core.location import Location
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks import simulators
 from rlrecsys.training.cluster import Share, require
+from rlrecsys.training.job import Resources
 from rlrecsys.training.sweeps.trial import Study, Trial
-from rlrecsys.training.task import Resources
 from tests.quick import SMALL_MODEL, task_in
 from tests.sweeps.small import ROOT, TINY_AGENT, tiny
 
@@ -40,7 +40,7 @@ def test_quick_fits_its_models_once_and_ships_the_best_trial(tmp_path, monkeypat
     results = run_file(
         "quick.yaml", tmp_path / "run", **SMALL_MODEL | {"user_model.updates": 5}, simulate=shop
     )
-    assert len(fits) == 2  # the simulator's and the judge's
+    assert len(fits) == 2  # the simulator's and the held-out simulator's
 
     table = pl.read_csv(tmp_path / "run/trials.csv")
     winner = table.row(0, named=True)

@@ -5,7 +5,7 @@ import ray
 import torch
 
 from rlrecsys.core.errors import TrainingError
-from rlrecsys.training.task import Resources, SharedTask
+from rlrecsys.training.job import Resources, SharedJob
 from tests.quick import algorithm_for, task_in
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -86,5 +86,5 @@ def test_every_option_of_q_learning_together_still_learns(algo):
 
 
 def test_a_shared_task_keeps_every_field():
-    task = replace(task_in("bait"), weights={"bias": torch.ones(1)})
-    assert SharedTask(ray.put(task)).weights.keys() == {"bias"}
+    job = replace(task_in("bait"), weights={"bias": torch.ones(1)})
+    assert SharedJob(ray.put(job)).weights.keys() == {"bias"}

@@ -4,8 +4,8 @@ import torch
 
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
+from rlrecsys.training.job import Resources
 from rlrecsys.training.runner import BatchedEnvRunner
-from rlrecsys.training.task import Resources
 from tests.quick import SMALL_AGENT, task_in
 
 
@@ -13,7 +13,7 @@ def visitors(seed, worker, iterations):
     """The tastes of everyone whom one runner met in each iteration."""
     method = AGENTS["cascade-dqn"]
     settings = method.config_class(**SMALL_AGENT)
-    config = SlateAlgorithmConfig().for_task(task_in("shop"), method, settings, seed, Resources())
+    config = SlateAlgorithmConfig().for_job(task_in("shop"), method, settings, seed, Resources())
     runner = BatchedEnvRunner(config=config, worker_index=worker)
     weights = {name: torch.zeros_like(torch.as_tensor(w)) for name, w in runner.module.get_state().items()}
     samples = (runner.sample(weights=weights, steps_done=0) for _ in range(iterations))

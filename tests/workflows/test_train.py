@@ -7,13 +7,13 @@ import rlrecsys
 from rlrecsys.core.progress import silent
 from rlrecsys.tasks import simulators
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.slate import LogProblem
+from rlrecsys.tasks.slate import SlateTask
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
-def test_rl_is_shipped_where_the_judge_sees_it_win(tmp_path):
+def test_rl_is_shipped_where_the_held_out_simulator_sees_it_win(tmp_path):
     rlrecsys.simulate("bait", tmp_path / "log.parquet", visits=3000)
     agent = {"steps": 10_000, "users": 128, "batch_size": 128, "validations": 2}
     settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
@@ -130,19 +130,19 @@ def test_a_mixed_log_learns_from_what_was_consumed_outside_lists(mixed, tmp_path
     assert slates.filter(pl.col("item").cast(int) == pl.col("user") - 999).height >= 16
 
 
-def test_a_judge_fitted_to_noise_has_no_say(tmp_path, shop_file):
-    def judge_has_skill(log):
+def test_a_held_out_simulator_fitted_to_noise_has_no_say(tmp_path, shop_file):
+    def held_out_has_skill(log):
         config = TrainConfig.parse({"log": str(log), "user_model": {"updates": 75}})
         (scratch := tmp_path / log.stem).mkdir()
-        return LogProblem(config, scratch, silent).simulators.judge_has_skill()
+        return SlateTask(config, scratch, silent).simulators.held_out_has_skill()
 
     noise = (
         pl.read_csv(shop_file).with_columns(pl.col("item").shuffle(0) * 4 + pl.col("position")).drop("reward")
     )
     noise.with_columns(pl.col("click").shuffle(1).over("impression")).write_csv(tmp_path / "noise.csv")
     rlrecsys.simulate("bait", tmp_path / "bait.csv", visits=1500)
-    assert not judge_has_skill(tmp_path / "noise.csv")
-    assert judge_has_skill(tmp_path / "bait.csv")
+    assert not held_out_has_skill(tmp_path / "noise.csv")
+    assert held_out_has_skill(tmp_path / "bait.csv")
 
 
 def test_rewards_on_skipped_rows_count_in_the_simulator(shop_file, tmp_path):

@@ -24,7 +24,7 @@ from rlrecsys.core.policy import uniform_like
 from rlrecsys.core.settings import Settings
 from rlrecsys.models.basket.embedded import EmbeddedConfig
 from rlrecsys.models.basket.habits import HabitsConfig
-from rlrecsys.models.basket.reading import LINKS, TRAITS, Reading
+from rlrecsys.models.basket.reading import LINKS, TRAITS, BasketEncoding
 
 KEEP = -0.5
 """The logit of flagging or masking, before any learning."""
@@ -114,7 +114,7 @@ class HRL4Ba(Agent[HRL4BaConfig]):
 
     def states(self, items: Tensor, ages: Tensor, targets: Tensor) -> States:
         """For purchases [B, L], each so many baskets ago, and candidates [B, M]."""
-        seen = Reading.of(self.item_features, items, ages, targets)
+        seen = BasketEncoding.of(self.item_features, items, ages, targets)
         context, baskets = self.high(seen.baskets, seen.targets, seen.basket_links)
         inputs = seen.purchases
         if self.config.levels == "both":
@@ -140,7 +140,7 @@ class HRL4Ba(Agent[HRL4BaConfig]):
         return self._slates(observation, generator)
 
     def prepare(self, fragment: Transitions) -> Transitions:
-        return replace(fragment, following=fragment.following.emptied())
+        return replace(fragment, next_observation=fragment.next_observation.emptied())
 
     def loss(self, batch: Transitions, target: None) -> Tensor:
         states, levels, response = self._states(batch.observation), self.config.levels, batch.response

@@ -17,7 +17,7 @@ from rlrecsys.agents.chain.networks import (
     Actor,
     Behaviour,
     Critic,
-    Foresight,
+    Dynamics,
     after,
     page_sizes,
     pages_of,
@@ -50,7 +50,7 @@ class DeepChainConfig(AgentConfig):
 @dataclass
 class Appraisal:
     value: Tensor  # [B] Q(s, A)
-    merits: Tensor  # [B, C] what each candidate adds to that at the margin
+    marginal_values: Tensor  # [B, C] what each candidate adds to that at the margin
 
 
 class DeepChain(Agent[DeepChainConfig]):
@@ -69,90 +69,98 @@ class DeepChain(Agent[DeepChainConfig]):
         self.critics = nn.ModuleList(Critic(layout, config.width, heads=actors) for _ in range(critics))
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        return top_slates(self.scores(observation, self.foresee(observation)), observation.mask, k)
+        return top_slates(self.scores(observation, self.predict(observation)), observation.mask, k)
 
     def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
         """The best slate, in which some slots go to random candidates: all at first."""
         share = max(self.config.exploration, 1 - 8 * progress)
-        best = self._best(self.scores(observation, self.foresee(observation)), observation)
+        best = self._best(self.scores(observation, self.predict(observation)), observation)
         kept = uniform_like(best, generator) >= share
         return filled_at_random(best.where(kept, NO_ITEM), observation.mask, generator)
 
-    def foresee(self, observation: Observation) -> Foresight:
+    def predict(self, observation: Observation) -> Dynamics:
         return self._trusted(self.behaviour(observation, self.item_features))
 
-    def scores(self, observation: Observation, foresight: Foresight) -> Tensor:
+    def scores(self, observation: Observation, dynamics: Dynamics) -> Tensor:
         """From the actor of each user's page [B, C]."""
-        owners, scores = pages_of(observation) % len(self.actors), torch.zeros_like(foresight.odds)
+        owners, scores = pages_of(observation) % len(self.actors), torch.zeros_like(dynamics.odds)
         for owner in owners.unique().tolist():
             rows = (owners == owner).nonzero()[:, 0]
-            own = self.actors[owner](observation[rows], foresight[rows], self.item_features)
+            own = self.actors[owner](observation[rows], dynamics[rows], self.item_features)
             scores = scores.index_copy(0, rows, own)
         return scores
 
     def appraise(
-        self, foresight: Foresight, values: Tensor, pages: Tensor, choices: Tensor, paid: Tensor
+        self, dynamics: Dynamics, values: Tensor, pages: Tensor, choices: Tensor, paid: Tensor
     ) -> Appraisal:
         """Q(s, A) = Σ_b P(b) [r_b + γ Σ_p′ P(p′ | b) W(b, p′)], from a critic's `values`.
 
         Rewards count where `paid` [B].
         """
-        behaviour, moves = self.behaviour, foresight.move_chances(choices)
+        behaviour, moves = self.behaviour, dynamics.move_chances(choices)
         later = (moves[..., :-1] * values).sum(2) * (self.config.gamma if self._model_based else 1)
-        weights, rewards = behaviour.weights(foresight, pages, choices), foresight.rewards * paid[:, None]
+        weights, rewards = behaviour.weights(dynamics, pages, choices), dynamics.rewards * paid[:, None]
         total = weights.sum(1, keepdim=True)
         behaviours = pad(weights, (1, 0), value=1) / (1 + total)
         now = (behaviour.click_chances(weights, total) * at(rewards, choices)).sum(1, keepdim=True)
         rest = (behaviours * after(later, choices)).sum(1, keepdim=True)
         at_risk = (behaviours * after(later * moves[..., -1], choices)).sum(1, keepdim=True)
 
-        reach = behaviour.click_chances(foresight.odds, total) * (1 + total)
-        merits = foresight.odds * (later[:, 1:] - rest) + reach * (rewards - behaviour.exclusion * now)
-        return Appraisal((now + rest)[:, 0], merits - (1 + total) * at_risk * foresight.burdens)
+        reach = behaviour.click_chances(dynamics.odds, total) * (1 + total)
+        marginal_values = dynamics.odds * (later[:, 1:] - rest) + reach * (
+            rewards - behaviour.exclusion * now
+        )
+        return Appraisal((now + rest)[:, 0], marginal_values - (1 + total) * at_risk * dynamics.exit_hazards)
 
     def prepare(self, fragment: Transitions) -> Transitions:
         """Targets: the move that was made, and each critic's value of the next page's actor."""
-        following = fragment.following.map(lambda tensor: tensor.flatten(0, 1))
-        foresight, pages = self.foresee(following), pages_of(following)
-        choices = self._best(self.scores(following, foresight), following)
+        next_observation = fragment.next_observation.map(lambda tensor: tensor.flatten(0, 1))
+        dynamics, pages = self.predict(next_observation), pages_of(next_observation)
+        choices = self._best(self.scores(next_observation, dynamics), next_observation)
         values = [
             self.appraise(
-                foresight, critic(following, self.item_features), pages, choices, self._pays(number, pages)
+                dynamics,
+                critic(next_observation, self.item_features),
+                pages,
+                choices,
+                self._pays(number, pages),
             ).value
             for number, critic in enumerate(self.critics)
         ]
-        targets = torch.stack([pages.float(), *values], 1).unflatten(0, fragment.cut.shape)
-        return replace(fragment, following=fragment.following.emptied(), targets=targets)
+        targets = torch.stack([pages.float(), *values], 1).unflatten(0, fragment.done.shape)
+        return replace(fragment, next_observation=fragment.next_observation.emptied(), targets=targets)
 
     def loss(self, batch: Transitions, target: None) -> Tensor:
         assert batch.targets is not None
         seen, response, pages = batch.observation, batch.response, pages_of(batch.observation)
         shown = batch.slates.choices.where(response.items != NO_ITEM, NO_ITEM)
-        next_pages, foresight = batch.targets[:, 0].long(), self.behaviour(seen, self.item_features)
+        next_pages, dynamics = batch.targets[:, 0].long(), self.behaviour(seen, self.item_features)
         loss = self.behaviour.loss(
-            foresight, batch, shown, next_pages.masked_fill(response.left, len(self.sizes))
+            dynamics, batch, shown, next_pages.masked_fill(response.left, len(self.sizes))
         )
 
-        foresight = self._trusted(foresight.map(Tensor.detach))
-        scores = self.scores(seen, foresight)
-        best, merits = self._best(scores.detach(), seen), torch.zeros_like(scores)
+        dynamics = self._trusted(dynamics.map(Tensor.detach))
+        scores = self.scores(seen, dynamics)
+        best, marginal_values = self._best(scores.detach(), seen), torch.zeros_like(scores)
         for number, critic in enumerate(self.critics):
             values, paid = critic(seen, self.item_features), self._pays(number, pages)
             loss = loss + self._critic_loss(after(values, shown), batch, batch.targets[:, 1 + number], paid)
             with torch.no_grad():
-                merits += paid[:, None] * self.appraise(foresight, values, pages, best, paid).merits
-        return loss + _actor_loss(scores, merits, foresight.odds, seen.mask)
+                marginal_values += (
+                    paid[:, None] * self.appraise(dynamics, values, pages, best, paid).marginal_values
+                )
+        return loss + _actor_loss(scores, marginal_values, dynamics.odds, seen.mask)
 
-    def _critic_loss(self, values: Tensor, batch: Transitions, following: Tensor, paid: Tensor) -> Tensor:
-        """Of W after a skip and each slot [n, 1 + K, P], against the value of the `following` observation."""
+    def _critic_loss(self, values: Tensor, batch: Transitions, next_values: Tensor, paid: Tensor) -> Tensor:
+        """Of W after a skip and each slot [n, 1 + K, P], against the value of the next observation."""
         assert batch.targets is not None
         response = batch.response
         if self._model_based:
             predicted = values[torch.arange(len(values)), :, batch.targets[:, 0].long()]
-            wanted = following + paid * (response.rewards * ~response.clicks).sum(1)
+            wanted = next_values + paid * (response.rewards * ~response.clicks).sum(1)
         else:
             predicted = values.mean(2)
-            wanted = paid * response.rewards.sum(1) + self.config.gamma * ~response.left * following
+            wanted = paid * response.rewards.sum(1) + self.config.gamma * ~response.left * next_values
         return (taken(response.clicks) * (predicted - wanted[:, None]).square()).sum(1) / 4
 
     def _best(self, scores: Tensor, observation: Observation) -> Tensor:
@@ -165,19 +173,19 @@ class DeepChain(Agent[DeepChainConfig]):
         """Where a critic counts rewards, and advises the actor: on its own page, or the shared one on all."""
         return (pages % len(self.critics) == critic).float()
 
-    def _trusted(self, foresight: Foresight) -> Foresight:
+    def _trusted(self, dynamics: Dynamics) -> Dynamics:
         """Model-free targets use the odds alone, to add a slate up. The rest is left to the critic."""
         if self._model_based:
-            return foresight
-        moves = pad(torch.zeros_like(foresight.moves[..., :-1]), (0, 1), value=-30)
-        return Foresight(foresight.odds, 0 * foresight.rewards, moves, 0 * foresight.burdens)
+            return dynamics
+        moves = pad(torch.zeros_like(dynamics.moves[..., :-1]), (0, 1), value=-30)
+        return Dynamics(dynamics.odds, 0 * dynamics.rewards, moves, 0 * dynamics.exit_hazards)
 
     @property
     def _model_based(self) -> bool:
         return self.config.targets == "model-based"
 
 
-def _actor_loss(scores: Tensor, merits: Tensor, odds: Tensor, mask: Tensor) -> Tensor:
-    """Showing the highest merits improves on the present slate, so the actor's scores regress on them."""
+def _actor_loss(scores: Tensor, marginal_values: Tensor, odds: Tensor, mask: Tensor) -> Tensor:
+    """The highest marginal values make a better slate, so the actor's scores regress on them."""
     weights = mask / (odds + 0.2).square()
-    return (weights * (scores - merits).square()).sum(1) / mask.sum(1).clamp(min=1)
+    return (weights * (scores - marginal_values).square()).sum(1) / mask.sum(1).clamp(min=1)

@@ -27,7 +27,7 @@ def pages_of(observation: Observation) -> Tensor:
     return observation.pages
 
 
-class Reader(nn.Module):
+class PageEncoder(nn.Module):
     """Encodes the user and the candidates. It pools the shared memory by attention, with a head a page."""
 
     def __init__(self, layout: Layout, width: int, heads: int) -> None:
@@ -57,7 +57,7 @@ class Heads(nn.Module):
 
     def __init__(self, layout: Layout, width: int, heads: int, per_candidate: int, per_user: int = 0) -> None:
         super().__init__()
-        self.reader = Reader(layout, width, heads)
+        self.reader = PageEncoder(layout, width, heads)
         encoder = self.reader.encoder
         self.sizes = [per_candidate * encoder.candidate_size, per_candidate, per_user]
         self.output = zeroed(nn.Linear(encoder.user_size, sum(self.sizes)))
@@ -70,18 +70,18 @@ class Heads(nn.Module):
 
 
 @dataclass
-class Foresight(Batch):
+class Dynamics(Batch):
     """What the behaviour model expects of each candidate."""
 
     odds: Tensor  # [B, C] of a click, against none
     rewards: Tensor  # [B, C] of that click, purchases included
     moves: Tensor  # [B, 1 + C, P + 1] logits, as in `Observation`
-    burdens: Tensor  # [B, C]
+    exit_hazards: Tensor  # [B, C]
 
     def move_chances(self, choices: Tensor) -> Tensor:
         """After a skip or a click on each candidate [B, 1 + C, P + 1], beside the slate `choices`."""
-        burden = (at(self.burdens, choices) * (choices != NO_ITEM)).sum(1)
-        return (self.moves + pad(burden[:, None, None], (self.moves.shape[2] - 1, 0))).softmax(2)
+        exit_hazard = (at(self.exit_hazards, choices) * (choices != NO_ITEM)).sum(1)
+        return (self.moves + pad(exit_hazard[:, None, None], (self.moves.shape[2] - 1, 0))).softmax(2)
 
 
 class Behaviour(nn.Module):
@@ -94,23 +94,23 @@ class Behaviour(nn.Module):
         self.slots = nn.Parameter(torch.zeros(pages, layout.slate_size))
         self.rivalry = nn.Parameter(torch.zeros(()))
 
-    def forward(self, observation: Observation, item_features: Tensor) -> Foresight:
+    def forward(self, observation: Observation, item_features: Tensor) -> Dynamics:
         chances, rewards = observation.click_chances, observation.click_values
         if observation.moves is not None:
             assert chances is not None
             assert rewards is not None
-            assert observation.burdens is not None
-            return Foresight(chances.logit(1e-6).exp(), rewards, observation.moves, observation.burdens)
+            assert observation.exit_hazards is not None
+            return Dynamics(chances.logit(1e-6).exp(), rewards, observation.moves, observation.exit_hazards)
         products, offsets, skip = self.heads(observation, item_features)
         outputs = 3 * (products + offsets)
         appeal = outputs[..., 0] + (-1.5 if chances is None else chances.logit(1e-6))
         rewards = outputs[..., 1] + (0 if rewards is None else rewards)
         moves = torch.cat([3 * skip, outputs[..., 3:]], 1)
-        return Foresight(appeal.clamp(-15, 8).exp(), rewards, moves, products[..., 2])
+        return Dynamics(appeal.clamp(-15, 8).exp(), rewards, moves, products[..., 2])
 
-    def weights(self, foresight: Foresight, pages: Tensor, choices: Tensor) -> Tensor:
+    def weights(self, dynamics: Dynamics, pages: Tensor, choices: Tensor) -> Tensor:
         """The odds of each slot [B, K]."""
-        return at(foresight.odds, choices) * embedding(pages, 4 * self.slots).exp() * (choices != NO_ITEM)
+        return at(dynamics.odds, choices) * embedding(pages, 4 * self.slots).exp() * (choices != NO_ITEM)
 
     @property
     def exclusion(self) -> Tensor:
@@ -121,16 +121,16 @@ class Behaviour(nn.Module):
         """Of items with these `odds`, in a slate whose odds add up to `total`."""
         return odds / (1 + torch.lerp(odds, total, self.exclusion))
 
-    def loss(self, foresight: Foresight, batch: Transitions, choices: Tensor, moved: Tensor) -> Tensor:
+    def loss(self, dynamics: Dynamics, batch: Transitions, choices: Tensor, moved: Tensor) -> Tensor:
         """The log-loss of the clicks and of the move [n], and the squared error of the rewards."""
         clicks = batch.response.clicks
-        weights = self.weights(foresight, pages_of(batch.observation), choices)
+        weights = self.weights(dynamics, pages_of(batch.observation), choices)
         chances = self.click_chances(weights, weights.sum(1, keepdim=True))
         clicking = -(chances.where(clicks, 1 - chances) + 1e-6).log().sum(1)
         if batch.observation.moves is not None:
             return clicking
-        paying = ((at(foresight.rewards, choices) - batch.response.rewards).square() * clicks).sum(1)
-        moves = (taken(clicks)[..., None] * after(foresight.move_chances(choices), choices)).sum(1)
+        paying = ((at(dynamics.rewards, choices) - batch.response.rewards).square() * clicks).sum(1)
+        moves = (taken(clicks)[..., None] * after(dynamics.move_chances(choices), choices)).sum(1)
         return clicking + paying / 8 + cross_entropy((moves + 1e-9).log(), moved, reduction="none")
 
 
@@ -150,18 +150,18 @@ class Critic(nn.Module):
 
 
 class Actor(nn.Module):
-    """Scores a candidate by its odds × what a click on it gains, less the price of its burden."""
+    """Scores a candidate by its odds × what a click on it gains, less the price of its exit hazard."""
 
     def __init__(self, layout: Layout, width: int) -> None:
         super().__init__()
         self.heads = Heads(layout, width, 1, per_candidate=1, per_user=len(page_sizes(layout)) + 3)
 
-    def forward(self, observation: Observation, foresight: Foresight, item_features: Tensor) -> Tensor:
+    def forward(self, observation: Observation, dynamics: Dynamics, item_features: Tensor) -> Tensor:
         products, offsets, own = self.heads(observation, item_features)
         prices, boost, aversion = own[..., 2:], own[..., 0], own[..., 1]
-        later = VALUE_SCALE * ((foresight.moves[:, 1:].softmax(2) * prices).sum(2) + offsets[..., 0])
-        gains = (1 + boost) * foresight.rewards + later + 2 * products[..., 0]
-        return foresight.odds * gains - VALUE_SCALE * aversion * foresight.burdens
+        later = VALUE_SCALE * ((dynamics.moves[:, 1:].softmax(2) * prices).sum(2) + offsets[..., 0])
+        gains = (1 + boost) * dynamics.rewards + later + 2 * products[..., 0]
+        return dynamics.odds * gains - VALUE_SCALE * aversion * dynamics.exit_hazards
 
 
 def taken(clicks: Tensor) -> Tensor:

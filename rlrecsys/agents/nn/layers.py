@@ -29,9 +29,11 @@ def _places(choices: Tensor) -> tuple[Tensor, Tensor]:
 
 def only(observation: Observation, choices: Tensor) -> Observation:
     """The observation cut down to the candidates `choices`, which is all that most losses need."""
-    cut = replace(observation, context=observation.mask, history=None).map(lambda tensor: at(tensor, choices))
+    chosen = replace(observation, context=observation.mask, history=None).map(
+        lambda tensor: at(tensor, choices)
+    )
     items = observation.items_at(choices).clamp(min=0)
-    return replace(cut, mask=choices != NO_ITEM, context=observation.context, candidates=items)
+    return replace(chosen, mask=choices != NO_ITEM, context=observation.context, candidates=items)
 
 
 def context_and_one(observation: Observation) -> Tensor:
@@ -61,13 +63,13 @@ class Candidates(Batch):
 
 
 def starting_logits(observation: Observation) -> Tensor:
-    """The logarithm of the reward expected now, plus the prospects [B, C]: where a sampling policy starts."""
+    """The log of the reward expected now, plus the long-term value [B, C]: where a policy starts."""
     logits = torch.zeros_like(observation.mask, dtype=torch.float)
     if observation.click_chances is not None:
         logits += observation.click_chances.clamp(min=1e-9).log()
     if observation.click_values is not None:
         logits += observation.click_values.clamp(min=0.05).log()
-    return logits if observation.click_prospects is None else logits + observation.click_prospects
+    return logits if observation.long_term_values is None else logits + observation.long_term_values
 
 
 class ObservationEncoder(nn.Module):

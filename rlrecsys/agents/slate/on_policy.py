@@ -29,12 +29,14 @@ class OnPolicyAgent(Agent[Config]):
         """Targets: the standardised advantage and the return."""
         config, response = self.config, fragment.response
         values = self.critic(fragment.observation)
-        errors = response.reward + config.gamma * response.stay * self.critic(fragment.following) - values
-        advantages = discounted_sums(errors, config.gamma * config.trace * ~fragment.cut)
+        errors = (
+            response.reward + config.gamma * response.stay * self.critic(fragment.next_observation) - values
+        )
+        advantages = discounted_sums(errors, config.gamma * config.trace * ~fragment.done)
         standardised = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-6)
         # The next observation has done its work, and is half of what a runner would send.
         targets = torch.stack([standardised, advantages + values], 2)
-        return replace(fragment, following=fragment.following.emptied(), targets=targets)
+        return replace(fragment, next_observation=fragment.next_observation.emptied(), targets=targets)
 
     def state_values(self, observation: Observation) -> Tensor:
         return self.critic(observation)

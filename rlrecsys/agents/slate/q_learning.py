@@ -56,13 +56,17 @@ class QAgent(Agent[Config]):
         return self.slate_values(observation, best) + self.offsets(observation)
 
     def next_choices(self, batch: Transitions, target: Self) -> Tensor:
-        return (self if self.config.double else target).act(batch.following, self.layout.slate_size).choices
+        return (
+            (self if self.config.double else target)
+            .act(batch.next_observation, self.layout.slate_size)
+            .choices
+        )
 
     def loss(self, batch: Transitions, target: Self) -> Tensor:
         """(y − Q)², with y = r + γ P(stay) Q̄(s′, A′)."""
         with torch.no_grad():
-            later = target.slate_values(batch.following, self.next_choices(batch, target))
-            later += target.offsets(batch.following)
+            later = target.slate_values(batch.next_observation, self.next_choices(batch, target))
+            later += target.offsets(batch.next_observation)
             wanted = batch.response.reward + self.config.gamma * batch.response.stay * later
         errors = self.predictions(batch) + (self.offsets(batch.observation) - wanted)[:, None]
         return errors.square().mean(1)

@@ -100,10 +100,10 @@ class SlateQ(QAgent[SlateQConfig]):
         """q needs the reward of what was taken, not the slate's expected one. SARSA needs the next slate."""
         fragment = replace(fragment, response=fragment.response.realised())
         if self.config.update == "sarsa":
-            following = fragment.following.map(lambda tensor: tensor.flatten(0, 1))
-            best = self.act(following, self.layout.slate_size).choices.view_as(fragment.slates.choices)
+            next_observation = fragment.next_observation.map(lambda tensor: tensor.flatten(0, 1))
+            best = self.act(next_observation, self.layout.slate_size).choices.view_as(fragment.slates.choices)
             shown_next = torch.cat([fragment.slates.choices[1:], best[-1:]])
-            fragment.targets = best.where(fragment.cut[..., None], shown_next)
+            fragment.targets = best.where(fragment.done[..., None], shown_next)
         return fragment
 
     def next_choices(self, batch: Transitions, target: Self) -> Tensor:

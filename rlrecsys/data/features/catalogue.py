@@ -10,7 +10,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.features.matrix import describe, with_blank_row
 from rlrecsys.data.io.tables import Table, read_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import Layout, find
+from rlrecsys.data.schema.columns import TableLayout, find
 from rlrecsys.data.schema.times import DAY
 from rlrecsys.data.schema.vocabulary import Vocabulary, extended, id_order
 
@@ -23,7 +23,9 @@ class SideTable:
     places: np.ndarray  # the row of each id of the log, or -1
 
     @classmethod
-    def read(cls, path: str, layout: Layout, options: DataOptions, log: Table, logged: pl.Series) -> Self:
+    def read(
+        cls, path: str, layout: TableLayout, options: DataOptions, log: Table, logged: pl.Series
+    ) -> Self:
         """`logged` holds the distinct ids of the `log`."""
         table, (ours,) = read_table(path, layout, options), layout.required
         own, chosen = table.columns[ours], options.columns.get(ours)

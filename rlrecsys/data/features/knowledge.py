@@ -6,7 +6,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.features.attributes import attributes
 from rlrecsys.data.io.tables import read_table
-from rlrecsys.data.schema.columns import LINKS, TRIPLES, Layout
+from rlrecsys.data.schema.columns import LINKS, TRIPLES, TableLayout
 
 MAX_RELATIONS = 100
 ENDS = ("head", "tail")
@@ -62,7 +62,7 @@ def _from_files(dataset: Dataset, triples: str, links: str | None) -> pl.DataFra
     return facts
 
 
-def _read(dataset: Dataset, path: str, layout: Layout) -> pl.DataFrame:
+def _read(dataset: Dataset, path: str, layout: TableLayout) -> pl.DataFrame:
     rows = read_table(path, layout, dataset.encoder.conventions.options).rows
     return rows.select(layout.required).cast(pl.String)
 

@@ -14,14 +14,14 @@ from rlrecsys.data.io.decorations import without_footer, without_headers
 from rlrecsys.data.io.dialects import LONGEST_HEADER, UNIT_SEPARATOR, find_header
 from rlrecsys.data.io.sheets import Sheet
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import Layout
+from rlrecsys.data.schema.columns import TableLayout
 
 PADDING = " \t\u00a0"
 HEAD_BYTES, HEAD_LINES = 1 << 18, 30
 
 
 def read_delimited(
-    name: str, blocks: Iterator[bytes], layout: Layout, options: DataOptions
+    name: str, blocks: Iterator[bytes], layout: TableLayout, options: DataOptions
 ) -> Iterator[Sheet]:
     """The cells below the header. Each of `blocks` holds whole rows."""
     first = next(blocks)

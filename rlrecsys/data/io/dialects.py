@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import CATALOGUE, LOG, USERS, Layout
+from rlrecsys.data.schema.columns import CATALOGUE, LOG, USERS, TableLayout
 
 SEPARATORS = (",", "\t", ";", "::", "|")
 UNIT_SEPARATOR = "\x1f"  # stands in for separators of several bytes, which parsers do not take
@@ -26,7 +26,7 @@ MOVIELENS_HEADERS = {  # its published files have none
 }
 
 
-class Reading(NamedTuple):
+class HeaderCandidate(NamedTuple):
     """A line, were it the header."""
 
     separator: str
@@ -37,19 +37,21 @@ class Reading(NamedTuple):
     def names(self) -> int:
         return sum(map(bool, self.fields))
 
-    def displaces(self, above: "Reading") -> bool:
+    def displaces(self, above: "HeaderCandidate") -> bool:
         """A title such as `Product`, or a note such as `Product,All`, may look like a header too."""
         alike = above.names == 1 or self.separator == above.separator
         return alike and self.names > above.names and not any(name[:1].isdigit() for name in self.fields)
 
 
-def find_header(lines: list[str], layout: Layout, options: DataOptions) -> Reading:
+def find_header(lines: list[str], layout: TableLayout, options: DataOptions) -> HeaderCandidate:
     separators = (options.separator,) if options.separator else SEPARATORS
 
-    def readings(lines: list[str]) -> Iterator[Reading]:
-        return (Reading(s, n, _fields(line, s)) for n, line in enumerate(lines, 1) for s in separators)
+    def readings(lines: list[str]) -> Iterator[HeaderCandidate]:
+        return (
+            HeaderCandidate(s, n, _fields(line, s)) for n, line in enumerate(lines, 1) for s in separators
+        )
 
-    def fits(reading: Reading) -> bool:
+    def fits(reading: HeaderCandidate) -> bool:
         return layout.match(reading.fields, options.columns).keys() >= set(layout.required)
 
     fitting = filter(fits, readings(lines))
@@ -59,7 +61,7 @@ def find_header(lines: list[str], layout: Layout, options: DataOptions) -> Readi
     separator, number, fields = widest
     published = MOVIELENS_HEADERS.get((layout, separator), "").split()
     if len(published) == len(fields) and fields[0].isdigit() and (layout != LOG or _is_rating(fields)):
-        return Reading(separator, number - 1, published)
+        return HeaderCandidate(separator, number - 1, published)
     return widest
 
 

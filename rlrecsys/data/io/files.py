@@ -21,7 +21,7 @@ from rlrecsys.data.io.formats import JSON, PARQUET, read_file
 from rlrecsys.data.io.published import INSTACART, joined_orders
 from rlrecsys.data.io.sheets import Sheet
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import LOG, Layout
+from rlrecsys.data.schema.columns import LOG, TableLayout
 
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".data", *PARQUET, *JSON)
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -37,7 +37,7 @@ class _File:
     path: str
     member: str | None = None  # of a zip archive
 
-    def sheets(self, layout: Layout, options: DataOptions) -> Iterator[Sheet]:
+    def sheets(self, layout: TableLayout, options: DataOptions) -> Iterator[Sheet]:
         plain = isinstance(self.system, fs.LocalFileSystem) and not self.path.lower().endswith(ARCHIVES)
         suffix = _format_of(self.member or self.path)
         with _reading(self.name), ExitStack() as stack:
@@ -58,7 +58,7 @@ class _File:
             raise InputError(f"{self.name}: has a password or a rare compression. Unpack it first.") from None
 
 
-def read_sheets(location: str | Path, layout: Layout, options: DataOptions) -> Iterable[Sheet]:
+def read_sheets(location: str | Path, layout: TableLayout, options: DataOptions) -> Iterable[Sheet]:
     """Every table at `location`, in order of name."""
     if not (name := str(location)):
         raise InputError("the name of a file is empty.")

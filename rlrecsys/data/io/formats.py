@@ -15,7 +15,7 @@ from rlrecsys.data.io.delimited import read_delimited
 from rlrecsys.data.io.published import LISTS_OF_BASKETS, listed_baskets
 from rlrecsys.data.io.sheets import Sheet, in_sequence
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import LOG, Layout, find_day
+from rlrecsys.data.schema.columns import LOG, TableLayout, find_day
 
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
@@ -25,7 +25,7 @@ LARGEST_DOCUMENT = 1 << 29
 
 
 def read_file(
-    name: str, suffix: str, file: IO[bytes], local_path: str | None, layout: Layout, options: DataOptions
+    name: str, suffix: str, file: IO[bytes], local_path: str | None, layout: TableLayout, options: DataOptions
 ) -> Iterator[Sheet]:
     """At least one sheet. `local_path` is where the same bytes lie on this machine, if they do."""
     if suffix in (".xlsx", ".xls", ".ods"):
@@ -46,7 +46,7 @@ def read_file(
     return in_sequence(name, _json_lines(name, blocks.whole_rows(name, text, quoted=False)))
 
 
-def _parquet(source: str | bytes, layout: Layout, options: DataOptions) -> Iterator[pl.DataFrame]:
+def _parquet(source: str | bytes, layout: TableLayout, options: DataOptions) -> Iterator[pl.DataFrame]:
     table = pl.scan_parquet(source, glob=False, hive_partitioning=False)
     header, rows = table.collect_schema().names(), table.select(pl.len()).collect().item()
     match = layout.match(header, options.columns, options.context)

@@ -16,7 +16,7 @@ from rlrecsys.data.io.sampling import whole_users
 from rlrecsys.data.io.sheets import Sheet, blamed, in_sequence
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema import numerals, values
-from rlrecsys.data.schema.columns import AVAILABILITY, EARNED, LOG, UNCONFOUNDED, Layout
+from rlrecsys.data.schema.columns import AVAILABILITY, EARNED, LOG, UNCONFOUNDED, TableLayout
 from rlrecsys.data.schema.headers import Header
 from rlrecsys.data.schema.times import times
 
@@ -40,7 +40,7 @@ NUMBERS = {
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedRows:
     """Rows that have our column names already, whatever `--column` said of the training log."""
 
     rows: pl.DataFrame
@@ -57,13 +57,17 @@ class Table:
 
 
 def read_table(
-    source: Source, layout: Layout, options: DataOptions, training: bool = True, numeric: Collection[str] = ()
+    source: Source,
+    layout: TableLayout,
+    options: DataOptions,
+    training: bool = True,
+    numeric: Collection[str] = (),
 ) -> Table:
     """What is read after training may be empty, and may lack times and the columns that options name.
 
     `numeric` names the context columns that must hold numbers.
     """
-    if isinstance(source, Named):
+    if isinstance(source, NamedRows):
         source, options = source.rows, options.model_copy(update={"columns": {}})
     name = str(source) if isinstance(source, str | Path) else "the table"
     header = Header(layout, options, training)
@@ -115,7 +119,7 @@ def _narrowed(sheet: Sheet, options: DataOptions) -> Sheet:
     return replace(sheet, frame=pl.DataFrame(columns))
 
 
-def _all_of(name: str, sheets: Iterable[Sheet], layout: Layout) -> list[Sheet]:
+def _all_of(name: str, sheets: Iterable[Sheet], layout: TableLayout) -> list[Sheet]:
     held, rows, limit = [], 0, MAX_LATER_ROWS if layout == LOG else MAX_SIDE_ROWS
     for sheet in sheets:
         held.append(sheet)
@@ -165,7 +169,7 @@ def _joined(name: str, sheets: list[Sheet]) -> pl.DataFrame:
         raise InputError(f"{name}: its parts do not fit together ({str(error).splitlines()[0]}).") from None
 
 
-def _parsed(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -> pl.Series:
+def _parsed(ours: str, cells: pl.Series, layout: TableLayout, options: DataOptions) -> pl.Series:
     if ours in layout.required:
         return values.ids(cells)
     if ours in NUMBERS:
@@ -179,7 +183,7 @@ def _parsed(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -
     return cells if cells.dtype.is_numeric() and ours != "page" else values.text(cells)
 
 
-def _refuse_doubtful(ours: str, cells: pl.Series, layout: Layout, options: DataOptions) -> None:
+def _refuse_doubtful(ours: str, cells: pl.Series, layout: TableLayout, options: DataOptions) -> None:
     """What could be read as it stands, but was probably written by a spreadsheet that meant otherwise."""
     if ours in layout.required or (layout == LOG and ours in GROUPS):
         values.refuse_rounded_ids(cells)

@@ -40,7 +40,7 @@ OUTSIDE_LOG = (*AVAILABILITY, "head", "relation", "tail", "entity")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """A kind of table: the columns it must have and those it may."""
 
     required: tuple[str, ...]
@@ -62,11 +62,11 @@ class Layout:
         return {name: column for name in (*ours, *context) if (column := found.get(name))}
 
 
-LOG = Layout(("user", "item"), tuple(n for n in SPELLINGS if n not in ("user", "item", *OUTSIDE_LOG)))
-CATALOGUE = Layout(("item",), AVAILABILITY)
-USERS = Layout(("user",))
-TRIPLES = Layout(("head", "relation", "tail"))
-LINKS = Layout(("item", "entity"))
+LOG = TableLayout(("user", "item"), tuple(n for n in SPELLINGS if n not in ("user", "item", *OUTSIDE_LOG)))
+CATALOGUE = TableLayout(("item",), AVAILABILITY)
+USERS = TableLayout(("user",))
+TRIPLES = TableLayout(("head", "relation", "tail"))
+LINKS = TableLayout(("item", "entity"))
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ import polars as pl
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.io.sheets import Sheet
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import LOG, OUTSIDE_LOG, Layout, find, find_day, unnamed
+from rlrecsys.data.schema.columns import LOG, OUTSIDE_LOG, TableLayout, find, find_day, unnamed
 
 TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?( [AP]M)?")
 
@@ -17,7 +17,7 @@ TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?( [AP]M)?")
 class Header:
     """What the sheets so far have called their columns."""
 
-    layout: Layout
+    layout: TableLayout
     options: DataOptions
     training: bool
     columns: dict[str, str] = field(default_factory=dict)  # our name to the file's

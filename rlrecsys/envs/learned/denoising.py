@@ -24,7 +24,7 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.envs.world import Response, World
 from rlrecsys.models.basket.folds import folds
 from rlrecsys.models.basket.purchases import Purchases, basket_shares, histories
-from rlrecsys.models.basket.scorer import Evidence, Scorer, Shortlist
+from rlrecsys.models.basket.scorer import BasketScorer, CandidateSignals, Shortlist
 
 BASKETS, DRAWS = 20_000, 4
 """Past baskets that the world holds at most, and the targets of each kind that are drawn for each."""
@@ -37,16 +37,16 @@ class Cleaning(Batch):
     purchases: Purchases
     targets: Tensor  # [B, M] long
     links: Tensor  # [B, M, J, L]
-    evidence: Evidence
+    evidence: CandidateSignals
 
     @classmethod
-    def of(cls, scorer: Scorer, latest: Purchases, shortlist: Shortlist, places: Tensor) -> Self:
+    def of(cls, scorer: BasketScorer, latest: Purchases, shortlist: Shortlist, places: Tensor) -> Self:
         """For the candidates at `places` [B, M] of the short list."""
         picked = torch.arange(len(places))[:, None], places
         targets = shortlist.items[picked].clamp(min=0)
         return cls(latest, targets, scorer.links(latest, targets), shortlist.evidence[picked])
 
-    def shifts(self, scorer: Scorer, masked: Tensor) -> Tensor:
+    def shifts(self, scorer: BasketScorer, masked: Tensor) -> Tensor:
         """How far each target's logit moves [B, M] when the purchases `masked` [B, M, L] are set aside."""
         cleaned = self.evidence.without(masked, self.links.float(), scorer.weights(self.purchases))
         return scorer.logits(cleaned) - scorer.logits(self.evidence)
@@ -60,7 +60,7 @@ class DenoisingWorld(World[Cleaning]):
     @torch.no_grad()
     def __init__(
         self,
-        scorer: Scorer,
+        scorer: BasketScorer,
         log: Sequences,
         seen: Tensor,
         memory: int,

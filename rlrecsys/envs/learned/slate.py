@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Openings(Batch):
-    """The moments at which logged visits began."""
+class InitialStates(Batch):
+    """The decision points at which logged visits began."""
 
     history: History
     context: Tensor  # [B, F]
     mask: Tensor  # [B, C] bool
 
     @classmethod
-    def at(cls, dataset: "Dataset", steps: Tensor, memory: int, items: int) -> "Openings":
+    def at(cls, dataset: "Dataset", steps: Tensor, memory: int, items: int) -> "InitialStates":
         seen = dataset.observation_at(steps, memory, items)
         assert seen.history is not None
         return cls(seen.history, seen.context, seen.mask)
@@ -36,7 +36,7 @@ class Openings(Batch):
 
 @dataclass
 class Visitor(Batch):
-    opening: Tensor  # [B] long
+    initial: Tensor  # [B] long
     belief: Belief
     mask: Tensor  # [B, C] bool
 
@@ -44,7 +44,7 @@ class Visitor(Batch):
 class FittedWorld(World[Visitor]):
     """Visits begin as logged ones did, and go on as the user model predicts.
 
-    Candidates: those of the opening, less what is consumed since unless `repeats`.
+    Candidates: those of the initial state, less what is consumed since unless `repeats`.
     Reward: the model's value of the clicks, or with `recovered_reward` the reward that explains them.
         With a `window`, a step is several looks at one slate, and is paid as that says.
     End: by the model's chance of leaving.
@@ -52,28 +52,28 @@ class FittedWorld(World[Visitor]):
     """
 
     def __init__(
-        self, model: UserModel, openings: Openings, slate_size: int, horizon: int, repeats: bool,
+        self, model: UserModel, initial_states: InitialStates, slate_size: int, horizon: int, repeats: bool,
         recovered_reward: bool = False, window: Window | None = None,
         own_reward: Callable[[Response], Tensor] | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
-        self.model, self.openings = model.eval(), openings
+        self.model, self.initial_states = model.eval(), initial_states
         self.slate_size, self.horizon = slate_size, horizon
         self.repeats, self.recovered_reward, self.own_reward = repeats, recovered_reward, own_reward
         self.window, self.click_scale = window, 1.0 if recovered_reward else model.shape.reward_scale
         self.reward_scale = self.click_scale if window is None else window.scale(self.click_scale)
-        self.register_buffer("item_features", model.vectors.detach()[: openings.mask.shape[1]])
-        self.first_beliefs = model.follow(openings.history, openings.context)
+        self.register_buffer("item_features", model.vectors.detach()[: initial_states.mask.shape[1]])
+        self.first_beliefs = model.follow(initial_states.history, initial_states.context)
 
     def start(self, users: int, generator: torch.Generator) -> Visitor:
-        opening = torch.randint(len(self.openings), (users,), generator=generator, device=self.device)
-        return Visitor(opening, self.first_beliefs[opening], self.openings.mask[opening])
+        initial = torch.randint(len(self.initial_states), (users,), generator=generator, device=self.device)
+        return Visitor(initial, self.first_beliefs[initial], self.initial_states.mask[initial])
 
-    def past(self, state: Visitor) -> History:
-        return self.openings.history[state.opening]
+    def initial_history(self, state: Visitor) -> History:
+        return self.initial_states.history[state.initial]
 
     def observe(self, state: Visitor) -> Observation:
-        return Observation(state.mask, self.openings.context[state.opening])
+        return Observation(state.mask, self.initial_states.context[state.initial])
 
     def step(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
         if self.window is not None:
@@ -86,7 +86,7 @@ class FittedWorld(World[Visitor]):
     def look(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
         belief, seen = state.belief, self.observe(state)
         forecast = self.model.forecast(belief, seen.context, seen.mask, choices)
-        clicks = self.model.rule.draw(forecast, belief.kinds.exp(), generator)
+        clicks = self.model.rule.draw(forecast, belief.classes.exp(), generator)
         after, response = self.outcome(self.model, belief, seen.context, forecast, choices, clicks)
         response.left = uniform_like(response.stay, generator) >= response.stay
         return self.moved_on(state, after, response), response
@@ -96,7 +96,7 @@ class FittedWorld(World[Visitor]):
         if not self.repeats:
             rows, slots = response.clicks.nonzero(as_tuple=True)
             mask = mask.index_put((rows, response.items[rows, slots]), mask.new_zeros(()))
-        return Visitor(state.opening, after, mask)
+        return Visitor(state.initial, after, mask)
 
     def outcome(
         self,
@@ -117,6 +117,6 @@ class FittedWorld(World[Visitor]):
         paid = values.where(clicks, if_skipped)
         response = Response.observed(items, clicks, paid, left=torch.zeros_like(clicks[:, 0]))
         after = model.advance(belief, response.as_history(), forecast)
-        response.reward = if_skipped.lerp(values, forecast.marginal(belief.kinds.exp())).sum(1)
+        response.reward = if_skipped.lerp(values, forecast.marginal(belief.classes.exp())).sum(1)
         response.stay = (-model.leave_logits(after.state, context)).sigmoid()
         return after, response

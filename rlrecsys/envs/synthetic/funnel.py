@@ -121,8 +121,8 @@ class Funnel(ChainWorld[Browser]):
     def rules(self) -> dict[str, Policy]:
         tables = {
             "true click-greedy": self.appeal,
-            "true reward-greedy": self.optimum(gamma=0).merits,
-            "optimal": self.optimum().merits,
+            "true reward-greedy": self.optimum(gamma=0).scores,
+            "optimal": self.optimum().scores,
         }
         return {name: ScoreRule(partial(self._look_up, table)) for name, table in tables.items()}
 

@@ -34,14 +34,14 @@ class PortalConfig(Settings):
 
 
 @dataclass
-class Reader(Batch):
+class PortalUser(Batch):
     page: Tensor  # [B] long
     taste: Tensor  # [B, TASTES]
     trust: Tensor  # [B]
     recent: Tensor  # [B, M] long
 
 
-class Portal(ChainWorld[Reader]):
+class Portal(ChainWorld[PortalUser]):
     """Unlike the funnel: tastes are continuous, pages stock their own items, and clicks have a memory.
 
     Items: a direction, an honesty ~ N(0, 1) and a nuisance. On each page, a pull ~ N(-2.3, 0.6²) −
@@ -93,17 +93,19 @@ class Portal(ChainWorld[Reader]):
         traits = [self.honesty[:, None], self.nuisance[:, None], self.pull.T + 2.3, self.quality.T / 3]
         self.register_buffer("item_features", torch.cat([self.direction, *traits, *leads], 1))
 
-    def start(self, users: int, generator: torch.Generator) -> Reader:
+    def start(self, users: int, generator: torch.Generator) -> PortalUser:
         taste = self.config.taste * torch.randn((users, TASTES), generator=generator, device=self.device)
         nothing = torch.full((users, RECENT), NO_ITEM, device=self.device)
-        return Reader(0 * nothing[:, 0], taste, 0 * taste[:, 0], nothing)
+        return PortalUser(0 * nothing[:, 0], taste, 0 * taste[:, 0], nothing)
 
-    def observe(self, state: Reader) -> Observation:
+    def observe(self, state: PortalUser) -> Observation:
         seen = self.on_pages(state.page, state.recent, state.taste, state.trust[:, None])
         seen.mask = self.stock[state.page]
         return seen
 
-    def step(self, state: Reader, choices: Tensor, generator: torch.Generator) -> tuple[Reader, Response]:
+    def step(
+        self, state: PortalUser, choices: Tensor, generator: torch.Generator
+    ) -> tuple[PortalUser, Response]:
         config, items, page = self.config, self.shown(choices, state.page), state.page[:, None]
         match = (self.direction[items] * state.taste[:, None]).sum(2)
         appeal, attention = self.pull[page, items] + match, self.attention[state.page] * (items != NO_ITEM)
@@ -120,7 +122,7 @@ class Portal(ChainWorld[Reader]):
         moves[:, -1] += (self.nuisance[items] * (items != NO_ITEM)).sum(1) - config.trust / 2 * trust
         following, left = draw_moves(moves, generator)
         response = Response.observed(items, clicks, clicks + config.purchase * bought, left)
-        return Reader(following, state.taste, trust, recent), response
+        return PortalUser(following, state.taste, trust, recent), response
 
     def click_scores(self, observation: Observation) -> Tensor:
         return self.pull[observation.pages] + self._matches(observation)
@@ -149,14 +151,14 @@ class Portal(ChainWorld[Reader]):
 
         values = plan(self.pull.exp() * self.stock, self.attention, backup).values
 
-        def merits(seen: Observation) -> Tensor:
+        def item_scores(seen: Observation) -> Tensor:
             assert seen.pages is not None
             usual = values[seen.pages, None]
             worth = worths(values, seen.pages, self._matches(seen) / 2 + config.trust * seen.context[:, -1:])
             gain = worth + usual * (weight * self.honesty - 1)
             return self.click_scores(seen).exp() * gain - 0.3 * usual * self.nuisance
 
-        return ScoreRule(merits)
+        return ScoreRule(item_scores)
 
     def _matches(self, observation: Observation) -> Tensor:
         return observation.context[:, len(self.pages) : -1] @ self.direction.T

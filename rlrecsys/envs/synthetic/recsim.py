@@ -113,13 +113,13 @@ class LongTermSatisfactionConfig(Settings):
 
 
 @dataclass
-class Reader(Batch):
+class SatisfactionUser(Batch):
     exposure: Tensor  # [B]
     steps: Tensor  # [B] long
     clickbait: Tensor  # [B, C]: this step's candidates
 
 
-class LongTermSatisfaction(World[Reader]):
+class LongTermSatisfaction(World[SatisfactionUser]):
     """Clickbait engages now and lowers satisfaction later. At RecSim's sensitivity, clickbait still wins.
 
     Candidates: fresh each step, with a clickbaitiness b ~ U(0, 1). The one shown is always consumed.
@@ -139,22 +139,24 @@ class LongTermSatisfaction(World[Reader]):
         self.config, self.horizon = config, config.steps
         self.register_buffer("item_features", torch.ones((1, 1)))
 
-    def start(self, users: int, generator: torch.Generator) -> Reader:
+    def start(self, users: int, generator: torch.Generator) -> SatisfactionUser:
         draws = torch.rand((users, 1 + self.config.candidates), generator=generator, device=self.device)
-        return Reader(
+        return SatisfactionUser(
             (2 * draws[:, 0] - 1) * 5 / 3, torch.zeros_like(draws[:, 0], dtype=torch.long), draws[:, 1:]
         )
 
-    def observe(self, state: Reader) -> Observation:
+    def observe(self, state: SatisfactionUser) -> Observation:
         items = torch.zeros_like(state.clickbait, dtype=torch.long)
         return Observation(items == 0, state.clickbait[:, :0], None, items, state.clickbait[..., None])
 
-    def step(self, state: Reader, choices: Tensor, generator: torch.Generator) -> tuple[Reader, Response]:
+    def step(
+        self, state: SatisfactionUser, choices: Tensor, generator: torch.Generator
+    ) -> tuple[SatisfactionUser, Response]:
         bait = state.clickbait.gather(1, choices)[:, 0]
         luck, drift = torch.randn((2, len(bait)), generator=generator, device=self.device)
         reward = ((4 + bait) * (self.config.sensitivity * state.exposure).sigmoid() + luck).exp()
         exposure = 0.7 * state.exposure - 2 * (bait - 0.5) + 0.05 * drift
-        after = Reader(exposure, state.steps + 1, uniform_like(state.clickbait, generator))
+        after = SatisfactionUser(exposure, state.steps + 1, uniform_like(state.clickbait, generator))
         return after, Response.observed(
             0 * choices, choices >= 0, reward[:, None], after.steps >= self.horizon
         )

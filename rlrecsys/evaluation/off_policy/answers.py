@@ -61,10 +61,10 @@ class OffPolicy(Answer):
     @property
     def measures(self) -> dict[str, Answer]:
         answers = {
-            "reward an impression": self,
-            "clicks an impression": self.clicks_per_impression,
-            "reward a visit": self.reward_per_visit,
-            "reward a visitor": self.reward_per_visitor,
+            "reward per impression": self,
+            "clicks per impression": self.clicks_per_impression,
+            "reward per visit": self.reward_per_visit,
+            "reward per visitor": self.reward_per_visitor,
         }
         return {name: answer for name, answer in answers.items() if answer is not None}
 
@@ -75,7 +75,7 @@ class Gate(BaseModel):
     against: str
     by: Criterion = "visit"
     gain: Estimate | None = None
-    """The paired difference in reward a visit or an impression that decided, or failed to."""
+    """The paired difference in reward per visit or an impression that decided, or failed to."""
 
     @classmethod
     def undecided(cls, objection: str, against: str, by: Criterion) -> Self:

@@ -30,7 +30,7 @@ def gate(policy: Assessment, rival: Assessment | None, against: str, by: Criteri
     """Without a `rival`, against the logging policy."""
     sides, log = [policy] if rival is None else [policy, rival], policy.log
     found = per_impression = _weigh(
-        "reward an impression", sides, log.per_impression(log.rewards),
+        "reward per impression", sides, log.per_impression(log.rewards),
         [side.impression_readings for side in sides], Assessment.impression_value,
     )  # fmt: skip
     if by == "visit" and per_impression.gain and not log.opens.all():
@@ -48,7 +48,7 @@ def _by_visit(sides: Sequence[Assessment]) -> Evidence:
     log = sides[0].log
     logged = log.per_episode(log.rewards)
     readings = [side.episode_readings for side in sides]
-    whole = _weigh("reward a visit", sides, logged, readings, Assessment.episode_value)
+    whole = _weigh("reward per visit", sides, logged, readings, Assessment.episode_value)
     if whole.verdict != "cannot tell":
         return whole
     later = surprises(log, _later_rewards(log))[:, None]
@@ -65,7 +65,7 @@ def _by_visit(sides: Sequence[Assessment]) -> Evidence:
         return logged + (side.impression_value(weighting) - now + onward) * length
 
     readings = [side.impression_readings for side in sides]
-    return _weigh("reward a visit, to first order,", sides, logged, readings, first_order)
+    return _weigh("reward per visit, to first order,", sides, logged, readings, first_order)
 
 
 def _later_rewards(log: Impressions) -> np.ndarray:

@@ -12,7 +12,7 @@ from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.schema.objective import numbers_in
 from rlrecsys.data.sessions.grouping import changes
-from rlrecsys.evaluation.moments import Moments
+from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.impressions import Impressions
 from rlrecsys.evaluation.off_policy.target import Target
@@ -66,15 +66,15 @@ class BanditLog:
             rows,
         )
 
-    def assess(self, policy: ShippedPolicy, moments: Moments, items: np.ndarray) -> Assessment:
-        """`moments` are those of the impressions, and `items` has the policy's number of each row's item."""
+    def assess(self, policy: ShippedPolicy, points: DecisionPoints, items: np.ndarray) -> Assessment:
+        """`points` are those of the impressions, and `items` has the policy's number of each row's item."""
         shown = self.impressions.shown
         logged = np.where(shown, items[self.rows], NO_ITEM)
         if type(policy) is ShippedPolicy:  # it is random, and its chances are known without drawing
-            counts, allowed = moments.allowed(torch.from_numpy(logged))
+            counts, allowed = points.allowed(torch.from_numpy(logged))
             target = Target.uniform(counts.numpy(), allowed.numpy(), shown)
         else:
-            target = Target.choosing(moments.slates(policy, shown.shape[1]).numpy(), logged, shown)
+            target = Target.choosing(points.slates(policy, shown.shape[1]).numpy(), logged, shown)
         return Assessment(self.impressions, target, self.propensities)
 
 

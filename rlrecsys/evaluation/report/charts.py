@@ -11,7 +11,7 @@ TICKS = 5
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     ticks: list[float]
 
     @classmethod

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.text import readable
-from rlrecsys.evaluation.report.charts import Axis
+from rlrecsys.evaluation.report.charts import ChartAxis
 from rlrecsys.evaluation.results import Results
 
 
@@ -32,7 +32,7 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["axis_over"] = Axis.over
+    templates.globals["axis_over"] = ChartAxis.over
     templates.filters |= {"as": format, "readable": readable}
     templates.tests["holding"] = operator.contains
     return templates.get_template("report.html")

@@ -13,7 +13,7 @@ from rlrecsys.models.basket.purchases import (
     Purchases,
     in_baskets,
 )
-from rlrecsys.models.basket.scorer import Evidence, Scorer
+from rlrecsys.models.basket.scorer import BasketScorer, CandidateSignals
 
 BATCH, NEGATIVES, AGES = 128, 1024, 20
 NEVER_BOUGHT = -30.0
@@ -96,7 +96,7 @@ class DREAM(Embedded):
         return self.out(states[torch.arange(len(states)), (purchases.basket_counts - 1).clamp(min=0)])
 
 
-class Attentive(Embedded, Scorer):
+class Attentive(Embedded, BasketScorer):
     """HRL4Ba's own recommender: u pools the purchases by attention, beside a default that is never masked."""
 
     shortlist_size = 100
@@ -121,7 +121,7 @@ class Attentive(Embedded, Scorer):
     def facts(self, purchases: Purchases, candidates: Tensor) -> Tensor:
         return torch.stack([self.of(candidates) @ self.default, self.biases(candidates)], 2)
 
-    def logits(self, evidence: Evidence) -> Tensor:
+    def logits(self, evidence: CandidateSignals) -> Tensor:
         (pooled, weight), (default, bias) = evidence.sums[..., 0].unbind(2), evidence.facts.unbind(2)
         return (pooled + default) / (weight.clamp(min=0) + 1) + bias
 

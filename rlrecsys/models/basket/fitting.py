@@ -29,13 +29,13 @@ VALIDATION_BASKETS = 3000
 
 
 @dataclass
-class Examples(Batch):
+class BasketExamples(Batch):
     features: Tensor  # [n, M, F] half
     shares: Tensor  # [n, M]: each candidate's part of the basket that came
 
     @classmethod
     @torch.no_grad()
-    def at(cls, model: Habits, log: Sequences, steps: Tensor, memory: int) -> Iterator["Examples"]:
+    def at(cls, model: Habits, log: Sequences, steps: Tensor, memory: int) -> Iterator["BasketExamples"]:
         """A basket with no item among the candidates says nothing about their order, and is left out."""
         for some, purchases in histories(log, steps, memory):
             shortlist = model.shortlist(purchases)
@@ -67,20 +67,20 @@ def fit_habits(
     parts = [
         examples
         for fold in folds(log, seen, config.baskets if afresh else config.baskets // 2, generator)
-        for examples in Examples.at(model.as_of(log, fold.known), log, fold.targets, config.memory)
+        for examples in BasketExamples.at(model.as_of(log, fold.known), log, fold.targets, config.memory)
     ]
     if not sum(map(len, parts)):  # nobody has come back yet, so the logits stay where they start
         if afresh:
             nn.init.zeros_(model.network[-1].weight)  # type: ignore[arg-type]
         return
-    training = Examples.concatenate(parts)
+    training = BasketExamples.concatenate(parts)
     del parts
     if afresh:
         sample = training.features[:: 1 + len(training) // 2000].flatten(0, 1).float()
         model.centre, deviations = sample.mean(0), sample.std(0, correction=0)
         model.spread = deviations.where(deviations > 1e-3, torch.inf)  # what never varied is ignored
     steps = at_most(held_out, VALIDATION_BASKETS, generator)
-    validation = list(Examples.at(model, log, steps, config.memory))
+    validation = list(BasketExamples.at(model, log, steps, config.memory))
 
     def validate() -> float:
         return -sum(float(part.loss(model)) * len(part) for part in validation) / len(steps)

@@ -12,7 +12,7 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.core.settings import Settings
 from rlrecsys.models.basket.market import HABITS, PERIODS, RATES, RELATIONS, Market, guessed_times
 from rlrecsys.models.basket.purchases import Purchases
-from rlrecsys.models.basket.scorer import Evidence, Scorer
+from rlrecsys.models.basket.scorer import BasketScorer, CandidateSignals
 
 BASKET_DECAYS = (0.85, 1.0, 0.5, 0.95, 0.7)
 TIME_SCALES = (0.7, 2.5, 10.0)
@@ -36,7 +36,7 @@ class HabitsConfig(Settings):
     lr: PositiveFloat = 3e-3
 
 
-class Habits(Scorer):
+class Habits(BasketScorer):
     """It has no weights for single items, so fresh statistics bring it up to date."""
 
     categories: Tensor  # [N, C] long, from 1
@@ -116,7 +116,7 @@ class Habits(Scorer):
         user = self._user_facts(purchases)[:, None].expand(-1, candidates.shape[1], -1)
         return torch.cat([(rates + 1e-5).log(), market.habits[candidates], user], 2)
 
-    def features(self, evidence: Evidence) -> Tensor:
+    def features(self, evidence: CandidateSignals) -> Tensor:
         """The network's inputs [B, M, F]. The first is the logit that it starts from."""
         sums, facts = evidence.sums, evidence.facts
         own, totals = sums[:, :, 1].clamp(min=0), sums[:, :, :1, :BROAD].clamp(min=0)
@@ -126,7 +126,7 @@ class Habits(Scorer):
         broad = torch.cat([torch.cat([totals, 2 * alike], 2).log1p(), _squashed(related)], 2)
         return torch.cat([start, (5 * own).log1p(), broad.flatten(2), facts], 2)
 
-    def logits(self, evidence: Evidence) -> Tensor:
+    def logits(self, evidence: CandidateSignals) -> Tensor:
         return self(self.features(evidence))
 
     def forward(self, features: Tensor) -> Tensor:

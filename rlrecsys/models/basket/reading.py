@@ -15,7 +15,7 @@ TRAITS, LINKS = 5, 2
 
 
 @dataclass
-class Reading(Batch):
+class BasketEncoding(Batch):
     """A basket is the mean of its purchases."""
 
     members: Tensor  # [B, T, L]: 1 where a purchase is in a basket

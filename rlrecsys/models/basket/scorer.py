@@ -16,26 +16,26 @@ from rlrecsys.models.basket.purchases import Purchases
 
 
 @dataclass
-class Evidence(Batch):
+class CandidateSignals(Batch):
     """All that is known for or against each of M candidates."""
 
     sums: Tensor  # [B, M, J, W]: over purchases, each of J links to the candidate × each of W weights
     facts: Tensor  # [B, M, F]: of the candidate and the user, which no mask changes
 
-    def without(self, masked: Tensor, links: Tensor, weights: Tensor) -> "Evidence":
+    def without(self, masked: Tensor, links: Tensor, weights: Tensor) -> "CandidateSignals":
         """As if the purchases `masked` [B, M, L] had not been made."""
         taken_out = (links * masked[:, :, None]).flatten(1, 2) @ weights
-        return Evidence(self.sums - taken_out.view_as(self.sums), self.facts)
+        return CandidateSignals(self.sums - taken_out.view_as(self.sums), self.facts)
 
 
 @dataclass
 class Shortlist(Batch):
     items: Tensor  # [B, M] long, or NO_ITEM
-    evidence: Evidence
+    evidence: CandidateSignals
     rest: Tensor  # [B, N] below 0: the order of the whole catalogue, before the list is scored
 
 
-class Scorer(nn.Module, ABC):
+class BasketScorer(nn.Module, ABC):
     item_count: int
     shortlist_size: int
 
@@ -55,7 +55,7 @@ class Scorer(nn.Module, ABC):
     def facts(self, purchases: Purchases, candidates: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def logits(self, evidence: Evidence) -> Tensor:
+    def logits(self, evidence: CandidateSignals) -> Tensor:
         """[B, M]. Their softmax is the share of the next basket that each candidate is expected to be."""
 
     @abstractmethod
@@ -70,9 +70,9 @@ class Scorer(nn.Module, ABC):
         """How each purchase by itself is linked to each candidate [B, M, J, L]."""
         return self.pooled(purchases, candidates, purchases.present.float().diag_embed())
 
-    def evidence(self, purchases: Purchases, candidates: Tensor) -> Evidence:
+    def evidence(self, purchases: Purchases, candidates: Tensor) -> CandidateSignals:
         sums = self.pooled(purchases, candidates, self.weights(purchases))
-        return Evidence(sums, self.facts(purchases, candidates))
+        return CandidateSignals(sums, self.facts(purchases, candidates))
 
     def shortlist(self, purchases: Purchases, mask: Tensor | None = None, at_least: int = 0) -> Shortlist:
         """Among the items that `mask` allows, by default all."""

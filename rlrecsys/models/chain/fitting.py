@@ -14,8 +14,8 @@ from rlrecsys.models.chain.items import APPEAL, BUYING, FIRST_MOVE, SIZE, modell
 from rlrecsys.models.chain.log import UNKNOWN, ChainLog
 from rlrecsys.models.chain.losses import chain_losses
 from rlrecsys.models.chain.model import ChainModel
+from rlrecsys.models.chain.recent_history import purchase_sizes, purchases
 from rlrecsys.models.chain.shortlist import ChainRetriever
-from rlrecsys.models.chain.trail import purchase_sizes, purchases
 from rlrecsys.models.user.config import UserModelConfig
 
 FEWEST_UPDATES, PASSES = 300, 14
@@ -61,7 +61,7 @@ def surveyed(model: ChainModel, log: ChainLog, upto: Part, size: int) -> ChainRe
     """A retriever of `size` candidates, for users like those in the parts `upto`."""
     lists = next(log.batches(log.dataset.parts <= upto, upto, SURVEYED_STEPS, generator_for(0, "survey")))
     retriever = ChainRetriever(model, size)
-    retriever.survey(model, lists.trail, lists.context)
+    retriever.survey(model, lists.recent, lists.context)
     return retriever
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
-APPEAL, SHOWING, BUYING, SIZE, BURDEN, FIRST_MOVE = range(6)
+APPEAL, SHOWING, BUYING, SIZE, EXIT_HAZARD, FIRST_MOVE = range(6)
 """An item's effects: on a click, on being shown, on a purchase and its size, on leaving when merely shown,
 and then when clicked on each next page and on leaving."""
 TRAITS = 2

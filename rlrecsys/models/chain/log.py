@@ -15,23 +15,23 @@ from rlrecsys.core.sequences import ranges
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.features.matrix import MAX_CATEGORIES, Category
 from rlrecsys.models.chain.items import modelled_items
+from rlrecsys.models.chain.recent_history import LENGTH, RecentHistory
 from rlrecsys.models.chain.shape import ChainShape, Page
-from rlrecsys.models.chain.trail import LENGTH, Trail
 from rlrecsys.models.user.fitting import log_shape
 
 PLAIN_SHARE = 0.1
 """The smallest reward is that of a mere click if this share of a page's clicks have it."""
 RUN = 40
-"""So many of a user's lists in a row share one hidden kind while fitting."""
+"""So many of a user's lists in a row share one latent class while fitting."""
 UNKNOWN = -1
 
 
 @dataclass
-class Lists(Batch):
+class ChainBatch(Batch):
     """n logged lists, in runs that each belong to one user."""
 
     steps: History  # [n, K]
-    trail: Trail  # [n, M]
+    recent: RecentHistory  # [n, M]
     context: Tensor  # [n, F]
     moves: Tensor  # [n] long: the next page, P for leaving, or UNKNOWN
     runs: Tensor  # [n] long, from 0
@@ -72,11 +72,11 @@ class ChainLog:
         return log
 
     @cached_property
-    def _marks(self) -> Trail:
-        """What each step leaves in a trail [S + 1]. Step -1 is padding."""
+    def _marks(self) -> RecentHistory:
+        """What each step leaves in a recent history [S + 1]. Step -1 is padding."""
         parts = torch.arange(len(self.pages))[:, None].split(2**15)
-        marks = [Trail.of(self.dataset.sequences.history(part), self.shape) for part in parts]
-        return Trail.concatenate([*marks, Trail.blank(1, self.shape)[:, :1]])[:, 0]
+        marks = [RecentHistory.of(self.dataset.sequences.history(part), self.shape) for part in parts]
+        return RecentHistory.concatenate([*marks, RecentHistory.blank(1, self.shape)[:, :1]])[:, 0]
 
     def showings(self, steps: Tensor) -> Tensor:
         """How often each item was on each page [P, N], over the steps marked [S]."""
@@ -85,7 +85,9 @@ class ChainLog:
         cells = self.pages[sequences.row_steps[rows]] * items + sequences.items[rows]
         return cells.bincount(minlength=pages * items).view(pages, items)
 
-    def batches(self, steps: Tensor, upto: Part, size: int, generator: torch.Generator) -> Iterator[Lists]:
+    def batches(
+        self, steps: Tensor, upto: Part, size: int, generator: torch.Generator
+    ) -> Iterator[ChainBatch]:
         """Endless passes over the lists among the steps marked [S], for a model that sees parts `upto`."""
         sequences, numbers = self.dataset.sequences, (steps & self.listed).nonzero()[:, 0]
         moves = self.moves.where(self.dataset.leave_known(upto), UNKNOWN)
@@ -99,9 +101,9 @@ class ChainLog:
                 chosen = numbers[places]
                 users = sequences.step_users[chosen]
                 before = chosen[:, None] + torch.arange(-LENGTH, 0)
-                trail = self._marks[before.where(before >= sequences.step_offsets[users, None], -1)]
+                recent = self._marks[before.where(before >= sequences.step_offsets[users, None], -1)]
                 lists = sequences.history(chosen[:, None])[:, 0]
-                yield Lists(lists, trail, sequences.context[chosen], moves[chosen], owners, users)
+                yield ChainBatch(lists, recent, sequences.context[chosen], moves[chosen], owners, users)
 
     def _described(self, number: int, page: Page, k: int | None) -> Page:
         sequences = self.dataset.sequences
@@ -130,6 +132,6 @@ def _page_shares(dataset: Dataset, name: str) -> dict[str, float]:
     if sum(column.shares.values()) < 1 - 1e-9:
         raise InputError(
             f"{name}: column 'page' has {dataset.table['page'].n_unique():,} values, and --task chain takes "
-            f"{MAX_CATEGORIES} at most. Give the kind of page, not its address."
+            f"{MAX_CATEGORIES} at most. Give the drawn of page, not its address."
         )
     return column.shares

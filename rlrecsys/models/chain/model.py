@@ -1,7 +1,7 @@
 """The behaviour model of a chain: skip, click or buy, and then the next page or leaving.
 
-Each is an item's effect on the page, moved by the user's trail and by a hidden kind with a lasting taste.
-As in the slate model, Bayes' rule tracks that kind from clicks and skips, whoever chose the slates.
+Each is an item's effect on the page, moved by the recent history and by a latent class with a lasting taste.
+As in the slate model, Bayes' rule tracks that class from clicks and skips, whoever chose the slates.
 """
 
 from dataclasses import dataclass
@@ -14,32 +14,32 @@ from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.models.chain.items import (
     APPEAL,
-    BURDEN,
     BUYING,
+    EXIT_HAZARD,
     FIRST_MOVE,
     SIZE,
     TRAITS,
     ItemEffects,
     ItemTable,
 )
+from rlrecsys.models.chain.recent_history import TRACES, HistoryReader, Recall, RecentHistory
 from rlrecsys.models.chain.shape import ChainShape
-from rlrecsys.models.chain.trail import TRACES, Recall, Trail, TrailReader
 from rlrecsys.models.user.choice import POSITIONS, ChoiceRule, Forecast
 from rlrecsys.models.user.config import UserModelConfig
 
-WIDTH, KINDS, HIDDEN = 16, 32, 32
+WIDTH, CLASSES, HIDDEN = 16, 32, 32
 ATTENTIVE = 20.0
 
 
 @dataclass
 class ChainBelief(Batch):
-    trail: Trail  # [B, M]
-    kinds: Tensor  # [B, Z] log-probabilities
+    recent: RecentHistory  # [B, M]
+    classes: Tensor  # [B, Z] log-probabilities
 
 
 @dataclass
-class Stance(Batch):
-    """How the trail and the context dispose each user, on the page that is asking."""
+class ChainUserState(Batch):
+    """How the recent history and the context dispose each user, on the page that is asking."""
 
     pages: Tensor  # [B] long
     recall: Recall
@@ -51,11 +51,11 @@ class Stance(Batch):
 
 
 @dataclass
-class Outlook(Batch):
+class Predictions(Batch):
     """What each user would make of C items."""
 
     effects: Tensor  # [B, C, E] for a user with no taste
-    matches: Tensor  # [B, C, Z] what each kind's taste adds to the appeal
+    matches: Tensor  # [B, C, Z] what each class's taste adds to the appeal
     scores: Tensor  # [B, C, Z] log-odds against no click
     kinship: Tensor  # [B, C, 2 × TRACES] likeness to each trace, and the item's own weight in it
 
@@ -69,14 +69,14 @@ class ChainModel(nn.Module):
     def __init__(self, config: UserModelConfig, shape: ChainShape) -> None:
         super().__init__()
         self.config, self.shape = config, shape
-        pages, width, kinds = len(shape.pages), config.width or WIDTH, config.kinds or KINDS
+        pages, width, classes = len(shape.pages), config.width or WIDTH, config.kinds or CLASSES
         self.items = ItemEffects(shape.items, pages, width, shape.item_feature_size)
         effects = self.items.scales.shape[1]
         self.register_buffer("offered", torch.zeros((pages, shape.items), dtype=torch.bool))
-        self.reader, self.rule = TrailReader(pages), ChoiceRule(shape.several_clicks)
-        self.prior = nn.Parameter(torch.zeros(kinds))
-        self.tastes = nn.Parameter(0.1 * torch.randn(kinds, width))
-        self.eagerness = nn.Parameter(torch.zeros(kinds))
+        self.reader, self.rule = HistoryReader(pages), ChoiceRule(shape.several_clicks)
+        self.prior = nn.Parameter(torch.zeros(classes))
+        self.tastes = nn.Parameter(0.1 * torch.randn(classes, width))
+        self.eagerness = nn.Parameter(torch.zeros(classes))
         # Each page's own:
         self.gates = nn.Parameter(torch.ones(pages, width))  # which entries of a vector make items alike
         self.slot_biases = nn.Parameter(torch.zeros(pages, POSITIONS))
@@ -110,9 +110,9 @@ class ChainModel(nn.Module):
             fresh[tuple(map(slice, weights[name].shape))] = weights[name]
         return model
 
-    def stance(self, trail: Trail, context: Tensor, table: ItemTable) -> Stance:
+    def user_state(self, recent: RecentHistory, context: Tensor, table: ItemTable) -> ChainUserState:
         count = len(self.shape.pages)
-        pages, recall = self.shape.pages_in(context) % count, self.reader(trail, table.vectors)
+        pages, recall = self.shape.pages_in(context) % count, self.reader(recent, table.vectors)
         summary = elu(self.hidden(torch.cat([recall.traces.flatten(1) / 4, recall.facts, context], 1)))
         rows = torch.arange(len(pages), device=pages.device)
         outputs = (summary @ self.heads).view(-1, sum(self.sizes)).index_select(0, rows * count + pages)
@@ -120,20 +120,22 @@ class ChainModel(nn.Module):
         usual = pad(embedding(pages, self.usual), (self.sizes[0], 0))
         query, offsets, skip_moves = (usual + moods @ self.swayed + outputs).split(self.sizes, 1)
         alike = (_of(self.by_kinship, pages)[:, :TRACES, APPEAL, None] * self._focused(recall, pages)).sum(1)
-        return Stance(pages, recall, summary, query / 4 + alike, offsets, skip_moves, outputs.square().sum(1))
+        return ChainUserState(
+            pages, recall, summary, query / 4 + alike, offsets, skip_moves, outputs.square().sum(1)
+        )
 
-    def outlook(self, stance: Stance, items: Tensor, table: ItemTable) -> Outlook:
-        pages, recall, items = stance.pages, stance.recall, items.clamp(0, self.shape.items)
+    def predict(self, user_state: ChainUserState, items: Tensor, table: ItemTable) -> Predictions:
+        pages, recall, items = user_state.pages, user_state.recall, items.clamp(0, self.shape.items)
         vectors = embedding(items, table.vectors)
-        likeness = vectors @ torch.cat([self._focused(recall, pages), stance.query[:, None]], 1).mT
+        likeness = vectors @ torch.cat([self._focused(recall, pages), user_state.query[:, None]], 1).mT
         repeats = (items[..., None] == recall.items[:, None]).float() @ recall.weights.mT
         kinship, slopes = torch.cat([likeness[..., :-1], repeats], 2), _of(self.by_kinship, pages)
-        effects = table.effects_of(items, pages) + stance.offsets[:, None]
+        effects = table.effects_of(items, pages) + user_state.offsets[:, None]
         appeal = (
             effects[..., APPEAL] + likeness[..., -1] + (repeats * slopes[:, None, TRACES:, APPEAL]).sum(2)
         )
         matches = (vectors * embedding(pages, self.gates)[:, None]) @ self.centred_tastes.T
-        return Outlook(
+        return Predictions(
             effects + kinship @ slopes, matches, matches + appeal[..., None] + self.eagerness, kinship
         )
 
@@ -141,27 +143,33 @@ class ChainModel(nn.Module):
     def centred_tastes(self) -> Tensor:
         return self.tastes - self.prior.softmax(0) @ self.tastes
 
-    def forecast(self, stance: Stance, outlook: Outlook, positions: Tensor, shown: Tensor) -> Forecast:
-        """Of a slate whose items are those of `outlook`."""
+    def forecast(
+        self, user_state: ChainUserState, predictions: Predictions, positions: Tensor, shown: Tensor
+    ) -> Forecast:
+        """Of a slate whose items are those of `predictions`."""
         positions = positions.clamp(0, POSITIONS - 1)
-        scores = outlook.scores + embedding(stance.pages, self.slot_biases).gather(1, positions)[..., None]
+        scores = (
+            predictions.scores + embedding(user_state.pages, self.slot_biases).gather(1, positions)[..., None]
+        )
         attention = scores.new_full((len(scores), 1), ATTENTIVE)
         return Forecast(self.rule.chances(scores, positions, shown), attention)
 
-    def chances_alone(self, stance: Stance, outlook: Outlook) -> Tensor:
-        """Of a click on each item by each kind, were it all that is shown [B, C, Z]."""
-        scores = (outlook.scores + self.slot_biases[stance.pages, :1, None]).flatten(0, 1)[:, None]
+    def chances_alone(self, user_state: ChainUserState, predictions: Predictions) -> Tensor:
+        """Of a click on each item by each class, were it all that is shown [B, C, Z]."""
+        scores = (predictions.scores + self.slot_biases[user_state.pages, :1, None]).flatten(0, 1)[:, None]
         top = torch.zeros_like(scores[..., 0], dtype=torch.long)
-        return self.rule.chances(scores, top, top == 0).view_as(outlook.scores)
+        return self.rule.chances(scores, top, top == 0).view_as(predictions.scores)
 
     def evidence(self, forecast: Forecast, clicks: Tensor) -> Tensor:
-        """The log-likelihood of `clicks` for each kind [B, Z]."""
+        """The log-likelihood of `clicks` for each class [B, Z]."""
         return self.rule.log_likelihoods(forecast, clicks)[0]
 
-    def if_clicked(self, stance: Stance, outlook: Outlook, kinds: Tensor) -> Tensor:
-        """The effects [B, C, E] for whoever clicks, whose kind has odds `kinds` [B, C, Z]."""
-        matches = (normalize(kinds, p=1, dim=2) * outlook.matches).sum(2, keepdim=True)
-        return torch.addcmul(outlook.effects, matches, embedding(stance.pages, self.by_match)[:, None])
+    def if_clicked(self, user_state: ChainUserState, predictions: Predictions, classes: Tensor) -> Tensor:
+        """The effects [B, C, E] for whoever clicks, whose class has odds `classes` [B, C, Z]."""
+        matches = (normalize(classes, p=1, dim=2) * predictions.matches).sum(2, keepdim=True)
+        return torch.addcmul(
+            predictions.effects, matches, embedding(user_state.pages, self.by_match)[:, None]
+        )
 
     def payoffs(self, pages: Tensor, effects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The chance that a click is a purchase, a mere click's reward, and what a purchase adds [B, C]."""
@@ -171,49 +179,51 @@ class ChainModel(nn.Module):
         extra = (self.shape.reward_scale * effects[..., SIZE].exp()).minimum(largest - plain)
         return effects[..., BUYING].sigmoid(), plain, extra
 
-    def moves(self, stance: Stance, effects: Tensor, shown: Tensor, clicks: Tensor, bought: Tensor) -> Tensor:
+    def moves(
+        self, user_state: ChainUserState, effects: Tensor, shown: Tensor, clicks: Tensor, bought: Tensor
+    ) -> Tensor:
         """After a slate: log-chances of each next page for those who stay, then the log-odds of leaving."""
         clicked = (normalize(clicks.float(), p=1)[..., None] * effects[..., FIRST_MOVE:]).sum(1)
-        clicked = clicked + bought.any(1, keepdim=True) * embedding(stance.pages, self.after_purchase)
-        moves = settled(clicked.where(clicks.any(1, keepdim=True), stance.skip_moves))
-        burden = (self.burdens(stance, effects) * shown).sum(1, keepdim=True)
-        return moves + pad(burden, (moves.shape[1] - 1, 0))
+        clicked = clicked + bought.any(1, keepdim=True) * embedding(user_state.pages, self.after_purchase)
+        moves = settled(clicked.where(clicks.any(1, keepdim=True), user_state.skip_moves))
+        exit_hazard = (self.exit_hazards(user_state, effects) * shown).sum(1, keepdim=True)
+        return moves + pad(exit_hazard, (moves.shape[1] - 1, 0))
 
-    def burdens(self, stance: Stance, effects: Tensor) -> Tensor:
+    def exit_hazards(self, user_state: ChainUserState, effects: Tensor) -> Tensor:
         """What showing each item adds to the log-odds of leaving [B, C]."""
-        return (effects[..., BURDEN] - stance.offsets[:, BURDEN, None]) / 2
+        return (effects[..., EXIT_HAZARD] - user_state.offsets[:, EXIT_HAZARD, None]) / 2
 
-    def prospects(self, stance: Stance, effects: Tensor) -> tuple[Tensor, Tensor]:
+    def click_outcomes(self, user_state: ChainUserState, effects: Tensor) -> tuple[Tensor, Tensor]:
         """A click's reward [B, C], and the chance of each move after a skip or it [B, 1 + C, P + 1]."""
-        buying, plain, extra = self.payoffs(stance.pages, effects)
+        buying, plain, extra = self.payoffs(user_state.pages, effects)
         moves = effects[..., FIRST_MOVE:]
-        bought = moves + embedding(stance.pages, self.after_purchase)[:, None]
+        bought = moves + embedding(user_state.pages, self.after_purchase)[:, None]
         clicked = torch.lerp(_chances(moves), _chances(bought), buying[..., None])
-        return plain + buying * extra, torch.cat([_chances(stance.skip_moves[:, None]), clicked], 1)
+        return plain + buying * extra, torch.cat([_chances(user_state.skip_moves[:, None]), clicked], 1)
 
     @torch.no_grad()
     def follow(self, history: History, context: Tensor, table: ItemTable) -> ChainBelief:
         """What a history says of users who now ask in `context`."""
         history, shape = history.last(self.config.memory), self.shape
-        trails = Trail.blank(len(history), shape).windows(Trail.of(history, shape))
-        kinds = self.prior.expand(len(history), -1)
+        histories = RecentHistory.blank(len(history), shape).windows(RecentHistory.of(history, shape))
+        classes = self.prior.expand(len(history), -1)
         present = history.shown.any(2).nonzero()
         # An item taken outside any list is weighed as if it had been shown alone.
         for part in filter(len, present.split(4096)):
             rows, places = part.unbind(1)
             steps = history[rows, places]
             back_then = context[rows] if steps.context is None else steps.context
-            stance = self.stance(trails[rows, places], back_then, table)
-            outlook = self.outlook(stance, steps.items, table)
-            forecast = self.forecast(stance, outlook, steps.positions, steps.shown)
-            kinds = kinds.index_add(0, rows, self.evidence(forecast, steps.clicks))
+            user_state = self.user_state(histories[rows, places], back_then, table)
+            predictions = self.predict(user_state, steps.items, table)
+            forecast = self.forecast(user_state, predictions, steps.positions, steps.shown)
+            classes = classes.index_add(0, rows, self.evidence(forecast, steps.clicks))
 
         # A request need not say whether it opens a visit, but often its page does.
-        trail = trails[:, -1].map(torch.clone)
+        recent = histories[:, -1].map(torch.clone)
         opens = shape.of_pages("opens", shape.pages_in(context) % len(shape.pages))
-        begun = (trail.pages[:, -1] < len(shape.pages)) | (trail.items[:, -1] != NO_ITEM)
-        trail.ends[:, -1] = (trail.ends[:, -1] & (opens > 0.01)) | (opens > 0.99) | ~begun
-        return ChainBelief(trail, kinds.log_softmax(1))
+        begun = (recent.pages[:, -1] < len(shape.pages)) | (recent.items[:, -1] != NO_ITEM)
+        recent.ends[:, -1] = (recent.ends[:, -1] & (opens > 0.01)) | (opens > 0.99) | ~begun
+        return ChainBelief(recent, classes.log_softmax(1))
 
     def _focused(self, recall: Recall, pages: Tensor) -> Tensor:
         return recall.traces * embedding(pages, self.gates)[:, None] / self.gates.shape[1]

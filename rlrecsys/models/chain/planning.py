@@ -18,7 +18,7 @@ class Plan:
     values: Tensor  # [...]
     worths: Tensor  # [..., N] of a click on each item, now and later
     if_skipped: Tensor  # [...]
-    merits: Tensor  # [..., N] the best slate holds the highest, in order
+    scores: Tensor  # [..., N] the best slate holds the highest, in order
 
 
 def plan(odds: Tensor, slots: Tensor, backup: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Plan:
@@ -31,11 +31,11 @@ def plan(odds: Tensor, slots: Tensor, backup: Callable[[Tensor], tuple[Tensor, T
     values = odds.new_zeros(odds.shape[:-1])
     for _ in range(ROUNDS):
         worths, if_skipped = backup(values)
-        merits = (odds * (worths - values[..., None])).masked_fill(odds == 0, MASKED)
-        best = merits.topk(min(slots.shape[-1], odds.shape[-1])).indices
+        scores = (odds * (worths - values[..., None])).masked_fill(odds == 0, MASKED)
+        best = scores.topk(min(slots.shape[-1], odds.shape[-1])).indices
         shown = odds.gather(-1, best) * slots[..., : best.shape[-1]]
         earned = if_skipped + (shown * worths.expand_as(odds).gather(-1, best)).sum(-1)
         values, before = earned / (1 + shown.sum(-1)), values
         if torch.allclose(values, before, rtol=TOLERANCE):
             break
-    return Plan(values, worths, if_skipped, merits)
+    return Plan(values, worths, if_skipped, scores)

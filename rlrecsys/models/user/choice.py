@@ -1,4 +1,4 @@
-"""How scores become clicks, for each of Z kinds of user."""
+"""How scores become clicks, for each of Z classes of user."""
 
 from dataclasses import dataclass
 
@@ -29,12 +29,12 @@ class PositionBias(nn.Module):
 
 @dataclass
 class Forecast(Batch):
-    chances: Tensor  # [B, K, Z] of a click on each slot, by a user of each kind who looks at the slate
+    chances: Tensor  # [B, K, Z] of a click on each slot, by a user of each class who looks at the slate
     attention: Tensor  # [B, 1] the log-odds of looking
 
-    def marginal(self, kinds: Tensor) -> Tensor:
-        """The chance of a click on each slot [B, K], given the chance of each kind [B, Z]."""
-        return self.attention.sigmoid() * (self.chances * kinds[:, None]).sum(2)
+    def marginal(self, classes: Tensor) -> Tensor:
+        """The chance of a click on each slot [B, K], given the chance of each class [B, Z]."""
+        return self.attention.sigmoid() * (self.chances * classes[:, None]).sum(2)
 
 
 class ChoiceRule(nn.Module):
@@ -70,11 +70,11 @@ class ChoiceRule(nn.Module):
             made = ((weights[..., None] * forecast.chances).sum(1) + (total == 0)).clamp(min=TINY).log()
         return logsigmoid(forecast.attention) + made, logsigmoid(-forecast.attention) + MASKED * (total > 0)
 
-    def draw(self, forecast: Forecast, kinds: Tensor, generator: torch.Generator) -> Tensor:
-        """Clicks [B, K] of users whose kinds are drawn from `kinds` [B, Z]."""
-        kind_luck, look_luck, luck = uniform_like(kinds[:, :1].expand(-1, 3), generator).split(1, 1)
-        kind = (kinds.cumsum(1) < kind_luck).sum(1).clamp(max=kinds.shape[1] - 1)
-        chances = forecast.chances[torch.arange(len(kind), device=kind.device), :, kind]
+    def draw(self, forecast: Forecast, classes: Tensor, generator: torch.Generator) -> Tensor:
+        """Clicks [B, K] of users whose classes are drawn from `classes` [B, Z]."""
+        class_luck, look_luck, luck = uniform_like(classes[:, :1].expand(-1, 3), generator).split(1, 1)
+        drawn = (classes.cumsum(1) < class_luck).sum(1).clamp(max=classes.shape[1] - 1)
+        chances = forecast.chances[torch.arange(len(drawn), device=drawn.device), :, drawn]
         chances = chances * (look_luck < forecast.attention.sigmoid())
         if self.several_clicks:
             return uniform_like(chances, generator) < chances

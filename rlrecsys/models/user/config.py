@@ -31,7 +31,7 @@ class UserModelConfig(Settings):
     game: Literal["entropy", "l2"] = "entropy"
     width: int | None = Field(None, ge=4)
     dropout: float | None = Field(None, ge=0, lt=1)
-    kinds: PositiveInt | None = Field(None, description="hidden kinds of user; they need impressions")
+    kinds: PositiveInt | None = Field(None, description="latent classes of user; they need impressions")
     item_decay: float | None = Field(None, ge=0, description="strength of the Gaussian prior on item vectors")
     memory: PositiveInt = Field(100, description="how many past steps the model reads")
     lr: PositiveFloat = 5e-3

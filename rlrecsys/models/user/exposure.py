@@ -1,7 +1,7 @@
 """A model of the logging policy, which is needed only while fitting.
 
 That policy may know what the log does not, and show each user what suits them. Ignoring this makes every
-item look suitable for everyone. So the lists themselves count as evidence of the user's hidden kind.
+item look suitable for everyone. So the lists themselves count as evidence of the user's latent class.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from rlrecsys.models.user.state import DECAYS, UserState
 RIVALS = 1024
 """How many of a batch's items estimate the softmax's denominator.
 
-Its error is multiplied by all the items that a user was shown, and passes for evidence of their kind.
+Its error is multiplied by all the items that a user was shown, and passes for evidence of their class.
 """
 
 
@@ -25,7 +25,7 @@ Its error is multiplied by all the items that a user was shown, and passes for e
 class ListOdds:
     """Log-likelihoods of the lists that were shown, against uniform draws."""
 
-    if_looking: Tensor  # [B, Z] for a user of each kind who then looks at the list
+    if_looking: Tensor  # [B, Z] for a user of each class who then looks at the list
     if_away: Tensor  # [B, Z] and for one who does not
     drift: Tensor  # [B] the variance that the state adds to the scores
 
@@ -36,7 +36,7 @@ class ListOdds:
 
 
 class Exposure(nn.Module):
-    """A list is either aimed, by the user's state and kind, or drawn blindly by popularity."""
+    """A list is either aimed, by the user's state and class, or drawn blindly by popularity."""
 
     def __init__(self, width: int, context_size: int) -> None:
         super().__init__()
@@ -62,7 +62,7 @@ class Exposure(nn.Module):
         sizes = lists.listed.sum(1, keepdim=True)
         total = (embedding(lists.items.clamp(min=0), vectors) * lists.listed[..., None]).sum(1)
 
-        # The denominator for every pair of state and kind is one matrix product.
+        # The denominator for every pair of state and class is one matrix product.
         rivals = vectors[torch.randperm(len(vectors), generator=generator)[:RIVALS]]
         norms = (_odds(queries @ rivals.T) @ _odds(rivals @ tastes.T) / len(rivals)).log()
         aimed = (total * queries).sum(1, keepdim=True) + total @ tastes.T - sizes * norms

@@ -18,8 +18,8 @@ from rlrecsys.models.user.config import LogShape, UserModelConfig
 from rlrecsys.models.user.examples import Examples
 from rlrecsys.models.user.losses import exposure_losses, l2_game, step_losses
 from rlrecsys.models.user.model import UserModel
-from rlrecsys.models.user.outlook import find_outlook
 from rlrecsys.models.user.replayed import Replayed, replay
+from rlrecsys.models.user.retention import fit_effect_maps
 
 CHECK_EVERY = (25, 150)
 """Validation follows each epoch, within these bounds on the updates between."""
@@ -84,7 +84,7 @@ def fit_user_model(
             )
             if config.game == "l2":
                 fit.play_l2_game()
-    find_outlook(model, dataset, training.targets, generator_for(seed, stage, "outlook"))
+    fit_effect_maps(model, dataset, training.targets, generator_for(seed, stage, "retention"))
     return model
 
 

@@ -15,7 +15,7 @@ def step_losses(replayed: Replayed) -> Tensor:
 def exposure_losses(replayed: Replayed) -> Tensor | float:
     """The log-loss of the lists that were shown, and the variance that the state adds to their scores.
 
-    That penalty leaves to the hidden kinds all that they can explain. They are tracked soundly under any
+    That penalty leaves to the latent classes all that they can explain. They are tracked soundly under any
     policy, whereas the state is sound only near the logged one.
     """
     return 0.0 if replayed.lists is None else replayed.lists.drift - replayed.lists.shown
@@ -32,7 +32,9 @@ def choice_losses(replayed: Replayed) -> Tensor:
         return -lists.clicks
     # What was consumed outside a list stands against a constructed display set.
     preference = model.choice(replayed.before[outside], replayed.context[outside])
-    scores = model.kinds.expected(preference, normalize(lists.lookers[outside], p=1)).of_all(replayed.vectors)
+    scores = model.classes.expected(preference, normalize(lists.lookers[outside], p=1)).of_all(
+        replayed.vectors
+    )
     losses = cross_entropy(scores + replayed.log_weights, steps.items[outside, 0], reduction="none")
     return (-lists.clicks).index_copy(0, outside, losses)
 

@@ -1,8 +1,8 @@
 """The generative adversarial user model (Chen et al., ICML 2019, arXiv 1812.10613).
 
 Beyond the paper's choice among shown items, it predicts position bias, no click, what a click is worth
-and whether the visit ends. With impressions, a user is also of one of Z hidden kinds, each with a lasting
-taste. Bayes' rule tracks the kind from clicks and skips, which is sound whoever chose the slates.
+and whether the visit ends. With impressions, a user is also of one of Z latent classes, each with a lasting
+taste. Bayes' rule tracks the class from clicks and skips, which is sound whoever chose the slates.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from rlrecsys.core.policy import MASKED
 from rlrecsys.models.user.choice import ChoiceRule, Forecast, PositionBias
 from rlrecsys.models.user.config import LogShape, UserModelConfig
 from rlrecsys.models.user.exposure import Exposure
-from rlrecsys.models.user.kinds import Kinds
+from rlrecsys.models.user.latent_classes import LatentClasses
 from rlrecsys.models.user.scoring import Preference, Scorer
 from rlrecsys.models.user.state import DECAYS, Carry, StateTracker, UserState, shifted
 
@@ -28,15 +28,15 @@ class Belief(Batch):
 
     state: UserState
     carry: Carry
-    kinds: Tensor  # [B, Z] log-probabilities
+    classes: Tensor  # [B, Z] log-probabilities
 
 
 class UserModel(nn.Module):
-    outlook: Tensor
-    """Affine maps [2, D + 1] from an item's vector to a click's usual value, and to its promise: how far
-    it keeps the user, in standard deviations among the items."""
-    foresight: Tensor
-    """The weight of an item's promise beside its reward now."""
+    effect_maps: Tensor
+    """Affine maps [2, D + 1] from an item's vector to a click's usual value, and to its retention effect:
+    how far it keeps the user, in standard deviations among the items."""
+    long_term_weight: Tensor
+    """The weight of an item's retention effect beside its reward now."""
 
     def __init__(self, config: UserModelConfig, shape: LogShape) -> None:
         super().__init__()
@@ -50,10 +50,10 @@ class UserModel(nn.Module):
         scorer = partial(Scorer, width, context_size, settled["dropout"])
         self.vectors = nn.Parameter(torch.zeros(shape.items, width))
         self.feature_map = nn.Parameter(torch.zeros(shape.item_feature_size, width))
-        self.register_buffer("outlook", torch.zeros(2, width + 1))
-        self.register_buffer("foresight", torch.zeros(()))
+        self.register_buffer("effect_maps", torch.zeros(2, width + 1))
+        self.register_buffer("long_term_weight", torch.zeros(()))
         self.tracker = StateTracker(config.state, width, settled["dropout"])
-        self.kinds = Kinds(settled["kinds"] if shape.has_impressions else 1, width)
+        self.classes = LatentClasses(settled["kinds"] if shape.has_impressions else 1, width)
         self.choice, self.rule = scorer(), ChoiceRule(shape.several_clicks)
         self.exposure = Exposure(width, context_size) if shape.has_impressions else None
         self.value = scorer() if shape.reward_variance else None
@@ -80,13 +80,13 @@ class UserModel(nn.Module):
         """One simulated slate later, given what `forecast` said of it."""
         if self.shape.has_impressions:
             after, carry = self.tracker(step, self.vectors, belief.state, belief.carry)
-            kinds = belief.kinds + self._evidence(forecast, step.clicks[:, 0])
-            return Belief(after[:, 0], carry, kinds.log_softmax(1))
+            classes = belief.classes + self._evidence(forecast, step.clicks[:, 0])
+            return Belief(after[:, 0], carry, classes.log_softmax(1))
         # The model has never seen a skip, so it is shown the consumed item alone, or nothing.
         consumed = replace(step, items=step.items.where(step.clicks, NO_ITEM))
         after, carry = self.tracker(consumed, self.vectors, belief.state, belief.carry)
         idle = (~step.clicks.any(2)[:, 0]).nonzero()[:, 0]
-        return Belief(after[:, 0], carry, belief.kinds).with_rows(idle, belief[idle])
+        return Belief(after[:, 0], carry, belief.classes).with_rows(idle, belief[idle])
 
     def catalogue_scores(self, belief: Belief, context: Tensor, mask: Tensor) -> Tensor:
         """Log-odds against no click for the first C items [B, C], at the user's expected taste.
@@ -94,12 +94,12 @@ class UserModel(nn.Module):
         A log without impressions never shows a refusal. There, no click is given the weight of all
         allowed items together.
         """
-        preference = self.kinds.expected(self.choice(belief.state, context), belief.kinds.exp())
+        preference = self.classes.expected(self.choice(belief.state, context), belief.classes.exp())
         scores = preference.of_all(self.vectors[: mask.shape[1]])
         return scores if self.shape.has_impressions else scores.masked_fill_(~mask, MASKED).log_softmax(1)
 
     def forecast(self, belief: Belief, context: Tensor, mask: Tensor, slates: Tensor) -> Forecast:
-        """What each kind of user would do with `slates` [B, K]."""
+        """What each class of user would do with `slates` [B, K]."""
         positions = torch.arange(slates.shape[1], device=slates.device)
         if self.shape.has_impressions:
             return self.forecast_lists(self.choice(belief.state, context), slates, positions, self.vectors)
@@ -110,7 +110,7 @@ class UserModel(nn.Module):
     def forecast_lists(
         self, preference: Preference, items: Tensor, positions: Tensor, vectors: Tensor
     ) -> Forecast:
-        scores = self.kinds.scores(preference, items, vectors)
+        scores = self.classes.scores(preference, items, vectors)
         listed = (items != NO_ITEM) & (positions != OUTSIDE_LIST)
         return Forecast(self.rule.chances(scores, positions, listed), preference.attention)
 
@@ -137,9 +137,9 @@ class UserModel(nn.Module):
 
     def _follow(self, history: History, context: Tensor) -> Belief:
         start, carry = self.tracker.blank(len(context), context.device)
-        kinds = self.kinds.prior.expand(len(context), -1)
+        classes = self.classes.prior.expand(len(context), -1)
         if not history.items.shape[1]:
-            return Belief(start, carry, kinds.log_softmax(1))
+            return Belief(start, carry, classes.log_softmax(1))
         after, carry = self.tracker(history, self.vectors, start, carry)
         if self.shape.has_impressions:
             rows, steps = history.listed.any(2).nonzero(as_tuple=True)
@@ -147,5 +147,5 @@ class UserModel(nn.Module):
             before = shifted(start, after)[rows, steps]
             preference = self.choice(before, context[rows] if lists.context is None else lists.context)
             forecast = self.forecast_lists(preference, lists.items, lists.positions, self.vectors)
-            kinds = kinds.index_add(0, rows, self._evidence(forecast, lists.clicks))
-        return Belief(after[:, -1], carry, kinds.log_softmax(1))
+            classes = classes.index_add(0, rows, self._evidence(forecast, lists.clicks))
+        return Belief(after[:, -1], carry, classes.log_softmax(1))

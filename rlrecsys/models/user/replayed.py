@@ -22,12 +22,12 @@ Steps = TypeVar("Steps", bound=Batch)
 
 
 @dataclass
-class Lists(Batch):
+class ListLikelihoods(Batch):
     """How well the model explains each logged list, given all that was shown and done before it."""
 
     shown: Tensor  # [n] the log-likelihood of the list, against a uniform draw
     clicks: Tensor  # [n] the log-likelihood of its clicks, given the list
-    lookers: Tensor  # [n, Z] the chance that the user is of each kind and looks, given the list
+    lookers: Tensor  # [n, Z] the chance that the user is of each class and looks, given the list
     drift: Tensor  # [n] see `exposure_losses`
 
 
@@ -41,7 +41,7 @@ class Replayed:
     after: UserState
     context: Tensor
     leave_known: Tensor
-    lists: Lists | None
+    lists: ListLikelihoods | None
     items: Tensor  # [M] the catalogue numbers of the batch's items
     own_vectors: Tensor  # [M, D] the part of each vector that the item's features do not explain
     vectors: Tensor  # [M, D]
@@ -130,25 +130,25 @@ def _renumbered(
 def _explained(
     model: UserModel, history: History, states: UserState, batch: ExampleBatch, vectors: Tensor,
     generator: torch.Generator | None,
-) -> Lists:  # fmt: skip
-    """Bayes' rule over the hidden kinds, along each window, from both the lists and the clicks."""
+) -> ListLikelihoods:  # fmt: skip
+    """Bayes' rule over the latent classes, along each window, from both the lists and the clicks."""
     assert model.exposure is not None
     present = history.shown.any(2)
     steps, before, context = _where(history, present), _where(states, present), batch.context[present]
     preference = model.choice(before, context)
     forecast = model.forecast_lists(preference, steps.items, steps.positions, vectors)
-    odds = model.exposure(before, context, preference.query, model.kinds.tastes, steps, vectors, generator)
+    odds = model.exposure(before, context, preference.query, model.classes.tastes, steps, vectors, generator)
     odds = odds.without(batch.unconfounded[present])
     looking, away = model.rule.log_likelihoods(forecast, steps.clicks & steps.listed)
     both = torch.logaddexp(odds.if_looking + looking, odds.if_away + away)
 
     evidence = both.new_zeros((*present.shape, both.shape[1])).index_put((present,), both)
-    kinds = (model.kinds.prior + (evidence.cumsum(1) - evidence)[present]).log_softmax(1)
-    lookers = kinds + odds.if_looking + logsigmoid(forecast.attention)
-    shown = torch.logaddexp(lookers, kinds + odds.if_away + logsigmoid(-forecast.attention)).logsumexp(1)
-    lists = Lists(
+    classes = (model.classes.prior + (evidence.cumsum(1) - evidence)[present]).log_softmax(1)
+    lookers = classes + odds.if_looking + logsigmoid(forecast.attention)
+    shown = torch.logaddexp(lookers, classes + odds.if_away + logsigmoid(-forecast.attention)).logsumexp(1)
+    lists = ListLikelihoods(
         shown,
-        (kinds + both).logsumexp(1) - shown,
+        (classes + both).logsumexp(1) - shown,
         (lookers - shown[:, None]).exp(),
         odds.drift * steps.listed.any(1),
     )

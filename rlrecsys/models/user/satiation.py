@@ -1,4 +1,4 @@
-"""Having had too much of one kind of thing, without being told the kinds."""
+"""Having had too much of one category, without being told the categories."""
 
 import warnings
 

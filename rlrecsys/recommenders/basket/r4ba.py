@@ -14,7 +14,7 @@ from rlrecsys.models.basket.embedded import Attentive, EmbeddedConfig
 from rlrecsys.models.basket.fitting import fit_embedded, fit_habits
 from rlrecsys.models.basket.habits import Habits, HabitsConfig
 from rlrecsys.models.basket.purchases import Purchases
-from rlrecsys.models.basket.scorer import Scorer, placed
+from rlrecsys.models.basket.scorer import BasketScorer, placed
 from rlrecsys.recommenders.basket.policy import LearnedBasketPolicy
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ MOST_ITEMS = 500_000
 class BaseRecommender(LearnedBasketPolicy[Config]):
     """A recalled item scores its expected share of the next basket. All others follow, below 0."""
 
-    scorer: Scorer
+    scorer: BasketScorer
 
     def scores(self, purchases: Purchases, mask: Tensor) -> Tensor:
         shortlist = self.scorer.shortlist(purchases, mask)

@@ -34,7 +34,7 @@ class TIFUConfig(Settings):
     own_share: float = Field(0.7, ge=0, le=1, description="α: the weight of the user's own frequencies")
 
 
-class Rows(torch.nn.Module):
+class SparseRows(torch.nn.Module):
     """A sparse matrix that multiplies dense ones in torch, so that serving needs no SciPy."""
 
     columns: Tensor
@@ -63,7 +63,7 @@ class TIFUKNN(FittedBasketPolicy[TIFUConfig]):
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
-        self.by_user, self.by_item = Rows(), Rows()
+        self.by_user, self.by_item = SparseRows(), SparseRows()
         self.register_buffer("squared_lengths", torch.empty(0))
 
     @classmethod

@@ -15,12 +15,12 @@ RULES: dict[str, Order] = {
 
 
 def against_rules(
-    own: dict[str, Speaker], simulator: Simulator, judges: Callers, visitors: Callers
+    own: dict[str, Speaker], simulator: Simulator, validation: Callers, visitors: Callers
 ) -> Contest:
-    """The rules share the callers' opening belief, and are tuned on `judges`."""
+    """The rules share the callers' opening belief, and are tuned on `validation`."""
     speakers, manners = dict(own), simulator.manners
     if len(simulator.questions):
-        speakers |= {name: Rule.tuned(order, simulator, judges) for name, order in RULES.items()}
+        speakers |= {name: Rule.tuned(order, simulator, validation) for name, order in RULES.items()}
     speakers["no questions"] = Rule("random", math.inf)
     scores = {name: simulator.outcomes(speaker, visitors) for name, speaker in speakers.items()}
     method = (

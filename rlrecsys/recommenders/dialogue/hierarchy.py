@@ -10,7 +10,7 @@ from torch.nn.functional import elu, pad
 
 from rlrecsys.agents.slate.on_policy import discounted_sums
 from rlrecsys.core.policy import MASKED, gumbel_like
-from rlrecsys.recommenders.dialogue.simulator import SUCCESS, Turn
+from rlrecsys.recommenders.dialogue.simulator import SUCCESS, DialogueStep
 from rlrecsys.recommenders.dialogue.talk import ACTS, ASK, NO_GOAL, QUESTION_SIZE, STATE_SIZE, Move, View
 
 HIDDEN_SIZE, WIDTH, ENTROPY = 2, 32, 0.002
@@ -46,8 +46,8 @@ class Hierarchy(nn.Module):
         inputs = self._inputs(view)
         mute = (torch.arange(len(ACTS)) == ASK) & ~view.free.any(1, keepdim=True)
         weights, biases = self.controller(*inputs).tensor_split([QUESTION_SIZE], 1)
-        merits = 10 * (view.questions @ weights[..., None])[..., 0] + biases
-        questions = merits.masked_fill(~view.free, MASKED)
+        logits = 10 * (view.questions @ weights[..., None])[..., 0] + biases
+        questions = logits.masked_fill(~view.free, MASKED)
         goals = self.meta(*inputs).masked_fill(mute, MASKED)
         return goals.log_softmax(1), pad(questions, (0, 1), value=MASKED).log_softmax(1)
 
@@ -57,7 +57,7 @@ class Hierarchy(nn.Module):
     def explore(self, view: View, generator: torch.Generator) -> Move:
         return _move(view, *(each + gumbel_like(each, generator) for each in self.log_chances(view)))
 
-    def loss(self, turns: Turn, returns: Tensor, imitate: bool = False) -> Tensor:
+    def loss(self, turns: DialogueStep, returns: Tensor, imitate: bool = False) -> Tensor:
         """REINFORCE at both levels for each turn [n], or with `imitate` the likelihood of its move."""
         view, move = turns.view, turns.move
         state, segments = self._inputs(view)
@@ -82,12 +82,12 @@ def _move(view: View, goals: Tensor, questions: Tensor) -> Move:
     return Move(view.goals.where(view.goals != NO_GOAL, goals.argmax(1)), questions.argmax(1), view.items)
 
 
-def with_returns(turns: list[Turn], gamma: float) -> tuple[Turn, Tensor]:
+def with_returns(turns: list[DialogueStep], gamma: float) -> tuple[DialogueStep, Tensor]:
     """All turns [n], with the meta-controller's return in units of a success, and the controller's [n, 2].
 
     For a goal of d turns the first is Σ_{t<d} γ^t r_t + γ^d × the next goal's. The second ends with its goal.
     """
-    every = Turn.concatenate(turns)
+    every = DialogueStep.concatenate(turns)
     places = torch.repeat_interleave(torch.tensor(list(map(len, turns)))), every.dialogues
     rewards, discounts = torch.zeros((2, len(turns), len(turns[0]), 2))
     rewards[places] = torch.stack([every.reward / SUCCESS, every.progress], 1)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 MEMORY, WIDTH = 50, 32
 VALUES_EACH, MOST_VALUES = 24, 128
-CALLERS, JUDGES, VISITORS = 256, 2000, 4000
+CALLERS, VALIDATION_CALLERS, VISITORS = 256, 2000, 4000
 """Simulated for one update, for validation, and for the report."""
 VALIDATIONS, IMITATIONS = 4, 300
 
@@ -92,7 +92,7 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
         policy._fit_taste(clicks, seed)
         held_out = Clicks.among(dataset, dataset.parts == Part.VALIDATION)
         policy._fit_hierarchy(
-            clicks, policy.callers(held_out or clicks, JUDGES, generator), generator, progress
+            clicks, policy.callers(held_out or clicks, VALIDATION_CALLERS, generator), generator, progress
         )
         progress("dialogues", 1, "")
         return policy
@@ -105,10 +105,12 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
 
     def contests(self, dataset: "Dataset") -> dict[str, Contest]:
         generator = generator_for(0, "dialogues")
-        judges = self.callers(Clicks.among(dataset, dataset.parts == Part.VALIDATION), JUDGES, generator)
+        validation = self.callers(
+            Clicks.among(dataset, dataset.parts == Part.VALIDATION), VALIDATION_CALLERS, generator
+        )
         visitors = self.callers(Clicks.among(dataset, dataset.parts == Part.TEST), VISITORS, generator)
         own: dict[str, Speaker] = {self.name: self.hierarchy.speak}
-        return {"dialogues": against_rules(own, self.simulator, judges, visitors)}
+        return {"dialogues": against_rules(own, self.simulator, validation, visitors)}
 
     @cached_property
     def simulator(self) -> Simulator:
@@ -160,10 +162,10 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
         self.eval()
 
     def _fit_hierarchy(
-        self, clicks: Clicks, judges: Callers, generator: torch.Generator, progress: Progress
+        self, clicks: Clicks, validation: Callers, generator: torch.Generator, progress: Progress
     ) -> None:
         config, simulator, hierarchy = self.config, self.simulator, self.hierarchy
-        teacher = Rule.tuned("information", simulator, judges)
+        teacher = Rule.tuned("information", simulator, validation)
         lessons, returns = with_returns(
             list(simulator.play(teacher, self.callers(clicks, 8 * CALLERS, generator), generator)),
             config.gamma,
@@ -178,14 +180,14 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
             return hierarchy.loss(*with_returns(list(turns), config.gamma)).mean()
 
         descend(hierarchy.parameters(), imitation, IMITATIONS, lr=3e-2)
-        moments = [copy.deepcopy(hierarchy)]
+        checkpoints = [copy.deepcopy(hierarchy)]
         updates = config.dialogues // (VALIDATIONS * CALLERS) if len(simulator.questions) else 0
         for number in range(VALIDATIONS if updates else 0):
             progress("dialogues", number / VALIDATIONS, "")
             descend(hierarchy.parameters(), reinforcement, updates, config.lr)
-            moments.append(copy.deepcopy(hierarchy))
+            checkpoints.append(copy.deepcopy(hierarchy))
         self.hierarchy = max(
-            moments, key=lambda one: float(simulator.outcomes(one.speak, judges)["reward"].mean())
+            checkpoints, key=lambda one: float(simulator.outcomes(one.speak, validation)["reward"].mean())
         )
 
 

@@ -28,8 +28,12 @@ class Rule:
 
     def __call__(self, view: View, generator: torch.Generator) -> Move:
         entropy, information = view.questions[..., 0], view.questions[..., 1] * view.free
-        merit = {"random": uniform_like(entropy, generator), "entropy": entropy, "information": information}
-        questions = pad(merit[self.order].masked_fill(~view.free, MASKED), (0, 1), value=MASKED).argmax(1)
+        criteria = {
+            "random": uniform_like(entropy, generator),
+            "entropy": entropy,
+            "information": information,
+        }
+        questions = pad(criteria[self.order].masked_fill(~view.free, MASKED), (0, 1), value=MASKED).argmax(1)
         if self.order == "random":
             expected = information.sum(1) / view.free.sum(1).clamp(min=1)
         else:

@@ -44,7 +44,7 @@ class Callers(Batch):
 
 
 @dataclass
-class Turn(Batch):
+class DialogueStep(Batch):
     """One turn of the dialogues that are still going."""
 
     dialogues: Tensor  # [n] long
@@ -62,7 +62,7 @@ class Simulator:
     manners: Manners
 
     @torch.no_grad()
-    def play(self, speaker: Speaker, callers: Callers, generator: torch.Generator) -> Iterator[Turn]:
+    def play(self, speaker: Speaker, callers: Callers, generator: torch.Generator) -> Iterator[DialogueStep]:
         manners, dialogues = self.manners, torch.arange(len(callers))
         chatty = callers.luck[:, -1, 0] < manners.small_talk
         everything = torch.ones_like(callers.logits, dtype=torch.bool)
@@ -80,7 +80,7 @@ class Simulator:
             reward = SUCCESS * found - torch.where(left, manners.turns - turn, 1.0)
             going, before, rank = ~(found | left), rank, _log_rank(talk, wanted)
             hidden = torch.stack([before / 4, listed], 1)
-            yield Turn(
+            yield DialogueStep(
                 dialogues, view, move, hidden, reward, before - rank, going & (talk.goals == move.acts)
             )
             if not going.any():

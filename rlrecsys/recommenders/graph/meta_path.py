@@ -23,14 +23,14 @@ from rlrecsys.data.splits import Part
 from rlrecsys.models.descent import descend
 from rlrecsys.recommenders.clicks import Clicks
 from rlrecsys.recommenders.graph.base import GraphConfig, GraphPolicy, build_graph
-from rlrecsys.recommenders.graph.search import MetaPath, Search
+from rlrecsys.recommenders.graph.search import MetaPath, MetaPathSearch
 from rlrecsys.recommenders.histories import recency
 from rlrecsys.recommenders.scores import best_slates
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
 
-CELLS, JUDGED_CELLS = 2**22, 2**25
+CELLS, VALIDATED_CELLS = 2**22, 2**25
 """Users × nodes: walked at once, and in judging one meta-path."""
 CUTOFF, TIE_BREAK = 10, 1e-12
 
@@ -64,16 +64,16 @@ class MetaPaths(GraphPolicy[MetaPathConfig]):
         generator = generator_for(seed, "meta-path")
         policy = cls._with_graph(dataset, Part.TRAIN, config)
         clicks = Clicks.among(dataset, dataset.parts == Part.VALIDATION)
-        judge = _Judge(
-            policy, clicks.at_most(min(2000, max(200, JUDGED_CELLS // policy.graph.nodes)), generator)
+        validator = _Validator(
+            policy, clicks.at_most(min(2000, max(200, VALIDATED_CELLS // policy.graph.nodes)), generator)
         )
-        search = Search(policy.graph, config.hops, judge.reward)
+        search = MetaPathSearch(policy.graph, config.hops, validator.reward)
         for number in range(config.rounds):
             progress("meta-paths", number / config.rounds, f"{len(search.base)} found")
             if not search.play_round(config.tries, generator):
                 break
         progress("meta-paths", 1, "")
-        policy.shares, best = judge.mixture(search.base).topk(min(config.kept, len(search.base)))
+        policy.shares, best = validator.mixture(search.base).topk(min(config.kept, len(search.base)))
         padded = [(*path, *[NO_ITEM] * config.hops)[: 1 + config.hops] for path in search.base]
         policy.table = torch.tensor(padded)[best]
         return policy if upto == Part.TRAIN else policy.refit(dataset, upto, seed, progress)
@@ -128,24 +128,26 @@ class MetaPaths(GraphPolicy[MetaPathConfig]):
             masses = self.masses(past, path)
             given = share * masses[-1].T.gather(1, items * known) * known
             users, slots = (given > most).nonzero(as_tuple=True)
-            most, trail = most.maximum(given), [items[users, slots]]
+            most, walked = most.maximum(given), [items[users, slots]]
             for relation, mass in zip(path[:0:-1], masses[-2::-1], strict=True):
-                owners, edges = graph.edges_into(trail[0], relation)
+                owners, edges = graph.edges_into(walked[0], relation)
                 heads = graph.heads[edges]
                 brought = mass[heads.clamp(max=len(mass) - 1), users[owners]] * (heads < len(mass))
                 order = (brought * graph.weights[edges]).argsort(descending=True, stable=True)
                 ranks = torch.zeros_like(users).scatter_reduce(
                     0, owners[order], torch.arange(len(order)), "amin", include_self=False
                 )
-                trail = [heads[order[ranks]], torch.full_like(users, graph.nodes + relation), *trail]
-            paths[users, slots] = pad(torch.stack(trail, 1), (0, paths.shape[2] - len(trail)), value=NO_ITEM)
+                walked = [heads[order[ranks]], torch.full_like(users, graph.nodes + relation), *walked]
+            paths[users, slots] = pad(
+                torch.stack(walked, 1), (0, paths.shape[2] - len(walked)), value=NO_ITEM
+            )
         return paths
 
     def _chunks(self, rows: Tensor) -> Sequence[Tensor]:
         return rows.split(max(1, CELLS // self.graph.nodes))
 
 
-class _Judge:
+class _Validator:
     """Scores meta-paths on held-out clicks."""
 
     def __init__(self, policy: MetaPaths, clicks: Clicks) -> None:

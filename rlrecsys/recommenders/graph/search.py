@@ -17,7 +17,7 @@ MetaPath = tuple[int, ...]
 EXPERTS, UPDATES = 40, 10
 
 
-class Search:
+class MetaPathSearch:
     """The base starts with the experts' meta-paths: one relation between items, or there and back.
 
     Each round the agent imitates the base, tries meta-paths, learns from their rewards by REINFORCE, and

@@ -88,10 +88,10 @@ class Walker(nn.Module):
         """The log-chance of each offer [B, W, A], and the value of each walk [B, W]."""
         vectors, hop = taste.vectors.detach(), walks.nodes.shape[2]
         users = users[:, None].expand(-1, walks.nodes.shape[1], -1)
-        trail = nn.functional.pad(
+        walked = nn.functional.pad(
             embedding(walks.nodes[..., -2:].flip(2), vectors), (0, 0, 0, max(0, 2 - hop))
         )
-        hidden = self.state(torch.cat([users, trail.flatten(2)], 2)) + self.hop.weight[hop]
+        hidden = self.state(torch.cat([users, walked.flatten(2)], 2)) + self.hop.weight[hop]
         if hop:
             hidden = hidden + self.relation(1 + walks.relations[..., -1])
         outputs = self.output(nn.functional.elu(hidden))

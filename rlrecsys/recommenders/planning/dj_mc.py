@@ -20,7 +20,7 @@ from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import derive_seed, generator_for
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.splits import Part
-from rlrecsys.recommenders.planning.trails import MEMORY, Trails, latest
+from rlrecsys.recommenders.planning.histories import MEMORY, LoggedHistories, latest
 from rlrecsys.recommenders.scores import best_slates, in_tiers, resized
 
 if TYPE_CHECKING:
@@ -92,15 +92,15 @@ class DjMc(FittedPolicy[DjConfig]):
     @classmethod
     def fit(cls, dataset: "Dataset", upto: Part, config: DjConfig, seed: int, progress: Progress) -> Self:
         items = len(dataset.item_features)
-        policy, trails = cls.blank(items, config), Trails.of(dataset, upto, NEIGHBOURS)
-        measured = _descriptors(trails, items, config.factors, seed)
+        policy, histories = cls.blank(items, config), LoggedHistories.of(dataset, upto, NEIGHBOURS)
+        measured = _descriptors(histories, items, config.factors, seed)
         policy.bins = _binned(torch.cat([measured, dataset.item_features[:, :CATALOGUE_DESCRIPTORS]], 1))
-        previous = trails.before(1)[:, 0]
-        origins, targets = previous[previous != NO_ITEM], trails.items[previous != NO_ITEM]
-        songs = [bins[trails.items].bincount(minlength=BINS) for bins in policy.bins.T]
+        previous = histories.before(1)[:, 0]
+        origins, targets = previous[previous != NO_ITEM], histories.items[previous != NO_ITEM]
+        songs = [bins[histories.items].bincount(minlength=BINS) for bins in policy.bins.T]
         moves = [(BINS * bins[origins] + bins[targets]).bincount(minlength=BINS**2) for bins in policy.bins.T]
         policy.songs, policy.moves = (normalize(torch.stack(each) + 1.0, 1) for each in (songs, moves))
-        policy.usual_reward = trails.rewards.abs().mean(0, keepdim=True).clamp(min=1e-9)
+        policy.usual_reward = histories.rewards.abs().mean(0, keepdim=True).clamp(min=1e-9)
         pool = min(config.pool, items)
         policy.playlists = sampled_playlists(pool, config.length, config.rollouts, generator_for(seed, "dj"))
         progress(cls.name, 1, f"{policy.bins.shape[1]} descriptors")
@@ -182,16 +182,16 @@ def _nudged(weights: Tensor, bins: Tensor, rates: Tensor) -> Tensor:
     return normalize(moved.clamp(min=1e-9), 1, 2).where(rates[..., None] != 0, weights)
 
 
-def _descriptors(trails: Trails, items: int, factors: int, seed: int) -> Tensor:
+def _descriptors(histories: LoggedHistories, items: int, factors: int, seed: int) -> Tensor:
     """Popularity, and the main directions in which items differ by what is consumed near them."""
     from scipy.sparse import csr_array
     from sklearn.utils.extmath import randomized_svd
 
-    clicks = trails.items.bincount(minlength=items).float()[:, None]
+    clicks = histories.items.bincount(minlength=items).float()[:, None]
     if not factors:
         return clicks
-    origins, later, weights = trails.ahead(NEIGHBOURS, 0.9)
-    pairs = trails.items[origins].numpy(), trails.items[later].numpy()
+    origins, later, weights = histories.ahead(NEIGHBOURS, 0.9)
+    pairs = histories.items[origins].numpy(), histories.items[later].numpy()
     together = csr_array((weights.numpy(), pairs), (items, items))
     vectors, sizes, _ = randomized_svd(
         (together + together.T).sqrt(), min(factors, items), random_state=derive_seed(seed, "factors")

@@ -20,9 +20,9 @@ from rlrecsys.core.seeding import at_most, derive_seed, generator_for
 from rlrecsys.core.sequences import ranges
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.splits import Part, leave_known
+from rlrecsys.recommenders.planning.histories import MEMORY, LoggedHistories, item_means, recent_items
 from rlrecsys.recommenders.planning.regressors import Forest, Linear
-from rlrecsys.recommenders.planning.table import Table, keys_of
-from rlrecsys.recommenders.planning.trails import MEMORY, Trails, item_means, recent_items
+from rlrecsys.recommenders.planning.table import StateTable, keys_of
 from rlrecsys.recommenders.scores import best_slates, in_tiers, resized
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Fqi(FittedPolicy[FqiConfig]):
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
-        self.table = Table()
+        self.table = StateTable()
         self.q = Linear() if self.config.regressor == "linear" else Forest()
         self.register_buffer("popularity", torch.zeros(0))
         self.register_buffer("traits", torch.zeros(0, 0))
@@ -105,16 +105,20 @@ class Fqi(FittedPolicy[FqiConfig]):
         return policy
 
     def _describe_items(self, dataset: "Dataset", upto: Part, returns: Tensor) -> None:
-        log, trails, count = dataset.sequences, Trails.of(dataset, upto), len(dataset.item_features)
+        log, histories, count = (
+            dataset.sequences,
+            LoggedHistories.of(dataset, upto),
+            len(dataset.item_features),
+        )
         rows = ((dataset.parts <= upto)[log.row_steps] & (log.items < ACTIONS)).nonzero()[:, 0]
         items, steps = log.items[rows], log.row_steps[rows]
-        last = trails.windows(1, torch.searchsorted(trails.steps, steps), log.step_users[steps])
+        last = histories.windows(1, torch.searchsorted(histories.steps, steps), log.step_users[steps])
         self.table.count(keys_of(last), items, torch.ones(1))
         self.popularity = (items.bincount(minlength=count) / len(items))[:ACTIONS]
         measured = [
             item_means(items, log.clicks[rows], count),
-            item_means(trails.items, trails.rewards, count),
-            item_means(trails.items, returns[trails.steps], count),
+            item_means(histories.items, histories.rewards, count),
+            item_means(histories.items, returns[histories.steps], count),
         ]
         traits = torch.cat([torch.stack(measured, 1), _main_features(dataset.item_features)], 1)[:ACTIONS]
         traits = traits - self.popularity @ traits

@@ -16,8 +16,8 @@ from rlrecsys.core.observation import Observation, Slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.splits import Part
-from rlrecsys.recommenders.planning.table import Table, keys_of, longest_known, suffix_keys
-from rlrecsys.recommenders.planning.trails import MEMORY, Trails, item_means, recent_items
+from rlrecsys.recommenders.planning.histories import MEMORY, LoggedHistories, item_means, recent_items
+from rlrecsys.recommenders.planning.table import StateTable, keys_of, longest_known, suffix_keys
 from rlrecsys.recommenders.scores import best_slates, in_tiers
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Mdp(FittedPolicy[MdpConfig]):
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
-        self.table = Table()
+        self.table = StateTable()
         self.register_buffer("planned", torch.zeros(0, dtype=torch.long))
         for name in ("clicks", "rewards", "stays", "values"):
             self.register_buffer(name, torch.zeros(0))
@@ -116,20 +116,22 @@ class Mdp(FittedPolicy[MdpConfig]):
     def fit(cls, dataset: "Dataset", upto: Part, config: MdpConfig, seed: int, progress: Progress) -> Self:
         items = len(dataset.item_features)
         policy = cls.blank(items, config)
-        trails = Trails.of(dataset, upto, (config.order + 1) * (config.order + 2) // 2 * config.lookahead)
-        policy.clicks = trails.items.bincount(minlength=items).float()
-        policy.rewards = item_means(trails.items, trails.rewards, items)
-        policy.stays = item_means(trails.items, trails.stays, items + 2)
-        policy._count(trails)
-        policy.planned, windows = _commonest_states(trails.after(config.order), config.states)
+        histories = LoggedHistories.of(
+            dataset, upto, (config.order + 1) * (config.order + 2) // 2 * config.lookahead
+        )
+        policy.clicks = histories.items.bincount(minlength=items).float()
+        policy.rewards = item_means(histories.items, histories.rewards, items)
+        policy.stays = item_means(histories.items, histories.stays, items + 2)
+        policy._count(histories)
+        policy.planned, windows = _commonest_states(histories.after(config.order), config.states)
         policy.values = policy.process(windows).solve(config.boost, config.gamma).float()
         progress(cls.name, 1, f"{len(windows):,} states planned")
         return policy
 
-    def _count(self, trails: Trails) -> None:
-        origins, taken, weights = trails.ahead(self.config.lookahead, 0.5)
-        windows = trails.before(self.config.order)
-        keys, items = suffix_keys(windows)[origins], trails.items[taken, None]
+    def _count(self, histories: LoggedHistories) -> None:
+        origins, taken, weights = histories.ahead(self.config.lookahead, 0.5)
+        windows = histories.before(self.config.order)
+        keys, items = suffix_keys(windows)[origins], histories.items[taken, None]
         # Clustering sums the distributions of the states that share an item in a position, each state once.
         self.table.count(keys, items, weights[:, None])
         shares, (alike, orders, _) = weights[:, None] / self.table.totals_at(keys), _positions(windows)

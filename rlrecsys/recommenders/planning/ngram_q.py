@@ -17,8 +17,8 @@ from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.splits import Part
-from rlrecsys.recommenders.planning.table import Table, longest_known, suffix_keys
-from rlrecsys.recommenders.planning.trails import MEMORY, Trails, recent_items
+from rlrecsys.recommenders.planning.histories import MEMORY, LoggedHistories, recent_items
+from rlrecsys.recommenders.planning.table import StateTable, longest_known, suffix_keys
 from rlrecsys.recommenders.scores import best_slates, in_tiers
 
 if TYPE_CHECKING:
@@ -48,37 +48,41 @@ class NGramQ(FittedPolicy[NGramConfig]):
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
-        self.table = Table()
+        self.table = StateTable()
         self.register_buffer("values", torch.zeros(0, 0))
         self.register_buffer("words", torch.zeros(0, 0))
 
     @classmethod
     def fit(cls, dataset: "Dataset", upto: Part, config: NGramConfig, seed: int, progress: Progress) -> Self:
         policy = cls.blank(len(dataset.item_features), config)
-        trails = Trails.of(dataset, upto, (config.order + 1) * config.lookahead * (1 + config.words // 8))
+        histories = LoggedHistories.of(
+            dataset, upto, (config.order + 1) * config.lookahead * (1 + config.words // 8)
+        )
         policy.words = _tf_idf(dataset, config.words) if config.words else torch.ones(policy.spec.items, 1)
-        policy._learn(trails, policy.words[trails.items] if config.words else trails.rewards[:, None])
+        policy._learn(
+            histories, policy.words[histories.items] if config.words else histories.rewards[:, None]
+        )
         progress(cls.name, 1, f"{len(policy.table.keys):,} states")
         return policy
 
-    def _learn(self, trails: Trails, rewards: Tensor) -> None:
+    def _learn(self, histories: LoggedHistories, rewards: Tensor) -> None:
         """Q ← Q + α (r + γ next − Q) with α = 1 / (1 + visits) is a running mean, so a sweep takes means."""
         from scipy.sparse import csr_array
 
         config, table = self.config, self.table
-        origins, taken, weights = trails.ahead(config.lookahead, config.decay)
+        origins, taken, weights = histories.ahead(config.lookahead, config.decay)
         entries = table.count(
-            suffix_keys(trails.before(config.order))[origins].T, trails.items[taken], weights
+            suffix_keys(histories.before(config.order))[origins].T, histories.items[taken], weights
         )
         cells = [part.expand_as(entries).flatten().numpy() for part in (weights, entries, taken)]
-        sightings = csr_array((cells[0], cells[1:]), (len(table.items), len(trails)))
-        states, arrivals = table.states, longest_known(table.keys, trails.after(config.order))
+        sightings = csr_array((cells[0], cells[1:]), (len(table.items), len(histories)))
+        states, arrivals = table.states, longest_known(table.keys, histories.after(config.order))
         evidence = (table.shares * table.totals[states] + config.back_off)[:, None]
         shorter = torch.full_like(states, len(states))  # the empty state backs off to the mean of all
         shorter[entries[1:]] = entries[:-1]
         # Where the log stops before the visit does, the last action stands in for the unseen next one.
-        goes_on = trails.users.diff(append=torch.tensor([-1])) == 0
-        next_entries = entries[-1, torch.arange(len(trails)) + goes_on]
+        goes_on = histories.users.diff(append=torch.tensor([-1])) == 0
+        next_entries = entries[-1, torch.arange(len(histories)) + goes_on]
 
         values = torch.zeros(len(states), rewards.shape[1])
         for _ in range(config.sweeps):
@@ -86,7 +90,7 @@ class NGramQ(FittedPolicy[NGramConfig]):
                 following = values[next_entries]
             else:
                 following = torch.segment_reduce(values, "max", offsets=table.offsets)[arrivals]
-            targets = rewards + config.gamma * trails.stays[:, None] * following
+            targets = rewards + config.gamma * histories.stays[:, None] * following
             prior = torch.cat([values, targets.mean(0, keepdim=True)])[shorter]
             sums = torch.from_numpy(sightings @ targets.numpy())
             values, previous = (sums + config.back_off * prior) / evidence, values

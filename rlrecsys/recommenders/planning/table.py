@@ -36,7 +36,7 @@ def longest_known(known: Tensor, windows: Tensor) -> Tensor:
     return places.gather(-1, lengths)[..., 0]
 
 
-class Table(nn.Module):
+class StateTable(nn.Module):
     """S states, and E entries in the order of their states."""
 
     keys: Tensor  # [S] long, sorted

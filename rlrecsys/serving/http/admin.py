@@ -16,7 +16,7 @@ from rlrecsys.serving.http.plumbing import bears, parsed, takes
 from rlrecsys.serving.models import catalogue_of
 from rlrecsys.serving.queries import blamed
 from rlrecsys.serving.service import Service
-from rlrecsys.serving.store.deployment import Entry, Lineup
+from rlrecsys.serving.store.deployment import DeploymentState, Entry
 from rlrecsys.serving.store.erasure import erase_from_runs
 
 MAX_ITEMS = 10_000
@@ -69,10 +69,10 @@ class Erased(BaseModel):
 
 
 class Status(BaseModel):
-    lineup: Lineup
+    lineup: DeploymentState
     blocked: dict[str, str | None]
     added_items: int
-    failure: str | None = Field(description="why this replica has not loaded the lineup")
+    failure: str | None = Field(description="why this replica has not loaded the deployment state")
 
 
 class Administration:
@@ -93,7 +93,9 @@ class Administration:
         """The models in service, and the blocked items."""
         await asyncio.shield(asyncio.wrap_future(self.service.follow()))
         site, failure = self.service.site, self.service.loader.failure
-        return Status(lineup=site.lineup, blocked=site.blocked, added_items=len(site.added), failure=failure)
+        return Status(
+            lineup=site.deployment, blocked=site.blocked, added_items=len(site.added), failure=failure
+        )
 
     async def block(self, request: Request) -> Status:
         """No list that is asked for after this holds these items."""
@@ -125,23 +127,25 @@ class Administration:
     async def swap(self, request: Request) -> Status:
         """Serve another run to everyone."""
         entry = await self._entry((await parsed(request, Swap)).run)
-        return await self._change(lambda lineup: lineup.swapped(entry))
+        return await self._change(lambda deployment: deployment.swapped(entry))
 
     async def rollback(self) -> Status:
         """Undo the latest swap."""
         with blamed("run"):
-            await asyncio.to_thread(self.service.loader.load, self.store.site().lineup.rolled_back().current)
-            return await self._change(Lineup.rolled_back)
+            await asyncio.to_thread(
+                self.service.loader.load, self.store.site().deployment.rolled_back().current
+            )
+            return await self._change(DeploymentState.rolled_back)
 
     async def split(self, request: Request) -> Status:
         """Serve another run to a share of users."""
         body = await parsed(request, Split)
         entry = await self._entry(body.run)
-        return await self._change(lambda lineup: lineup.split(entry, body.share))
+        return await self._change(lambda deployment: deployment.split(entry, body.share))
 
     async def end_split(self) -> Status:
         """Serve the current run to everyone."""
-        return await self._change(lambda lineup: lineup.split(None, 0))
+        return await self._change(lambda deployment: deployment.split(None, 0))
 
     async def erase(self, request: Request) -> Erased:
         """Delete a user's lists, feedback, history and features."""
@@ -151,8 +155,8 @@ class Administration:
     async def _erase(self, user: str) -> Erased:
         async with self._erasing:
             rows = await asyncio.to_thread(self.store.erase, user)
-            lineup = (await self.status()).lineup
-            runs = [self.home / entry.run for entry in (*lineup.serving, *lineup.earlier)]
+            deployment = (await self.status()).lineup
+            runs = [self.home / entry.run for entry in (*deployment.serving, *deployment.earlier)]
             return Erased(
                 rows=rows, files_left=await asyncio.to_thread(erase_from_runs, [user], self.home, runs)
             )
@@ -161,8 +165,8 @@ class Administration:
         with blamed("run"):
             return Entry.of((await asyncio.to_thread(load, run)).model, run, self.home)
 
-    async def _change(self, change: Callable[[Lineup], Lineup]) -> Status:
-        self.store.change_lineup(change)
+    async def _change(self, change: Callable[[DeploymentState], DeploymentState]) -> Status:
+        self.store.change_deployment(change)
         return await self.status()
 
 

@@ -84,7 +84,7 @@ def build_api(
     async def health() -> Health:
         """200 while the model is loaded and the store answers."""
         service.follow()
-        return Health(model=service.models.lineup.current.model)
+        return Health(model=service.models.deployment.current.model)
 
     @api.get("/metrics", response_class=Response)
     async def metrics() -> Response:

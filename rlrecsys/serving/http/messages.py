@@ -153,13 +153,13 @@ class Feedback(Body):
         return self
 
 
-class Problem(BaseModel):
+class ErrorDetail(BaseModel):
     loc: list[str | int] = Field(description="the path to the field at fault")
     msg: str
 
 
 class Refusal(BaseModel):
-    detail: list[Problem]
+    detail: list[ErrorDetail]
 
 
 class Receipt(BaseModel):

@@ -25,7 +25,7 @@ class Entry(BaseModel, frozen=True):
         return cls(model=model, run=str(path.relative_to(home) if path.is_relative_to(home) else path))
 
 
-class Lineup(BaseModel, frozen=True):
+class DeploymentState(BaseModel, frozen=True):
     started_with: str
     current: Entry
     earlier: tuple[Entry, ...] = ()  # oldest first

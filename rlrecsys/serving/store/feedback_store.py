@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import ColumnElement, Select, Table, bindparam, func, inspect, null, select
 
 from rlrecsys.serving.store.database import Database
-from rlrecsys.serving.store.deployment import Lineup
+from rlrecsys.serving.store.deployment import DeploymentState
 from rlrecsys.serving.store.schema import added, blocked, erased, feedback, impressions, site
 
 REMEMBERED_REPORTS = 5000
@@ -35,7 +35,7 @@ class Site:
     """What administration has settled."""
 
     revision: int
-    lineup: Lineup
+    deployment: DeploymentState
     blocked: dict[str, str | None]  # the reason for each item
     added: dict[str, dict[str, Any]]  # the metadata of each item
     erased: frozenset[str]  # digests of users' ids
@@ -142,18 +142,18 @@ class Store(Database):
             additions = connection.execute(select(added).order_by(added.c.item))
             return Site(
                 head.revision,
-                Lineup.model_validate_json(head.lineup),
+                DeploymentState.model_validate_json(head.lineup),
                 {item: reason for item, reason in connection.execute(select(blocked))},  # noqa: C416
                 {item: from_json(metadata) for item, metadata in additions},
                 frozenset(connection.scalars(select(erased))),
             )
 
-    def change_lineup(self, change: Callable[[Any], Lineup]) -> None:
-        """`change` is given the lineup, which in a new store is None. Nobody else changes it meanwhile."""
+    def change_deployment(self, change: Callable[[Any], DeploymentState]) -> None:
+        """`change` is given the deployment state, or None in a new store. Nobody else changes it then."""
         with self._revising() as connection:
             stored = connection.scalar(select(site.c.lineup))
-            lineup = change(stored and Lineup.model_validate_json(stored))
-            connection.execute(site.update().values(lineup=lineup.model_dump_json()))
+            deployment = change(stored and DeploymentState.model_validate_json(stored))
+            connection.execute(site.update().values(lineup=deployment.model_dump_json()))
 
     def block(self, items: Collection[str], reason: str | None) -> None:
         self._put(blocked, [{"item": item, "reason": reason} for item in items])

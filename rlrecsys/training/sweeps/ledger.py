@@ -11,7 +11,7 @@ from rlrecsys.core.location import Location
 from rlrecsys.training.sweeps.search import Point
 
 
-class Entry(BaseModel):
+class TrialRecord(BaseModel):
     point: Point
     status: Literal["running", "finished", "stopped", "diverged", "crashed"] = "running"
     scores: list[float] = []
@@ -31,7 +31,7 @@ class Entry(BaseModel):
         return self.status in ("finished", "stopped") and bool(self.scores)
 
 
-_ENTRIES = TypeAdapter(dict[str, Entry])
+_ENTRIES = TypeAdapter(dict[str, TrialRecord])
 
 
 class Ledger:
@@ -61,7 +61,7 @@ class Ledger:
             for name, entry in self._ranked()
         ]
 
-    def _ranked(self) -> list[tuple[str, Entry]]:
+    def _ranked(self) -> list[tuple[str, TrialRecord]]:
         """A tie goes to the earlier trial."""
         return sorted(
             self.entries.items(),

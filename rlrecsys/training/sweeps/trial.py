@@ -12,8 +12,8 @@ from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.training.algorithm import SlateAlgorithm, SlateAlgorithmConfig
+from rlrecsys.training.job import Resources, TrainingJob
 from rlrecsys.training.sweeps.search import Point, with_point
-from rlrecsys.training.task import Resources, Task
 from rlrecsys.training.trainer import advance, read_snapshot, restore, snapshot
 
 
@@ -21,7 +21,7 @@ from rlrecsys.training.trainer import advance, read_snapshot, restore, snapshot
 class Study:
     """What all trials share."""
 
-    task: Task
+    job: TrainingJob
     agent_class: type[Agent]
     base: AgentConfig
     seed: int
@@ -30,9 +30,7 @@ class Study:
 
     def config_at(self, point: Point) -> SlateAlgorithmConfig:
         settings = with_point(self.base, point)
-        return SlateAlgorithmConfig().for_task(
-            self.task, self.agent_class, settings, self.seed, self.resources
-        )
+        return SlateAlgorithmConfig().for_job(self.job, self.agent_class, settings, self.seed, self.resources)
 
     def checkpoint(self, trial: str) -> Location:
         return self.folder / f"{trial}.pt"

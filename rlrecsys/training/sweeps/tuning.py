@@ -14,7 +14,7 @@ from rlrecsys.core.local_ray import environment
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress
 from rlrecsys.training.cluster import trial_shares
-from rlrecsys.training.sweeps.ledger import Entry, Ledger
+from rlrecsys.training.sweeps.ledger import Ledger, TrialRecord
 from rlrecsys.training.sweeps.schedulers import domain, scheduler_for, searcher_for
 from rlrecsys.training.sweeps.search import Search
 from rlrecsys.training.sweeps.trial import Study, Trial
@@ -62,8 +62,8 @@ class Bookkeeper(tune.Callback):
         entry.status, entry.error = "crashed", str(trial.get_error()).strip().splitlines()[-1]
         self._save()
 
-    def _entry(self, trial: Any) -> Entry:
-        return self.ledger.entries.setdefault(str(trial), Entry(point=trial.config))
+    def _entry(self, trial: Any) -> TrialRecord:
+        return self.ledger.entries.setdefault(str(trial), TrialRecord(point=trial.config))
 
     def _save(self) -> None:
         self.ledger.save()

@@ -18,7 +18,7 @@ TRACES = len(FADING)
 
 
 @dataclass
-class Trail(Batch):
+class RecentHistory(Batch):
     """One entry for each step [..., M], oldest first."""
 
     items: Tensor  # long: the click that paid most, or NO_ITEM
@@ -43,7 +43,7 @@ class Trail(Batch):
         return cls(items, torch.full_like(items, len(shape.pages)), items != NO_ITEM, items == NO_ITEM)
 
     def windows(self, later: Self) -> Self:
-        """The trail [B, M] before each of the `later` steps [B, T], and after the last: [B, T + 1, M]."""
+        """The history [B, M] before each of the `later` steps [B, T], and after the last: [B, T + 1, M]."""
         return self.map(lambda old, new: torch.cat([old, new], 1).unfold(1, LENGTH, 1), later)
 
 
@@ -67,7 +67,7 @@ class Recall(Batch):
     facts: Tensor  # [B, n]
 
 
-class TrailReader(nn.Module):
+class HistoryReader(nn.Module):
     """Sums the clicked items' vectors three ways: the last one, the recent ones, and all.
 
     A recurrent net could learn as much, but only from far more visits.
@@ -79,25 +79,25 @@ class TrailReader(nn.Module):
         self.emphasis = nn.Parameter(torch.zeros(2 * (pages + 1), TRACES))  # by page, clicked or bought
         self.pages, self.fact_size = pages, 2 * TRACES + 3 * (pages + 1) + 4
 
-    def forward(self, trail: Trail, vectors: Tensor) -> Recall:
-        clicked = trail.items != NO_ITEM
-        this_visit = _from_end(trail.ends) == 0
+    def forward(self, recent: RecentHistory, vectors: Tensor) -> Recall:
+        clicked = recent.items != NO_ITEM
+        this_visit = _from_end(recent.ends) == 0
         ages = torch.arange(LENGTH - 1, -1, -1, device=clicked.device).expand_as(clicked)
         distances = torch.stack([_from_end(clicked) - clicked.long(), ages, ~this_visit], 2).float()
-        logs = embedding(2 * trail.pages + trail.bought, self.emphasis) - distances @ self.fading.abs().T
+        logs = embedding(2 * recent.pages + recent.bought, self.emphasis) - distances @ self.fading.abs().T
         weights = (logs.clamp(-12, 2).exp() * clicked[..., None]).mT
-        crossed = one_hot(trail.pages, self.pages + 1) * this_visit[..., None]
+        crossed = one_hot(recent.pages, self.pages + 1) * this_visit[..., None]
         facts = [
             weights.sum(2),
-            (weights * trail.bought[:, None]).sum(2),
+            (weights * recent.bought[:, None]).sum(2),
             crossed[:, -1],
             crossed.sum(1).log1p(),
             (crossed * clicked[..., None]).sum(1).log1p(),
             (clicked & this_visit)[:, -3:],
             ~this_visit[:, -1:],
         ]
-        traces = weights @ embedding(trail.items.clamp(min=0), vectors)
-        return Recall(trail.items, weights, traces, torch.cat(facts, 1))
+        traces = weights @ embedding(recent.items.clamp(min=0), vectors)
+        return Recall(recent.items, weights, traces, torch.cat(facts, 1))
 
 
 def _from_end(flags: Tensor) -> Tensor:

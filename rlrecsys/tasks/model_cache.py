@@ -13,7 +13,7 @@ from rlrecsys.core.seeding import seeded
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def kept(scratch: Path | None, name: str, fit: Callable[[], Model], blank: Callable[[], Model]) -> Model:
+def cached(scratch: Path | None, name: str, fit: Callable[[], Model], blank: Callable[[], Model]) -> Model:
     """What `fit` gives, unless its weights are in `scratch` already."""
     if scratch is None:
         return fit().eval()

@@ -26,7 +26,7 @@ PRIOR_CLICKS = 10
 
 
 @dataclass(frozen=True)
-class Trails:
+class LoggedHistories:
     """R clicks, by user and then in time order."""
 
     items: Tensor  # [R] long

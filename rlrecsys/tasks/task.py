@@ -15,7 +15,7 @@ from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import save_seen
-from rlrecsys.training.task import Task
+from rlrecsys.training.job import TrainingJob
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,15 @@ class TrainedAgent:
         return cls(agent.name, agent.config.model_dump(), agent.state_dict(), curve=[])
 
 
-class Problem(Protocol):
-    def task(self) -> Task:
+class Task(Protocol):
+    def training_job(self) -> TrainingJob:
         """The world to train in, and how to validate."""
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         """Score on test, and write the bundle into `folder`."""
 
 
-class LoggedProblem(Problem, Protocol):
+class LoggedTask(Task, Protocol):
     dataset: Dataset
 
 

@@ -1,4 +1,4 @@
-"""Hidden kinds of user, each with a lasting taste."""
+"""Latent classes of user, each with a lasting taste."""
 
 from dataclasses import replace
 
@@ -9,8 +9,8 @@ from torch.nn.functional import embedding, linear
 from rlrecsys.models.user.scoring import Preference, scored_part
 
 
-class Kinds(nn.Module):
-    """A kind scores an item by (scale × (its taste + the state's query) + everyone's pull) · vector.
+class LatentClasses(nn.Module):
+    """A class scores an item by (scale × (its taste + the state's query) + everyone's pull) · vector.
 
     The logging policy is modelled with the same tastes and queries, so clicks need only fix the scale.
     """
@@ -24,12 +24,12 @@ class Kinds(nn.Module):
         self.pull = nn.Parameter(torch.zeros(width))
 
     def scores(self, preference: Preference, items: Tensor, vectors: Tensor) -> Tensor:
-        """Of each user's `items`, were the user of each kind [B, K, Z]."""
+        """Of each user's `items`, were the user of each class [B, K, Z]."""
         lasting = linear(embedding(items.clamp(min=0), vectors), self._scaled(self.tastes), self.eagerness)
         return lasting + self._for_clicks(preference).of(items, vectors)[..., None]
 
     def expected(self, preference: Preference, chances: Tensor) -> Preference:
-        """At the mean over the kinds, which have these `chances` [B, Z]."""
+        """At the mean over the classes, which have these `chances` [B, Z]."""
         query, offset = (
             preference.query + chances @ self.tastes,
             preference.offset + chances @ self.eagerness[:, None],

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from rlrecsys.data.dataset import load_dataset
-from rlrecsys.evaluation.trial import judge_trial
+from rlrecsys.evaluation.ab_test import compare_arms
 
 ENCODER = load_dataset(pl.DataFrame({"user": 0, "impression": [0, 1], "item": 0, "click": [1, 0]})).encoder
 
@@ -16,7 +16,7 @@ def judged(lengths, chances, by="visit", seed=0, users=600):
     clicks = random.random(len(owners)) < keenness[owners]
     rows = pl.DataFrame({"user": owners, "item": 0, "click": clicks}).with_row_index("impression")
     slots = ENCODER.arrange_lists(ENCODER.read(rows), owners, 0 * owners)
-    return judge_trial(slots, challenged == 1, "the old", by)
+    return compare_arms(slots, challenged == 1, "the old", by)
 
 
 def test_longer_visits_win_by_the_visit_and_lose_by_the_impression():

@@ -14,7 +14,7 @@ from rlrecsys.envs.world import World
 
 
 @dataclass(frozen=True)
-class Task:
+class TrainingJob:
     world: World
     validate: Callable[[Any], float]
     """Scores an agent; higher is better. For a world fitted to a log, this must not use that world."""
@@ -24,17 +24,17 @@ class Task:
     """An agent's weights to start from."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # RLlib copies its config at every turn, and a task is large and never changes
+        return self  # RLlib copies its config at every turn, and a job is large and never changes
 
 
-class SharedTask(Task):
-    """A task in Ray's object store. It travels as a reference, and is fetched on first use."""
+class SharedJob(TrainingJob):
+    """A job in Ray's object store. It travels as a reference, and is fetched on first use."""
 
     def __init__(self, reference: Any) -> None:
         self.reference = reference
 
     @cached_property
-    def _fetched(self) -> Task:
+    def _fetched(self) -> TrainingJob:
         import ray
 
         return ray.get(self.reference)
@@ -42,12 +42,12 @@ class SharedTask(Task):
     def __getattribute__(self, name: str) -> Any:
         return (
             getattr(self._fetched, name)
-            if name in Task.__dataclass_fields__
+            if name in TrainingJob.__dataclass_fields__
             else super().__getattribute__(name)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedTask, (self.reference,)
+        return SharedJob, (self.reference,)
 
 
 class Resources(Settings):

@@ -16,8 +16,8 @@ from rlrecsys.inference.chunks import chunks
 
 
 @dataclass(frozen=True)
-class Moments:
-    """At each of B moments, a user has taken the steps of `sequences` that are numbered below `stops`."""
+class DecisionPoints:
+    """At each of B points, a user has taken the steps of `sequences` that are numbered below `stops`."""
 
     sequences: Sequences
     encoder: LogEncoder
@@ -45,7 +45,7 @@ class Moments:
         return items
 
     def allowed(self, items: Tensor) -> tuple[Tensor, Tensor]:
-        """How many items could be shown at each moment [B], and which of `items` [B, K] are among them."""
+        """How many items could be shown at each point [B], and which of `items` [B, K] are among them."""
         counts, among = torch.zeros_like(self.users), items != NO_ITEM
         for places in self._chunks():
             mask = self[places]._mask()
