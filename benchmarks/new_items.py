@@ -41,8 +41,8 @@ if __name__ == "__main__":
                 load_dataset(old, DataOptions(split="last", items=items, embeddings=on))
                 for on in (False, True)
             )
-        policies = {algo: fit(algo, plain, Part.TEST, seed) for algo in ("content", "mf")}
-        policies["content, embeddings"] = fit("content", joined, Part.TEST, seed)
+        policies = {algo: fit(algo, plain, Part.ALL, seed) for algo in ("content", "mf")}
+        policies["content, embeddings"] = fit("content", joined, Part.ALL, seed)
         policies["click-greedy"] = click_greedy(plain, seed)
         policies["click-greedy, embeddings"] = click_greedy(joined, seed)
         for name, policy in policies.items():

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rlrecsys.data.dataset import Dataset, Part, kind_of_lists
 from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.data.features.embeddings import item_embeddings
 from rlrecsys.data.schema.vocabulary import numbered, typed_like
 from rlrecsys.data.sessions.prepared import UNNAMED, prepared_table
 from rlrecsys.data.sessions.slots import Slots
@@ -42,23 +43,28 @@ def continued_dataset(
     item_features: Tensor,
     trained_items: int,
 ) -> Dataset:
-    """`encoder` knows every item of both prepared tables. The later steps make the part TEST."""
+    """`encoder` knows every item of both prepared tables. The later steps make the part NEW."""
     later = later.with_columns(typed_like(later[name], histories[name].dtype) for name in ("user", "item"))
     rows = pl.concat([histories, later], how="diagonal_relaxed")
     slots, users = _slots(encoder, rows)
     table = prepared_table(rows, slots, encoder.first_position)
     context = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
-    return Dataset(
+    dataset = Dataset(
         sequences=slots.sequences(len(users), context),
         users=users,
         table=table,
-        parts=Part.TEST * torch.from_numpy(slots.rows[slots.firsts] >= len(histories)),
+        parts=Part.NEW * torch.from_numpy(slots.rows[slots.firsts] >= len(histories)),
         item_features=item_features,
         trained_items=trained_items,
         **kind_of_lists(slots),
         encoder=encoder,
         provenance={"rows": len(table)},
     )
+    if not encoder.conventions.options.embeddings:
+        return dataset
+    training = split_again(dataset).parts == Part.TRAIN
+    embeddings = item_embeddings(dataset.sequences, training, item_features.numpy())
+    return replace(dataset, item_features=torch.from_numpy(embeddings))
 
 
 def split_again(dataset: Dataset) -> Dataset:
@@ -66,7 +72,7 @@ def split_again(dataset: Dataset) -> Dataset:
 
     New items that training now meets count as trained, or no simulator would offer them.
     """
-    later, held_out = dataset.parts == Part.TEST, dataset.encoder.conventions.options.held_out
+    later, held_out = dataset.parts == Part.NEW, dataset.encoder.conventions.options.held_out
     log = dataset.sequences
     parts = dataset.parts.masked_scatter(later, split_in_time(log.times[later], held_out))
     met = int(log.items[(parts == Part.TRAIN)[log.row_steps]].max()) + 1

@@ -15,6 +15,11 @@ class Part(IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
+    NEW = 3  # in retraining, what came after the rows of the earlier run
+    ALL = 4  # no step's own part: `parts <= Part.ALL` takes every step
+
+
+SPLIT = (Part.TRAIN, Part.VALIDATION, Part.TEST)
 
 
 def split_in_time(times: Tensor, held_out: float) -> Tensor:
@@ -25,12 +30,12 @@ def split_in_time(times: Tensor, held_out: float) -> Tensor:
     )
 
     count = len(times)
-    size = max(round(held_out * count), 1) if held_out and count >= len(Part) else 0
+    size = max(round(held_out * count), 1) if held_out and count >= len(SPLIT) else 0
     if not size:
         return torch.zeros(count, dtype=torch.long)
     ascending = ordered(times.numpy())
     earlier = np.flatnonzero(changes(ascending))  # how many steps come before each distinct time
-    if len(earlier) < len(Part):  # equal times have to be cut somewhere
+    if len(earlier) < len(SPLIT):  # equal times have to be cut somewhere
         return split_in_time(times.argsort(stable=True).argsort().double(), held_out)
     test = max(int(np.abs(earlier - (count - size)).argmin()), 2)
     validation = np.abs(earlier[1:test] - (earlier[test] - size)).argmin() + 1
@@ -40,7 +45,7 @@ def split_in_time(times: Tensor, held_out: float) -> Tensor:
 def split_last(sequences: Sequences) -> Tensor:
     """Each user's last step tests and the one before validates, if that leaves one to train on."""
     parts = torch.zeros(len(sequences.times), dtype=torch.long)
-    stops = sequences.step_offsets[1:][sequences.step_offsets.diff() >= len(Part)]
+    stops = sequences.step_offsets[1:][sequences.step_offsets.diff() >= len(SPLIT)]
     parts[stops - 1], parts[stops - 2] = Part.TEST, Part.VALIDATION
     return parts
 

@@ -12,7 +12,7 @@ from rlrecsys.data.schema.columns import LOG
 from rlrecsys.data.schema.objective import Objective
 from rlrecsys.data.schema.times import EARLIEST_DATE
 from rlrecsys.data.schema.values import BLANKS
-from rlrecsys.data.splits import Part
+from rlrecsys.data.splits import SPLIT
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
@@ -81,7 +81,7 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         "slate_size": dataset.slate_size,
         "time_range": list(map(_readable, times)) if "time" in dataset.table else None,
         "split": conventions.options.split,
-        "split_steps": {part.name.lower(): int((dataset.parts == part).sum()) for part in Part},
+        "split_steps": {part.name.lower(): int((dataset.parts == part).sum()) for part in SPLIT},
         "context_columns": {name: type(fit).__name__.lower() for name, fit in conventions.context.items()},
         **dataset.provenance,
     }

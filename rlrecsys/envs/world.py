@@ -1,7 +1,7 @@
 """The interface of all dynamics, written once and batched over users."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, Self, TypeVar
 
@@ -100,12 +100,13 @@ class World(nn.Module, Named, ABC, Generic[State]):
         allowed = torch.ones((), dtype=torch.bool, device=self.device)
         return Observation(allowed.expand(len(context), len(self.item_features)), context)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Lets `.to(device)` move attributes that are batches, too."""
-        vars(self).update(
-            {name: value.map(fn) for name, value in vars(self).items() if isinstance(value, Batch)}
-        )
-        return super()._apply(fn, recurse)
+    def to(self, device: torch.device | str) -> Self:  # type: ignore[override]
+        """Attributes that are batches move too, in inner worlds as well."""
+        for attributes in map(vars, self.modules()):
+            attributes |= {
+                name: value.to(device) for name, value in attributes.items() if isinstance(value, Batch)
+            }
+        return super().to(device)
 
     @property
     def device(self) -> torch.device:

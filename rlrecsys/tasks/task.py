@@ -59,7 +59,7 @@ def ship(
     policy: ShippedPolicy, algo: str, dataset: Dataset, seed: int, folder: Path, progress: Progress
 ) -> None:
     progress("update on all rows", 0, "")
-    save_run(folder, policy.refit(dataset, Part.TEST, seed, progress).eval(), algo, dataset)
+    save_run(folder, policy.refit(dataset, Part.ALL, seed, progress).eval(), algo, dataset)
     progress("update on all rows", 1, "")
 
 

@@ -9,6 +9,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.rl_module.apis import InferenceOnlyAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from rlrecsys.agents.agent import Agent, ReplayConfig, Transitions
 from rlrecsys.core.errors import TrainingError
@@ -64,8 +65,8 @@ class AgentLearner(TorchLearner):
             raise TrainingError("the agent's loss is no longer finite. Try a lower --set agent.lr.")
         self.get_optimizer().step()
         if module.target is not None:
-            with torch.no_grad():
-                torch._foreach_lerp_(list(module.target.parameters()), parameters, self.config.settings.tau)
+            follow = get_ema_multi_avg_fn(1 - self.config.settings.tau)
+            follow(list(module.target.parameters()), parameters, None)
 
     @property
     def _unwrapped(self) -> AgentModule:

@@ -94,7 +94,7 @@ def continue_run(
         histories = lately_active(old.known.rows, rows["user"], encoder.conventions.options.max_rows)
         remembered = histories["user"].n_unique()
         dataset = continued_dataset(encoder, histories, later, features, known)
-        policy = grown_policy(old.policy, len(encoder.items), features)
+        policy = grown_policy(old.policy, len(encoder.items), dataset.item_features)
         counts = {
             "new_rows": len(rows),
             "new_users": len(dataset.users) - remembered,
@@ -129,7 +129,7 @@ def _with_a_new_agent(
         return None
     as_trained = {key: record[key] for key in TrainConfig.model_fields.keys() & record.keys() - {"resources"}}
     config, dataset = TrainConfig.parse(as_trained), split_again(dataset)
-    held_out_clicks = (dataset.clicks(Part.TEST) - dataset.clicks(Part.TRAIN)).sum()
+    held_out_clicks = (dataset.clicks(Part.ALL) - dataset.clicks(Part.TRAIN)).sum()
     if not (config.agent_name and dataset.has_impressions and held_out_clicks >= FEWEST_HELD_OUT_CLICKS):
         return None
     config = config.model_copy(update={"algo": config.agent_name}) if insist else config
@@ -139,7 +139,7 @@ def _with_a_new_agent(
 
 
 def _updated(policy: ShippedPolicy, algo: str, dataset: Dataset, seed: int, draft: Draft) -> Results:
-    save_run(draft.folder, policy.updated(dataset, Part.TEST, seed), algo, dataset)
+    save_run(draft.folder, policy.updated(dataset, Part.NEW, seed), algo, dataset)
     return Results(algo=algo, verdict="It has not been scored: use evaluate --log --against.", comparisons={})
 
 

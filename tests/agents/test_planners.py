@@ -32,7 +32,7 @@ PLANNERS = [("ngram-q", {}), ("ngram-q", {"update": "sarsa"}), ("mdp", {}), ("fq
 
 
 def fit(algo, dataset, **settings):
-    return fitted(algo, dataset, Part.TEST, **settings)
+    return fitted(algo, dataset, Part.ALL, **settings)
 
 
 def walks(*paths, rewards=None, **options):

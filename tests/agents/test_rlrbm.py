@@ -85,7 +85,7 @@ def test_held_out_rows_take_no_part_in_fitting():
 
 def test_fewer_items_than_slots():
     dataset = dataset_of(pl.DataFrame({"user": [1] * 4 + [2] * 4, "item": [1, 2, 3, 4, 4, 3, 2, 5]}))
-    slates = recommender(fitted("rlrbm", dataset, Part.TEST, epochs=2), dataset).recommend()
+    slates = recommender(fitted("rlrbm", dataset, Part.ALL, epochs=2), dataset).recommend()
     assert slates["item"].to_list() == [5, 1]
     assert slates["score"].is_finite().all()
 

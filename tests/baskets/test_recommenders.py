@@ -65,7 +65,7 @@ def test_personal_frequency_finds_the_milk_and_eggs():
 def test_the_published_frequency_breaks_ties_by_first_appearance():
     dataset = baskets_of(log := listed(ann="ab c", bob="c c bc"))
     for ties, order in (("first", "abc"), ("popularity", "cba")):
-        recommender = Recommender(fitted("frequency", dataset, Part.TEST, ties=ties), dataset.encoder)
+        recommender = Recommender(fitted("frequency", dataset, Part.ALL, ties=ties), dataset.encoder)
         assert "".join(recommender.recommend(log, 3, users=["ann"])["item"]) == order
 
 
@@ -83,7 +83,7 @@ def test_tifu_keeps_each_users_vector_without_a_dense_row_for_any(monkeypatch):
     dataset = baskets_of(listed(ann="ab a ac", bob="c bc"))
     with monkeypatch.context() as patch:
         patch.delattr(Purchases, "totals")
-        policy = fitted("tifu-knn", dataset, Part.TEST)
+        policy = fitted("tifu-knn", dataset, Part.ALL)
     log, shortest_first = dataset.sequences, torch.tensor([1, 0])
     vectors = policy.vectors(Purchases.before(log, log.step_offsets[shortest_first + 1], 9, shortest_first))
     torch.testing.assert_close(policy.by_user.times(torch.eye(3)), vectors.T)

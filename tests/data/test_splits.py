@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlrecsys.data.dataset import Part
+from rlrecsys.data.splits import SPLIT
 from tests.data.logs import load, quick
 
 events = st.lists(
@@ -27,7 +28,7 @@ def test_parts_never_decrease_and_items_are_numbered_by_training_alone(rows, spl
     ranked = [(-count, item) for count, item in zip(counts, dataset.encoder.items, strict=True)]
     assert ranked == sorted(ranked)
     assert dataset.trained_items == np.count_nonzero(counts) > 0
-    for part in Part:
+    for part in SPLIT:
         assert not dataset.leave_known(part)[parts > part].any()
 
 
@@ -35,7 +36,7 @@ def test_parts_never_decrease_and_items_are_numbered_by_training_alone(rows, spl
 @given(events.filter(lambda rows: len({time for *_, time in rows}) >= 3))
 def test_the_time_split_never_cuts_through_equal_times(rows):
     dataset = load(frame(rows))
-    train, validation, test = (dataset.sequences.times[dataset.parts == part] for part in Part)
+    train, validation, test = (dataset.sequences.times[dataset.parts == part] for part in SPLIT)
     assert train.max() < validation.min() <= validation.max() < test.min()
 
 

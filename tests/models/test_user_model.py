@@ -9,6 +9,7 @@ import rlrecsys
 from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
+from rlrecsys.data.splits import SPLIT
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.models.user.config import LogShape, UserModelConfig
@@ -100,7 +101,7 @@ def shop(shop_file):
 
 
 @pytest.mark.parametrize("memory", [1, 5, 100])
-@pytest.mark.parametrize("part", list(Part))
+@pytest.mark.parametrize("part", SPLIT)
 def test_examples_cover_each_step_once(shop, memory, part):
     batches = list(examples(shop, memory, [part]).batches(300))
     expected = shop.sequences.step_users[shop.parts == part]

@@ -38,7 +38,9 @@ class SlotHeads(nn.Module):
 
         def ranks(slot: int, last: Tensor) -> Tensor:
             if slot:
-                torch._foreach_add_([earlier, crowding], _imprints(candidates.at(last), candidates))
+                vectors, crowd = _imprints(candidates.at(last), candidates)
+                earlier.add_(vectors)
+                crowding.add_(crowd)
             return rank(
                 self._scores(user[:, None] + self.slots[slot], earlier, crowding, candidates)[1][:, 0]
             )

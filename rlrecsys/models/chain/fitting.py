@@ -53,7 +53,7 @@ def updated_chain_model(
         every_step = torch.ones_like(log.listed)
         # Which pages have an added item was a guess, until the log shows it.
         model.offered[:, added] &= ~log.showings(every_step)[:, added].any(0)
-        _fit(model, log, every_step, Part.TEST, 0.4, lambda *state: None)
+        _fit(model, log, every_step, Part.ALL, 0.4, lambda *state: None)
     return model.eval(), log
 
 

@@ -54,7 +54,7 @@ def examples(dataset: Dataset, memory: int, parts: Sequence[Part], users: Tensor
     if users is not None:
         targets &= users[dataset.sequences.step_users]
     # An item that training never meets is no rival, or it would be pushed down before it had a chance.
-    catalogue = len(dataset.item_features) if Part.TEST in parts else dataset.trained_items
+    catalogue = len(dataset.item_features) if max(parts) > Part.VALIDATION else dataset.trained_items
     return Examples(dataset, targets, dataset.leave_known(max(parts)), memory, catalogue)
 
 
@@ -111,11 +111,11 @@ def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only:
 
 
 def continue_user_model(model: UserModel, dataset: Dataset, seed: int, items_only: bool) -> None:
-    """Go on with later rows, the part TEST, for as long as that helps a share of their users."""
+    """Go on with the new rows for as long as that helps a share of their users."""
     memory, users = model.config.memory, dataset.sequences.user_count
     aside = torch.rand(users, generator=generator_for(seed, "set aside")) < SET_ASIDE
     training = examples(dataset, memory, list(Part), ~aside)
-    validation = examples(dataset, memory, [Part.TEST], aside)
+    validation = examples(dataset, memory, [Part.NEW], aside)
     if training.steps and validation.steps >= FEWEST_TO_VALIDATE:
         with seeded(seed, "continue"), _Fit(model, dataset, training, items_only) as fit:
             fit.until_stalled(validation, partial(silent, ""), afresh=False)
