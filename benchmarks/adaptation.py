@@ -16,10 +16,12 @@ from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import load_dataset
+from rlrecsys.envs.learned.base import InitialStates
 from rlrecsys.envs.learned.shortlisted import ShortlistWorld
-from rlrecsys.envs.learned.slate import FittedWorld, InitialStates
+from rlrecsys.envs.learned.slate import FittedWorld
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import mean_reward, visit_totals
+from rlrecsys.models.retrieval import Retriever
 from rlrecsys.models.user.config import UserModelConfig
 from rlrecsys.models.user.fitting import fit_user_model
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
@@ -67,7 +69,10 @@ def populations():
     is_new, newcomer = dataset.users.to_torch() >= VISITS, torch.tensor([0])
     initial_states = InitialStates.at(dataset, newcomer, 100, dataset.trained_items)
     old, new = (fit_user_model(dataset, UserModelConfig(), 0, users) for users in (~is_new, is_new))
-    return (ShortlistWorld(FittedWorld(users, initial_states, 4, 60, True), old, 40) for users in (old, new))
+    return (
+        ShortlistWorld(FittedWorld(users, initial_states, 4, 60, True), old, Retriever(old, 40, 4))
+        for users in (old, new)
+    )
 
 
 def report(name, interactions, world, policy):

@@ -30,9 +30,8 @@ from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
 from rlrecsys.recommenders.registry import method_class
 from rlrecsys.recommenders.slate import popular_policy
-from rlrecsys.tasks.basket import BasketTask
+from rlrecsys.tasks.basket import BasketTask, PlantedBasketTask
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.planted_baskets import PlantedBasketTask
 from rlrecsys.tasks.task import TrainedAgent
 
 K, RECALL, SAMPLE = 10, "recall@10", 1000
@@ -112,12 +111,14 @@ def ablations(problem: BasketTask, levels: list[str]) -> Lists:
     for level in levels:
         settings = problem.config.method_settings().model_copy(update={"levels": level})
         record = train_agent(problem.training_job(), HRL4Ba, settings, seed)
-        agent = problem.agent(TrainedAgent(HRL4Ba.name, settings.model_dump(), record.best_weights, []))
+        agent = TrainedAgent(HRL4Ba.name, settings.model_dump(), record.best_weights, []).rebuilt(
+            problem.world
+        )
         name, policy = f"{base.name} + {LEVELS[level]}", DenoisedPolicy.around(base, agent)
         print(
             name,
             [round(score, 4) for _, score in record.curve],
-            problem.choose(DenoisedPolicy.around(problem.base, agent)),
+            problem.select(DenoisedPolicy.around(problem.base, agent)),
         )
         yield name, test.decision_points.slates(policy, K)
         if isinstance(problem, PlantedBasketTask):

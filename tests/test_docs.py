@@ -12,7 +12,8 @@ from typer.main import get_command
 import rlrecsys
 from rlrecsys.cli import app
 from rlrecsys.core.settings import nested
-from rlrecsys.recommenders.registry import DEFAULTS, methods
+from rlrecsys.recommenders.registry import methods
+from rlrecsys.tasks.task import task_class
 from tests.baskets.shops import SMALL_GROCER
 from tests.quick import quick_settings
 
@@ -59,7 +60,9 @@ def _small_budgets(monkeypatch):
     train, simulate = rlrecsys.train, rlrecsys.simulate
 
     def briefly(*given, settings, **named):
-        small = quick_settings(named["algo"] or DEFAULTS[named["task"] or "slate"], learning=False)
+        small = quick_settings(
+            named["algo"] or task_class(named["task"] or "slate").default_method, learning=False
+        )
         return train(*given, settings=nested(settings, nested(small)), **named)
 
     monkeypatch.setattr(rlrecsys, "train", briefly, raising=False)

@@ -1,5 +1,6 @@
 """Finding methods and worlds, so that adding one takes a file and nothing else."""
 
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pkgutil import walk_packages
@@ -20,6 +21,7 @@ class Named:
             cls._registry[cls.name] = cls
 
 
+@cache
 def import_all(package: str) -> None:
     """Every module below `package`, and those that installed plug-ins list under that entry-point group."""
     for module in walk_packages(import_module(package).__path__, f"{package}."):

@@ -43,20 +43,22 @@ class RetrievedWorld(World[Retrieval]):
         return self._retrieved(inner), response
 
     def _retrieved(self, inner: Batch) -> Retrieval:
+        return Retrieval(inner, self.view(inner))
+
+    def view(self, inner: Batch) -> Observation:
         seen = self.world.observe(inner)
         scores, groups = self.world.click_scores(seen), self.world.item_groups
         likeliest = top_slates(scores, seen.mask, self.slate_size).choices
         found = varied_top(scores, seen.mask, groups, self.candidates, likeliest)
         items = found.clamp(min=0)
         own = torch.stack([scores.gather(1, items), *self.world.candidate_features(seen, items)], 2)
-        view = replace(
+        return replace(
             seen,
             mask=found != NO_ITEM,
             candidates=items,
             candidate_features=own,
             candidate_groups=groups[items],
         )
-        return Retrieval(inner, view)
 
 
 def retrieving(world: World, candidates: int) -> World:

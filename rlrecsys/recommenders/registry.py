@@ -15,9 +15,6 @@ import_all("rlrecsys.recommenders")
 BASELINES = ("random", "popular", "click-greedy")
 """Scored beside every method, and without settings of their own."""
 
-DEFAULTS = {"slate": "ppo", "basket": "hrl4ba", "chain": "deepchain"}
-"""For each task."""
-
 Method = type[Agent] | type[FittedPolicy]
 
 

@@ -1,5 +1,6 @@
 """The baselines, and the two ways in which a slate agent is shipped."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
@@ -156,6 +157,13 @@ def baselines_beside(model: UserModel | None, clicks: torch.Tensor) -> dict[str,
     greedy = [] if model is None else [ClickGreedyPolicy.around(model)]
     policies = [*greedy, popular_policy(clicks), ShippedPolicy(PolicySpec(algo="random", items=len(clicks)))]
     return {policy.spec.algo: policy for policy in policies}
+
+
+def with_agent(around: Callable[..., ShippedPolicy], agent: Agent) -> ShippedPolicy:
+    """The policy that `around` builds for a copy of `agent`."""
+    policy = around(algo=agent.name, agent=agent.config.model_dump(mode="json"), layout=agent.layout)
+    policy.get_submodule("agent").load_state_dict(agent.state_dict())
+    return policy
 
 
 def agent_of(spec: PolicySpec, item_features: torch.Tensor) -> Agent:

@@ -5,19 +5,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from rlrecsys.agents.agent import Layout
-from rlrecsys.agents.basket.hrl4ba import HRL4Ba, HRL4BaConfig
-from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
+from rlrecsys.agents.basket.hrl4ba import HRL4Ba
+from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.progress import Progress
-from rlrecsys.core.seeding import generator_for, seeded
-from rlrecsys.data.dataset import Dataset, Part, load_dataset
+from rlrecsys.core.seeding import generator_for
+from rlrecsys.core.settings import nested
+from rlrecsys.data.dataset import Part, load_dataset
+from rlrecsys.data.options import DataOptions
 from rlrecsys.envs.learned.denoising import DenoisingWorld
+from rlrecsys.evaluation.planted import compare_masks
 from rlrecsys.evaluation.ranking import CUTOFF, HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
+from rlrecsys.evaluation.selection import Selection, holding, select
 from rlrecsys.models.basket.folds import with_a_past
 from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
 from rlrecsys.recommenders.basket.frequency import PersonalFrequency
@@ -25,29 +28,34 @@ from rlrecsys.recommenders.basket.r4ba import BASES, BaseRecommender
 from rlrecsys.recommenders.slate import baselines_beside
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.model_cache import cached
-from rlrecsys.tasks.task import TrainedAgent, ranking_score, results_of, ship
+from rlrecsys.tasks.simulation import simulate
+from rlrecsys.tasks.task import LogTask, Task, TrainedAgent, ranking_score, results_of, validating
 from rlrecsys.training.job import TrainingJob
 
 FREQUENCY = PersonalFrequency.name
-HELD_OUT, CHOOSING, CONFIRMING = 20_000, 2000, 5000
+HELD_OUT, CHOOSING = 20_000, 2000
 """Baskets that are scored, at most."""
+PLANTED_BASKETS = 40_000
 
 
-class BasketTask:
-    def __init__(
-        self, config: TrainConfig, scratch: Path | None, progress: Progress, dataset: Dataset | None = None
-    ) -> None:
+class BasketTask(LogTask):
+    name = "basket"
+    default_method = HRL4Ba.name
+
+    def __init__(self, config: TrainConfig, *given: Any, **named: Any) -> None:
         if config.algo == "click-greedy":
             raise InputError("click-greedy is for slates. For baskets, its counterpart is --algo r4ba.")
-        self.config, self.scratch, self.progress = config, scratch, progress
-        self.dataset = dataset or load_dataset(config.log, config.data.model_copy(update={"baskets": True}))
-        self.test, validation = self._held_out(Part.TEST), self._held_out(Part.VALIDATION).steps
-        # The baskets that pick the agents' best checkpoint would flatter it, so others decide if they ship.
-        halves = validation[::2], validation[1::2] if len(validation) > 1 else validation
-        self.choosing, self.confirming = (
-            replace(self.test, steps=steps[:: math.ceil(len(steps) / most)])
-            for steps, most in zip(halves, (CHOOSING, CONFIRMING), strict=True)
-        )
+        super().__init__(config, *given, **named)
+        steps = self.choosing.steps
+        self.choosing = replace(self.choosing, steps=steps[:: math.ceil(len(steps) / CHOOSING)])
+
+    @staticmethod
+    def data_options(options: DataOptions) -> DataOptions:
+        return options.model_copy(update={"baskets": True})
+
+    @staticmethod
+    def in_world(config: TrainConfig) -> Task:
+        return PlantedBasketTask(config)
 
     @cached_property
     def base(self) -> BaseRecommender:
@@ -67,20 +75,18 @@ class BasketTask:
         return DenoisingWorld(base.scorer, log, seen, base.memory, settings.inspected, generator)
 
     def training_job(self) -> TrainingJob:
-        return TrainingJob(self.world, partial(_validate, self.base, self.choosing))
-
-    def agent(self, trained: TrainedAgent) -> HRL4Ba:
-        settings = HRL4BaConfig.parse(trained.settings)
-        with seeded(0):
-            agent = HRL4Ba(settings, Layout.of(self.world), self.world.item_features)
-        agent.load_state_dict(trained.weights)
-        return agent
+        score, shipped = partial(ranking_score, self.choosing), partial(DenoisedPolicy.around, self.base)
+        return TrainingJob(self.world, partial(validating, score, shipped))
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
-        dataset, seed = self.dataset, self.config.seed
-        policy = self._fitted() if trained is None else DenoisedPolicy.around(self.base, self.agent(trained))
+        dataset, seed, asked = self.dataset, self.config.seed, self.config.algo
+        policy = self.fitted_method()
+        if trained is not None:
+            policy = DenoisedPolicy.around(self.base, trained.rebuilt(self.world))
+        elif policy is None:
+            policy = self._baselines(Part.TRAIN)[str(asked)]
         self.progress("scoring", 0, "")
-        algo, choice = self.choose(policy) if isinstance(policy, DenoisedPolicy) else (policy.spec.algo, "")
+        algo, choice = self.select(policy) if trained else (str(asked), holding(str(asked), asked=True))
         # The test baskets are predicted with all that came before them, as the next ones will be.
         policy = policy.refit(dataset, Part.VALIDATION, seed, self.progress).eval()
         own: dict[str, ShippedPolicy] = {policy.spec.algo: policy}
@@ -92,9 +98,15 @@ class BasketTask:
         evidence = tables["ranking"].describe_gain("popular" if algo == FREQUENCY else algo)
         self.progress("scoring", 1, "")
 
-        ship(policies[algo], algo, dataset, seed, folder, self.progress)
-        verdict = f"{evidence} {choice}The bundle holds {algo}{', as asked' if self.config.algo else ''}."
-        return results_of(algo, verdict, tables, trained, data=dataset.summary())
+        self.ship(policies[algo], algo, folder)
+        return results_of(algo, f"{evidence} {choice}", tables, trained, data=dataset.summary())
+
+    def select(self, denoised: ShippedPolicy) -> Selection:
+        agents, base = denoised.spec.algo, self.base.name
+        policies = {agents: denoised, base: self.base, FREQUENCY: self._baselines(Part.TRAIN)[FREQUENCY]}
+        return select(
+            self.confirming.compare(policies, base), [agents, FREQUENCY], "Denoising", self.config.algo
+        )
 
     def tables(self, policies: Mapping[str, ShippedPolicy]) -> dict[str, Comparison]:
         scores = {name: self.test.score(policy, self.config.k or CUTOFF) for name, policy in policies.items()}
@@ -105,7 +117,7 @@ class BasketTask:
             tables["denoising"] = denoising.model_copy(update={"title": "With and without the agents"})
         return tables
 
-    def _held_out(self, part: Part) -> HeldOut:
+    def held_out(self, part: Part) -> HeldOut:
         log, marked = self.dataset.sequences, self.dataset.parts == part
         returning = torch.zeros_like(marked).index_fill_(0, with_a_past(log, marked), True)
         if not returning.any():
@@ -113,25 +125,35 @@ class BasketTask:
             raise InputError(f"{self.config.log}: too few users come back to hold any baskets out. {remedy}")
         return HeldOut.among(log, self.dataset.encoder, returning, HELD_OUT)
 
-    def _fitted(self) -> ShippedPolicy:
-        config, method = self.config, self.config.method
-        if method is None or not issubclass(method, FittedPolicy):
-            return self._baselines(Part.TRAIN)[str(config.algo)]
-        return method.fit(self.dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress)
-
     def _baselines(self, upto: Part) -> dict[str, ShippedPolicy]:
         counts = self.dataset.clicks(upto)
         return {FREQUENCY: PersonalFrequency.of(counts), **baselines_beside(None, counts)}
 
-    def choose(self, denoised: DenoisedPolicy) -> tuple[str, str]:
-        """The policy to ship, and why. The test baskets take no part in the choice."""
-        agents, base = denoised.spec.algo, denoised.base.name
-        table = self.confirming.compare({agents: denoised, base: denoised.base}, base)
-        gain = table.gains[agents]
-        standing = "helps" if gain.above_zero else "does no harm" if gain.mean > 0 else "adds nothing"
-        reason = f"On validation, denoising {standing}: {gain:+.4f} {table.metrics[0]} beside {base}. "
-        return agents if gain.mean > 0 or self.config.algo else base, reason
+
+class PlantedBasketTask(BasketTask):
+    """On purchases from a world with planted noise, where the agents' masks can be marked."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        assert config.env is not None
+        log = simulate(config.env, visits=PLANTED_BASKETS, seed=config.seed)
+        dataset = load_dataset(log, config.data.model_copy(update={"baskets": True, "split": "last"}))
+        rows = dataset.table.join(log, on=["user", "basket", "item"], how="left", maintain_order="left")
+        self.planted = rows["planted"].to_torch()
+        super().__init__(config, dataset=dataset)
+
+    def tables(self, policies: Mapping[str, ShippedPolicy]) -> dict[str, Comparison]:
+        tables = super().tables(policies)
+        tables = {name: table.model_copy(update={"source": "simulated"}) for name, table in tables.items()}
+        denoised = next(policy for policy in policies.values() if isinstance(policy, DenoisedPolicy))
+        return tables | {"masks": compare_masks(denoised, self.test, self.planted)}
 
 
-def _validate(base: BaseRecommender, held_out: HeldOut, agent: HRL4Ba) -> float:
-    return ranking_score(held_out, DenoisedPolicy.around(base, agent))
+def denoising_world(
+    log: str | Path, seed: int = 0, settings: Mapping[str, Any] | None = None
+) -> DenoisingWorld:
+    """Fit the recommender to a log of purchases, and give the world of HRL4Ba's agents around it.
+
+    `settings` are those of `--set`.
+    """
+    values = nested(settings or {}, {"log": str(log), "task": BasketTask.name, "seed": seed})
+    return BasketTask(TrainConfig.parse(values)).world

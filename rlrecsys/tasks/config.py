@@ -12,7 +12,8 @@ from rlrecsys.envs.learned.list_reward import ListReward
 from rlrecsys.envs.learned.nearest_history import NearestConfig
 from rlrecsys.envs.registry import world_class
 from rlrecsys.models.user.config import UserModelConfig
-from rlrecsys.recommenders.registry import BASELINES, DEFAULTS, Method, method_class, methods
+from rlrecsys.recommenders.registry import BASELINES, Method, method_class, methods
+from rlrecsys.tasks.task import task_class
 from rlrecsys.training.job import Resources
 
 REWARDS = ("objective", "recovered", "list")
@@ -51,7 +52,7 @@ class SimulatorConfig(Settings):
 class TrainConfig(Settings):
     log: str | None = None
     env: dict[str, Any] | None = None
-    task: Literal["slate", "basket", "chain"] | None = None
+    task: str | None = None
     algo: str | None = Field(None, description="by default, RL if it proves better than click-greedy")
     k: int | None = Field(None, ge=1, le=100)
     seed: NonNegativeInt = 0
@@ -92,7 +93,8 @@ class TrainConfig(Settings):
 
     @property
     def method(self) -> Method | None:
-        return None if self.algo in BASELINES else method_class(self.algo or DEFAULTS[self.settled_task])
+        default = task_class(self.settled_task).default_method
+        return None if self.algo in BASELINES else method_class(self.algo or default)
 
     @property
     def agent_name(self) -> str | None:

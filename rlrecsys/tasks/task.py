@@ -1,21 +1,34 @@
-"""What `train` and `sweep` need from a log or a world, and the steps that all such problems share."""
+"""What `train` and `sweep` need from a log or a world, and the steps that all tasks share."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
-from rlrecsys.agents.agent import Agent
-from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.agents.agent import AGENTS, Agent, Layout
+from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
 from rlrecsys.bundle.storage import save_bundle, save_histories
-from rlrecsys.core.progress import Progress
-from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.core.discovery import Named, import_all
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.progress import Progress, silent
+from rlrecsys.core.seeding import seeded
+from rlrecsys.core.settings import unknown
+from rlrecsys.data.dataset import Dataset, Part, load_dataset
+from rlrecsys.data.options import DataOptions
+from rlrecsys.envs.world import World
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import save_seen
 from rlrecsys.training.job import TrainingJob
+
+if TYPE_CHECKING:
+    from rlrecsys.tasks.config import TrainConfig
+
+TASKS: dict[str, type["LogTask"]] = {}
 
 
 @dataclass(frozen=True)
@@ -25,22 +38,87 @@ class TrainedAgent:
     weights: dict[str, Tensor]
     curve: list[tuple[int, float]]
 
-    @classmethod
-    def of(cls, agent: Agent) -> Self:
-        """One that is still in training."""
-        return cls(agent.name, agent.config.model_dump(), agent.state_dict(), curve=[])
+    def rebuilt(self, world: World) -> Agent:
+        method = AGENTS[self.algo]
+        with seeded(0):
+            agent = method(method.config_class.parse(self.settings), Layout.of(world), world.item_features)
+        agent.load_state_dict(self.weights)
+        return agent.eval()
 
 
-class Task(Protocol):
+class Task(ABC):
+    @abstractmethod
     def training_job(self) -> TrainingJob:
         """The world to train in, and how to validate."""
 
+    @abstractmethod
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         """Score on test, and write the bundle into `folder`."""
 
 
-class LoggedTask(Task, Protocol):
-    dataset: Dataset
+class LogTask(Task, Named):
+    """A subclass in this package that sets its own `name` is a `--task`.
+
+    `scratch` keeps the fitted models for a resumed run.
+    """
+
+    _registry = TASKS
+    default_method: ClassVar[str]
+
+    def __init__(
+        self, config: "TrainConfig", scratch: Path | None = None, progress: Progress = silent,
+        dataset: Dataset | None = None,
+    ) -> None:  # fmt: skip
+        self.config, self.scratch, self.progress = config, scratch, progress
+        self.dataset = dataset or load_dataset(str(config.log), self.data_options(config.data))
+        self.test, validation = self.held_out(Part.TEST), self.held_out(Part.VALIDATION)
+        self.choosing = self.confirming = validation
+        if config.agent_name and len(steps := validation.steps) > 1:
+            # The steps that choose an agent's checkpoint would flatter it, so others decide if it ships.
+            self.choosing, self.confirming = (replace(validation, steps=half) for half in steps.chunk(2))
+
+    @staticmethod
+    def data_options(options: DataOptions) -> DataOptions:
+        """How this task reads a log."""
+        return options
+
+    @staticmethod
+    @abstractmethod
+    def in_world(config: "TrainConfig") -> Task:
+        """Its counterpart under `--env`."""
+
+    @abstractmethod
+    def held_out(self, part: Part) -> HeldOut:
+        """The steps of `part` on which policies are scored."""
+
+    def fitted_method(self) -> ShippedPolicy | None:
+        """The method, fitted to the training rows, unless it is an agent or a baseline."""
+        config, method = self.config, self.config.method
+        if method is None or not issubclass(method, FittedPolicy):
+            return None
+        return method.fit(
+            self.dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress
+        ).eval()
+
+    def ship(self, policy: ShippedPolicy, algo: str, folder: Path) -> None:
+        self.progress("update on all rows", 0, "")
+        policy = policy.refit(self.dataset, Part.ALL, self.config.seed, self.progress)
+        save_run(folder, policy.eval(), algo, self.dataset)
+        self.progress("update on all rows", 1, "")
+
+
+def task_class(name: str) -> type[LogTask]:
+    import_all("rlrecsys.tasks")
+    if name not in TASKS:
+        raise InputError(f"--task: {unknown('task', name, TASKS)}")
+    return TASKS[name]
+
+
+def validating(
+    score: Callable[[ShippedPolicy], float], shipped: Callable[[Agent], ShippedPolicy], agent: Agent
+) -> float:
+    """An agent in training is scored as the policy that it would ship in."""
+    return score(shipped(agent))
 
 
 def ranking_score(held_out: HeldOut, policy: ShippedPolicy) -> float:
@@ -53,14 +131,6 @@ def save_run(folder: Path, policy: ShippedPolicy, algo: str, dataset: Dataset) -
     save_bundle(folder, policy, dataset.encoder, algo=algo)
     save_histories(folder, dataset, policy.memory)
     save_seen(folder, dataset.table, dataset.late_rows)
-
-
-def ship(
-    policy: ShippedPolicy, algo: str, dataset: Dataset, seed: int, folder: Path, progress: Progress
-) -> None:
-    progress("update on all rows", 0, "")
-    save_run(folder, policy.refit(dataset, Part.ALL, seed, progress).eval(), algo, dataset)
-    progress("update on all rows", 1, "")
 
 
 def results_of(

@@ -14,7 +14,7 @@ from rlrecsys.evaluation.results import Results
 from rlrecsys.evaluation.rollouts import compare_totals, mean_reward, visit_totals
 from rlrecsys.recommenders.slate import WorldPolicy
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.task import TrainedAgent, results_of
+from rlrecsys.tasks.task import Task, TrainedAgent, results_of
 from rlrecsys.training.job import TrainingJob
 
 TEST_USERS = 2000
@@ -24,7 +24,7 @@ UNSERVABLE = (
 )
 
 
-class WorldTask:
+class WorldTask(Task):
     def __init__(self, config: TrainConfig) -> None:
         assert config.env is not None
         self.seed, self.world = config.seed, make_world(config.env)

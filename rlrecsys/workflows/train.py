@@ -1,6 +1,6 @@
 """From a log or a world to a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,26 +14,10 @@ from rlrecsys.core.settings import nested
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.recommenders.registry import AGENTS
-from rlrecsys.tasks.basket import BasketTask
-from rlrecsys.tasks.chain import ChainTask
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.planted_baskets import PlantedBasketTask
-from rlrecsys.tasks.slate import SlateTask
-from rlrecsys.tasks.task import LoggedTask, Task, TrainedAgent
-from rlrecsys.tasks.world import WorldTask
+from rlrecsys.tasks.task import Task, TrainedAgent, task_class
 from rlrecsys.training.job import Resources
 from rlrecsys.workflows.runs import Draft, drafting, is_finished
-
-FROM_LOGS: dict[str, Callable[[TrainConfig, Path, Progress], LoggedTask]] = {
-    "slate": SlateTask,
-    "basket": BasketTask,
-    "chain": ChainTask,
-}
-IN_WORLDS: dict[str, Callable[[TrainConfig], Task]] = {
-    "slate": WorldTask,
-    "basket": PlantedBasketTask,
-    "chain": WorldTask,
-}
 
 
 def train(
@@ -70,9 +54,10 @@ def train(
 
 def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Task:
     """`scratch` keeps the fitted user models, which only suit the rows that they were fitted to."""
+    kind = task_class(config.settled_task)
     if config.log is None:
-        return IN_WORLDS[config.settled_task](config)
-    problem = FROM_LOGS[config.settled_task](config, scratch, progress)
+        return kind.in_world(config)
+    problem = kind(config, scratch, progress)
     begun_on = Location.of(scratch) / "rows.hash"
     dataset = problem.dataset
     features = (crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context))

@@ -17,7 +17,7 @@ from rlrecsys.agents.basket.hrl4ba import HRL4Ba, HRL4BaConfig
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.settings import read_yaml
 from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
-from rlrecsys.tasks import planted_baskets
+from rlrecsys.tasks import basket
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.training.turn_taking import HIGH, LOW, DenoisingView
 from rlrecsys.workflows.sweep import SweepConfig
@@ -39,13 +39,13 @@ AGENT = {"base": "r4ba-paper", "recommender": {"width": 16, "updates": 100, "lr"
 @pytest.fixture(scope="module", autouse=True)
 def _few_customers():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planted_baskets, "VISITS", 5000)
+        patch.setattr(basket, "PLANTED_BASKETS", 5000)
         yield
 
 
 @pytest.fixture(scope="module")
 def problem():
-    return planted_baskets.PlantedBasketTask(TrainConfig(env=GROCER, agent=AGENT))
+    return basket.PlantedBasketTask(TrainConfig(env=GROCER, agent=AGENT))
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_keeping_everything_earns_nothing_and_changes_no_list(problem):
     assert response.rewards.abs().max() < 1e-6
     lists = problem.test.decision_points.slates
     assert lists(DenoisedPolicy.around(problem.base, agent), 45).equal(lists(problem.base, 45))
-    assert problem.choose(DenoisedPolicy.around(problem.base, agent))[0] == "r4ba-paper"
+    assert problem.select(DenoisedPolicy.around(problem.base, agent))[0] == "r4ba-paper"
 
 
 @pytest.mark.parametrize("levels", ["both", "high", "low", "none"])

@@ -12,10 +12,12 @@ from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.core.policy import top_slates, uniform_like
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset
+from rlrecsys.envs.learned.base import InitialStates
 from rlrecsys.envs.learned.shortlisted import ShortlistWorld
-from rlrecsys.envs.learned.slate import FittedWorld, InitialStates
+from rlrecsys.envs.learned.slate import FittedWorld
 from rlrecsys.inference.occlusion import SUSPECTS, left_out
 from rlrecsys.inference.recommender import Recommender
+from rlrecsys.models.retrieval import Retriever
 from rlrecsys.recommenders.slate import RerankingPolicy
 from tests.bundle.runs import film_log, make_run, seeded_policy, shop_log
 from tests.serving.sites import Site
@@ -143,7 +145,9 @@ def reranker(algo, **settings):
     dataset = load_dataset(shop_log())
     model, steps = seeded_policy(dataset).model, torch.arange(2)
     initial_states = InitialStates.at(dataset, steps, 4, len(dataset.encoder.items))
-    layout = Layout.of(ShortlistWorld(FittedWorld(model, initial_states, 3, 5, True), model, 10))
+    layout = Layout.of(
+        ShortlistWorld(FittedWorld(model, initial_states, 3, 5, True), model, Retriever(model, 10, 3))
+    )
     with seeded(0):
         policy = RerankingPolicy.around(model, algo, agent=settings, layout=layout)
     return Recommender(policy, dataset.encoder)

@@ -177,7 +177,7 @@ def test_stock_rllib_trains_on_the_multi_agent_view(fitted, tmp_path):
     if fitted:
         rlrecsys.simulate(WORLD, tmp_path / "log.csv", visits=200)
         config = TrainConfig(log=str(tmp_path / "log.csv"), task="chain", user_model={"updates": 5})
-        world = ChainTask(config, tmp_path, silent).simulators.shortlisted
+        world = ChainTask(config, tmp_path, silent).simulators.training
     algorithm = (
         PPOConfig()
         .environment(ChainView, env_config={"world": world})

@@ -10,7 +10,7 @@ from rlrecsys.core.policy import RandomPolicy, varied_top
 from rlrecsys.core.progress import silent
 from rlrecsys.core.settings import nested
 from rlrecsys.envs.gym_view import GymView
-from rlrecsys.envs.learned.shortlisted import ShortlistWorld
+from rlrecsys.envs.learned.shortlisted import ShortlistWorld, WatchedWorld
 from rlrecsys.evaluation.rollouts import play, visit_totals
 from rlrecsys.recommenders.slate import RerankingPolicy
 from rlrecsys.tasks.config import TrainConfig
@@ -59,7 +59,9 @@ def test_stock_ppo_learns_in_the_slate_environment(tmp_path):
 
 
 def test_the_shipped_policy_sees_what_the_agent_saw_in_training(simulators):
-    view = ShortlistWorld(simulators.held_out, simulators.model, 8)
+    view = ShortlistWorld(
+        WatchedWorld(simulators.held_out, simulators.model), simulators.model, simulators.training.retriever
+    )
     policy = RerankingPolicy.around(simulators.model, algo="cascade-dqn", agent={}, layout=Layout.of(view))
     torch.nn.init.normal_(policy.agent.heads.output.weight, generator=torch.Generator().manual_seed(0))
     for stepped, shipped in zip(
@@ -91,7 +93,9 @@ def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_pat
 
 def test_a_second_opinion_only_ever_lowers_reward_and_staying(simulators):
     world = simulators.training
-    cautious = ShortlistWorld(world.users, world.model, 8, ensemble_member=simulators.held_out.model)
+    cautious = ShortlistWorld(
+        WatchedWorld(world.world, simulators.held_out.model, cautious=True), world.model, world.retriever
+    )
     plain, lowered = (next(play(each, RandomPolicy(), 200, 0)).response for each in (world, cautious))
     assert lowered.clicks.equal(plain.clicks)
     for name in ("reward", "stay"):

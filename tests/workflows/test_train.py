@@ -5,7 +5,7 @@ import pytest
 
 import rlrecsys
 from rlrecsys.core.progress import silent
-from rlrecsys.tasks import simulators
+from rlrecsys.tasks import slate_simulators
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.slate import SlateTask
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
@@ -81,7 +81,7 @@ def test_an_interrupted_run_leaves_no_folder_and_resumes(shop_file, tmp_path, mo
     with pytest.raises(rlrecsys.InputError, match="other settings"):
         rlrecsys.train(**arguments, seed=1, resume=True)
 
-    monkeypatch.setattr(simulators, "fit_user_model", lambda *_: pytest.fail("it was fitted again"))
+    monkeypatch.setattr(slate_simulators, "fit_user_model", lambda *_: pytest.fail("it was fitted again"))
     stages = []
     results = rlrecsys.train(**arguments, resume=True, progress=lambda stage, *_: stages.append(stage))
     assert stages.count("agent") == 1

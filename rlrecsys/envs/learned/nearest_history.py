@@ -15,7 +15,8 @@ from rlrecsys.core.policy import uniform_like
 from rlrecsys.core.seeding import at_most, generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.core.settings import Settings
-from rlrecsys.envs.learned.slate import FittedWorld, Visitor
+from rlrecsys.envs.learned.base import Visitor
+from rlrecsys.envs.learned.slate import FittedWorld
 from rlrecsys.envs.world import Response
 
 MOST_PATTERNS = 1024

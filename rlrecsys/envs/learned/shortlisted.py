@@ -1,70 +1,72 @@
-"""The slate environment: fitted users, seen through a user model's state and short list."""
+"""Fitted users, as an agent will see real ones when served: through a model's belief and short list."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import Observation
-from rlrecsys.envs.learned.slate import FittedWorld, Visitor
+from rlrecsys.envs.learned.base import Visitor
+from rlrecsys.envs.learned.slate import FittedWorld
+from rlrecsys.envs.retrieved import RetrievedWorld
 from rlrecsys.envs.world import Response, World
-from rlrecsys.models.retrieval import Retriever
+from rlrecsys.models.protocol import CandidateGenerator
 from rlrecsys.models.user.model import Belief, UserModel
+
+
+class ShortlistWorld(RetrievedWorld):
+    """The states of `users` have a `belief` of `model`, from which `retriever` finds the candidates."""
+
+    def __init__(self, users: World, model: Any, retriever: CandidateGenerator) -> None:
+        super().__init__(users, retriever.size)
+        self.model, self.retriever = model, retriever
+        self.item_features = retriever.item_features[: len(users.item_features)]
+
+    def view(self, inner: Any) -> Observation:
+        return self.retriever(self.model, inner.belief, self.world.observe(inner))
 
 
 @dataclass
 class Watched(Batch):
     visitor: Visitor
-    second: Belief | None  # what a model other than the users' own believes
-    view: Observation
+    second: Belief
+    belief: Belief  # whichever of the two the agent is to see
 
 
-class ShortlistWorld(World[Watched]):
-    """`users` behave, while `model` watches them and retrieves the candidates, as it will when served.
+class WatchedWorld(World[Watched]):
+    """`users` behave while a `second` model follows them, and it is the second's belief that an agent sees.
 
-    In the held-out simulator the two are different models, and the agent's inputs keep their meaning.
-    In training they are the same, and an `ensemble_member` may watch too. Reward and the chance of staying
-    are then the lower of the two models', so an agent gains nothing by going where they disagree.
+    With `cautious`, the agent sees the users' own model instead. Reward and the chance of staying are then
+    the lower of the two models', so that it gains nothing by going where they disagree.
     """
 
-    def __init__(
-        self, users: FittedWorld, model: UserModel, candidates: int, ensemble_member: UserModel | None = None
-    ) -> None:
+    def __init__(self, users: FittedWorld, second: UserModel, cautious: bool = False) -> None:
         super().__init__()
-        self.users, self.model, self.candidates = users, model.eval(), candidates
+        self.users, self.second, self.cautious = users, second.eval(), cautious
         self.slate_size, self.horizon, self.reward_scale = users.slate_size, users.horizon, users.reward_scale
-        self.retriever = Retriever(model, candidates, self.slate_size)
-        self.register_buffer("item_features", self.retriever.item_features[: len(users.item_features)])
-        self.held_out = model is not users.model
-        self.second = model if self.held_out else ensemble_member
-        past, context = users.initial_states.history, users.initial_states.context
-        self.first_beliefs = None if self.second is None else self.second.follow(past, context)
+        self.register_buffer("item_features", users.item_features)
+        self.first_beliefs = second.follow(users.initial_states.history, users.initial_states.context)
 
     def start(self, users: int, generator: torch.Generator) -> Watched:
         visitor = self.users.start(users, generator)
-        return self._watched(
-            visitor, None if self.first_beliefs is None else self.first_beliefs[visitor.initial]
-        )
+        return self._watched(visitor, self.first_beliefs[visitor.initial])
 
     def observe(self, state: Watched) -> Observation:
-        return state.view
+        return self.users.observe(state.visitor)
 
     def step(self, state: Watched, choices: Tensor, generator: torch.Generator) -> tuple[Watched, Response]:
-        items = state.view.items_at(choices)
-        visitor, response = self.users.step(state.visitor, items, generator)
-        if self.second is None or state.second is None:
-            return self._watched(visitor, None), response
-        seen = self.users.observe(state.visitor)
-        forecast = self.second.forecast(state.second, seen.context, seen.mask, items)
+        visitor, response = self.users.step(state.visitor, choices, generator)
+        context, second = state.visitor.context, self.second
+        forecast = second.forecast(state.second, context, state.visitor.mask, choices)
         belief, opinion = self.users.outcome(
-            self.second, state.second, seen.context, forecast, items, response.clicks
+            second, state.second, context, forecast, choices, response.clicks
         )
-        if not self.held_out:
+        if self.cautious:
             response.reward = response.reward.minimum(opinion.reward)
             response.stay = response.stay.minimum(opinion.stay)
         return self._watched(visitor, belief), response
 
-    def _watched(self, visitor: Visitor, second: Belief | None) -> Watched:
-        belief = second if self.held_out and second is not None else visitor.belief
-        return Watched(visitor, second, self.retriever(self.model, belief, self.users.observe(visitor)))
+    def _watched(self, visitor: Visitor, second: Belief) -> Watched:
+        return Watched(visitor, second, visitor.belief if self.cautious else second)

@@ -1,54 +1,26 @@
 """A world in which a fitted user model plays the users."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from rlrecsys.core.batch import Batch
-from rlrecsys.core.observation import NO_ITEM, History, Observation
+from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.policy import uniform_like
+from rlrecsys.envs.learned.base import InitialStates, LearnedWorld, Visitor
 from rlrecsys.envs.learned.list_reward import Window
-from rlrecsys.envs.world import Response, World
+from rlrecsys.envs.world import Response
 from rlrecsys.models.user.choice import Forecast
 from rlrecsys.models.user.model import Belief, UserModel
 
-if TYPE_CHECKING:
-    from rlrecsys.data.dataset import Dataset
 
+class FittedWorld(LearnedWorld[UserModel]):
+    """Users click and leave as the sequence model predicts.
 
-@dataclass
-class InitialStates(Batch):
-    """The decision points at which logged visits began."""
-
-    history: History
-    context: Tensor  # [B, F]
-    mask: Tensor  # [B, C] bool
-
-    @classmethod
-    def at(cls, dataset: "Dataset", steps: Tensor, memory: int, items: int) -> "InitialStates":
-        seen = dataset.observation_at(steps, memory, items)
-        assert seen.history is not None
-        return cls(seen.history, seen.context, seen.mask)
-
-
-@dataclass
-class Visitor(Batch):
-    initial: Tensor  # [B] long
-    belief: Belief
-    mask: Tensor  # [B, C] bool
-
-
-class FittedWorld(World[Visitor]):
-    """Visits begin as logged ones did, and go on as the user model predicts.
-
-    Candidates: those of the initial state, less what is consumed since unless `repeats`.
     Reward: the model's value of the clicks, or with `recovered_reward` the reward that explains them.
         With a `window`, a step is several looks at one slate, and is paid as that says.
     End: by the model's chance of leaving.
-    Observation: the logged context. What else a policy knows, it takes from the history.
     """
 
     def __init__(
@@ -56,24 +28,11 @@ class FittedWorld(World[Visitor]):
         recovered_reward: bool = False, window: Window | None = None,
         own_reward: Callable[[Response], Tensor] | None = None,
     ) -> None:  # fmt: skip
-        super().__init__()
-        self.model, self.initial_states = model.eval(), initial_states
-        self.slate_size, self.horizon = slate_size, horizon
-        self.repeats, self.recovered_reward, self.own_reward = repeats, recovered_reward, own_reward
+        super().__init__(model, initial_states, horizon, repeats)
+        self.slate_size, self.recovered_reward, self.own_reward = slate_size, recovered_reward, own_reward
         self.window, self.click_scale = window, 1.0 if recovered_reward else model.shape.reward_scale
         self.reward_scale = self.click_scale if window is None else window.scale(self.click_scale)
         self.register_buffer("item_features", model.vectors.detach()[: initial_states.mask.shape[1]])
-        self.first_beliefs = model.follow(initial_states.history, initial_states.context)
-
-    def start(self, users: int, generator: torch.Generator) -> Visitor:
-        initial = torch.randint(len(self.initial_states), (users,), generator=generator, device=self.device)
-        return Visitor(initial, self.first_beliefs[initial], self.initial_states.mask[initial])
-
-    def initial_history(self, state: Visitor) -> History:
-        return self.initial_states.history[state.initial]
-
-    def observe(self, state: Visitor) -> Observation:
-        return Observation(state.mask, self.initial_states.context[state.initial])
 
     def step(self, state: Visitor, choices: Tensor, generator: torch.Generator) -> tuple[Visitor, Response]:
         if self.window is not None:
@@ -90,13 +49,6 @@ class FittedWorld(World[Visitor]):
         after, response = self.outcome(self.model, belief, seen.context, forecast, choices, clicks)
         response.left = uniform_like(response.stay, generator) >= response.stay
         return self.moved_on(state, after, response), response
-
-    def moved_on(self, state: Visitor, after: Belief, response: Response) -> Visitor:
-        mask = state.mask
-        if not self.repeats:
-            rows, slots = response.clicks.nonzero(as_tuple=True)
-            mask = mask.index_put((rows, response.items[rows, slots]), mask.new_zeros(()))
-        return Visitor(state.initial, after, mask)
 
     def outcome(
         self,

@@ -1,9 +1,9 @@
 """Fitting models of the next basket."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ from rlrecsys.models.basket.purchases import (
     histories,
     history_lengths,
 )
-from rlrecsys.models.descent import descend
+from rlrecsys.models.descent import EarlyStopping, descend
 
 HABITS_BATCH, FEWEST_UPDATES, CHECKS = 64, 200, 10
 VALIDATION_BASKETS = 3000
@@ -83,7 +83,7 @@ def fit_habits(
     validation = list(BasketExamples.at(model, log, steps, config.memory))
 
     def validate() -> float:
-        return -sum(float(part.loss(model)) * len(part) for part in validation) / len(steps)
+        return sum(float(part.loss(model)) * len(part) for part in validation) / len(steps)
 
     def losses() -> Iterator[Tensor]:
         while True:
@@ -113,12 +113,12 @@ def fit_embedded(
     steps = with_a_past(log, seen if afresh else seen & (later_baskets(log, seen) < 2))
     validation = list(histories(log, at_most(held_out, VALIDATION_BASKETS, generator), config.memory))
 
-    def recall() -> float:
+    def missed() -> float:
         everything, total = torch.ones((1, len(model.counts)), dtype=torch.bool), 0.0
         for some, purchases in validation:
             best = model.rough_scores(purchases, everything).topk(min(10, everything.shape[1])).indices
             total += float(basket_shares(log, some, best).sum())
-        return total / min(len(held_out), VALIDATION_BASKETS)
+        return 1 - total / min(len(held_out), VALIDATION_BASKETS)
 
     def losses() -> Iterator[Tensor]:
         while True:  # histories of like length share a batch, which is padded to its longest
@@ -133,7 +133,7 @@ def fit_embedded(
     if len(steps):
         updates = config.updates if afresh else min(config.updates, len(steps) // BATCH + 1)
         lr = config.lr if afresh else config.lr / 2
-        _descend_to_best(model, losses(), updates, lr, recall if validation else None, progress)
+        _descend_to_best(model, losses(), updates, lr, missed if validation else None, progress)
 
 
 def _descend_to_best(
@@ -144,17 +144,7 @@ def _descend_to_best(
     validate: Callable[[], float] | None,
     progress: Progress,
 ) -> None:
-    """With `validate`, the weights that score highest are kept."""
-    best, kept = -math.inf, None
-
-    @torch.no_grad()
-    def check(done: int) -> None:
-        nonlocal best, kept
-        if (updates - done) % math.ceil(updates / CHECKS) == 0:
-            if validate and (score := validate()) > best:
-                best, kept = score, copy.deepcopy(model.state_dict())
-            progress("recommender", done / updates, f"validation {best:.3f}" if kept else "")
-
-    descend(model.parameters(), losses.__next__, updates, lr, decay=0.05, warm_up=20, after_update=check)
-    if kept:
-        model.load_state_dict(kept)
+    stopping = EarlyStopping(model, validate, math.ceil(updates / CHECKS)) if validate else None
+    descend(
+        model.parameters(), losses.__next__, updates, lr, 0.05, 20, stopping, partial(progress, "recommender")
+    )

@@ -1,12 +1,11 @@
 """Fitting the chain model. Its priors do the work of early stopping."""
 
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
@@ -16,6 +15,7 @@ from rlrecsys.models.chain.losses import chain_losses
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.recent_history import purchase_sizes, purchases
 from rlrecsys.models.chain.shortlist import ChainRetriever
+from rlrecsys.models.descent import minimise
 from rlrecsys.models.user.config import UserModelConfig
 
 FEWEST_UPDATES, PASSES = 300, 14
@@ -36,7 +36,7 @@ def fit_chain_model(
     steps = (log.dataset.parts == Part.TRAIN) & users[log.dataset.sequences.step_users]
     with seeded(seed, stage):
         model = page_rates(log, config, steps)
-        _fit(model, log, steps, Part.TRAIN, 1.0, lambda *state: progress(stage, *state))
+        _fit(model, log, steps, Part.TRAIN, 1.0, partial(progress, stage))
     return model.eval()
 
 
@@ -78,8 +78,6 @@ def _fit(
     updates = max(1, round(effort * min(config.updates, max(FEWEST_UPDATES, PASSES * count // size))))
     showings, features = log.showings(steps), log.dataset.item_features[: model.shape.items]
     model.offered |= showings > 0
-    optimiser = _optimiser(model, effort)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda done: min(1, 2 * (1 - done / updates)))
     shared = [
         model.hidden.weight,
         model.heads,
@@ -90,24 +88,23 @@ def _fit(
         model.tastes,
     ]
 
-    for done, lists in enumerate(islice(log.batches(steps, upto, size, torch.default_generator), updates)):
-        losses = chain_losses(model, model.items.drawn(features), lists, showings)
-        misfit = (
-            losses.shown + losses.choice + losses.purchase + losses.size + losses.next_page + losses.leaving
-        ).mean()
-        prior = model.items.divergence() + PRIOR / 2 * sum(weights.square().sum() for weights in shared)
-        # The prior comes in slowly, or it would flatten tastes before they had been found.
-        warmth = min(1, 3 * done / updates) if effort == 1 else 1
-        loss = misfit + DRIFT * losses.drift.mean() + warmth * prior / count
-        if not loss.isfinite():
-            raise TrainingError("the user model's loss is not finite. Try a lower --set user_model.lr.")
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        schedule.step()
-        if done % 50 == 0 or done == updates - 1:
-            report((done + 1) / updates, f"loss {misfit.item():.3f}")
-    model.zero_grad()
+    def losses() -> Iterator[Tensor]:
+        for done, lists in enumerate(log.batches(steps, upto, size, torch.default_generator)):
+            parts = chain_losses(model, model.items.drawn(features), lists, showings)
+            misfit = (
+                parts.shown + parts.choice + parts.purchase + parts.size + parts.next_page + parts.leaving
+            )
+            prior = model.items.divergence() + PRIOR / 2 * sum(weights.square().sum() for weights in shared)
+            # The prior comes in slowly, or it would flatten tastes before they had been found.
+            warmth = min(1, 3 * done / updates) if effort == 1 else 1
+            yield misfit.mean() + DRIFT * parts.drift.mean() + warmth * prior / count
+
+    def schedule(done: int) -> float:
+        return min(1, 2 * (1 - done / updates))
+
+    if count:
+        optimisers = [_optimiser(model, effort)]
+        minimise(optimisers, losses().__next__, updates, schedule, report=report, setting="user_model.lr")
 
 
 def _optimiser(model: ChainModel, effort: float) -> torch.optim.Optimizer:

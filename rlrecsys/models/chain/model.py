@@ -202,9 +202,10 @@ class ChainModel(nn.Module):
         return plain + buying * extra, torch.cat([_chances(user_state.skip_moves[:, None]), clicked], 1)
 
     @torch.no_grad()
-    def follow(self, history: History, context: Tensor, table: ItemTable) -> ChainBelief:
+    def follow(self, history: History, context: Tensor, table: ItemTable | None = None) -> ChainBelief:
         """What a history says of users who now ask in `context`."""
         history, shape = history.last(self.config.memory), self.shape
+        table = self.items.expected() if table is None else table
         histories = RecentHistory.blank(len(history), shape).windows(RecentHistory.of(history, shape))
         classes = self.prior.expand(len(history), -1)
         present = history.shown.any(2).nonzero()

@@ -40,6 +40,10 @@ class ChainRetriever(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     @property
+    def item_features(self) -> Tensor:
+        return self.vectors
+
+    @property
     def table(self) -> ItemTable:
         return ItemTable(self.vectors, self.effects)
 

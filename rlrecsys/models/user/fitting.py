@@ -1,19 +1,18 @@
 """Fitting the user model to a log, with early stopping."""
 
-import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice, repeat
-from typing import Self
+from itertools import chain, count, islice, repeat
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.models.descent import EarlyStopping, minimise
 from rlrecsys.models.user.config import LogShape, UserModelConfig
 from rlrecsys.models.user.examples import Examples
 from rlrecsys.models.user.losses import exposure_losses, l2_game, step_losses
@@ -28,13 +27,15 @@ PATIENCE = 4
 """How often validation may stall. Each stall halves the learning rate."""
 GROUP_AFTER = 2
 """Validations, by which time the item vectors are worth clustering."""
+BETAS = (0.9, 0.99)
 SET_ASIDE, FEWEST_TO_VALIDATE = 0.15, 50
 GAME_ROUNDS, NEW_ITEM_UPDATES, NEW_ITEM_RATE = 200, 30, 5.0
 
 
 def log_shape(dataset: Dataset) -> LogShape:
     sequences = dataset.sequences
-    rewards = sequences.rewards[sequences.clicks & (dataset.parts == Part.TRAIN)[sequences.row_steps]]
+    training = (dataset.parts == Part.TRAIN)[sequences.row_steps]
+    rewards = sequences.rewards[training & sequences.clicks]
     scale = float(rewards.abs().mean()) if rewards.any() else 1.0
     return LogShape(
         items=len(dataset.item_features),
@@ -43,7 +44,7 @@ def log_shape(dataset: Dataset) -> LogShape:
         has_impressions=dataset.has_impressions,
         several_clicks=dataset.several_clicks,
         reward_scale=scale,
-        skips_pay=bool(sequences.rewards[~sequences.clicks].any()),
+        skips_pay=bool(sequences.rewards[training & ~sequences.clicks].any()),
         reward_variance=round(float((rewards / scale - 1).square().sum()) / max(1, len(rewards)), 6),
     )
 
@@ -129,24 +130,17 @@ class _Fit:
         self, model: UserModel, dataset: Dataset, training: Examples, items_only: bool = False
     ) -> None:
         self.model, self.features, self.trained_items = model, dataset.item_features, dataset.trained_items
+        self.items_only = items_only
         # Small logs get small batches, so that an epoch is never just a few updates.
         self.batch_size = min(model.config.batch_size, max(128, training.steps // CHECK_EVERY[0]))
         self.epoch = math.ceil(training.steps / self.batch_size)
         self.draws = chain.from_iterable(map(training.draws, repeat(self.batch_size)))
 
         # An item feels the prior only in batches that hold it, so a rare one must feel it more each time.
-        counts = dataset.sequences.items.bincount(minlength=len(self.features)).clamp(min=1)
+        log, seen = dataset.sequences, dataset.parts <= dataset.parts.masked_fill(~training.targets, 0).max()
+        counts = log.items[seen[log.row_steps]].bincount(minlength=len(self.features)).clamp(min=1)
         in_a_batch = -(-counts / self.epoch).expm1() if dataset.has_impressions else torch.ones(len(counts))
-        self.prior_weights = model.item_decay / (len(dataset.parts) * in_a_batch)
-
-        self.networks = [parameter for parameter in model.parameters() if parameter is not model.vectors]
-        self.optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.SparseAdam([model.vectors], betas=(0.9, 0.99))
-        ]
-        if not items_only:
-            self.optimisers.append(
-                torch.optim.AdamW(self.networks, betas=(0.9, 0.99), weight_decay=0.05, fused=True)
-            )
+        self.prior_weights = model.item_decay / (int(seen.sum()) * in_a_batch)
 
     def __enter__(self) -> Self:
         self.model.train().vectors.data -= self.features @ self.model.feature_map.data
@@ -156,49 +150,28 @@ class _Fit:
         self.model.eval().vectors.data += self.features @ self.model.feature_map.data
         self.model.zero_grad()
 
-    def update(self, rate: float, first_item: int = 0) -> None:
-        """One step at this share of the learning rate, which moves only the items from `first_item` on."""
-        parts = self._next_draw()
-        priors = [part.own_vectors.square().sum(1) @ self.prior_weights[part.items] for part in parts]
-        loss = sum((step_losses(part) + exposure_losses(part)).sum() for part in parts) / self.batch_size
-        loss = torch.stack(priors).mean() + loss
-        if not loss.isfinite():
-            raise TrainingError("the user model's loss is not finite. Try a lower --set user_model.lr.")
-        self.model.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.networks, 1.0)
-        if first_item and (gradient := self.model.vectors.grad) is not None:
-            gradient._values().mul_(first_item <= gradient._indices().T)
-        for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = rate * self.model.config.lr
-            optimiser.step()
-
     def anneal(self, rate: float, updates: int, first_item: int = 0) -> None:
-        for done in range(updates):
-            self.update(rate * (1 - done / updates), first_item)
+        """From this share of the learning rate to none, moving only the items from `first_item` on."""
+        self._minimise(self._loss, updates, lambda done: rate * (1 - done / updates), first_item)
 
     def until_stalled(self, validation: Examples, report: Callable[[float, str], None], afresh: bool) -> None:
         model, limit = self.model, self.model.config.updates
-        interval = min(max(self.epoch, CHECK_EVERY[0]), CHECK_EVERY[1], limit)
-        best = math.inf if afresh else self._validation_loss(validation)
-        best_weights, stalls = copy.deepcopy(model.state_dict()), 0
-        for check in range(limit // interval):
-            if afresh and check == GROUP_AFTER and model.shape.has_impressions:
-                known = slice(self.trained_items)
-                model.tracker.satiation.cluster(
-                    model.vectors[known] + self.features[known] @ model.feature_map
-                )
-            for done in range(check * interval, (check + 1) * interval):
-                self.update(min(0.5**stalls, 3 * (1 - done / limit)))
-            loss = self._validation_loss(validation)
-            stalls += loss > best - 2e-3
-            if loss < best:
-                best, best_weights = loss, copy.deepcopy(model.state_dict())
-            if stalls > PATIENCE:
-                break
-            report(max(done / limit, stalls / (PATIENCE + 1)), f"validation loss {best:.4f}")
-        model.load_state_dict(best_weights)
-        report(1.0, f"validation loss {best:.4f}")
+        every = min(max(self.epoch, CHECK_EVERY[0]), CHECK_EVERY[1], limit)
+        stopping = EarlyStopping(model, partial(self._validation_loss, validation), every, PATIENCE, 2e-3)
+        if not afresh:
+            stopping.check()
+
+        def losses() -> Iterator[Tensor]:
+            for done in count():
+                if afresh and done == GROUP_AFTER * every and model.shape.has_impressions:
+                    vectors = model.vectors + self.features @ model.feature_map
+                    model.tracker.satiation.cluster(vectors[: self.trained_items])
+                yield self._loss()
+
+        updates = limit // every * every
+        self._minimise(
+            losses().__next__, updates, lambda done: 3 * (1 - done / limit), stopping=stopping, report=report
+        )
 
     def play_l2_game(self) -> None:
         """Alternate descent of the reward and ascent of the behaviour, both from the entropy solution."""
@@ -220,14 +193,37 @@ class _Fit:
             torch.cat([l2_game(part) for part in parts]).mean().backward()
             players[turn % 2].step()
 
+    def _minimise(
+        self, loss: Callable[[], Tensor], updates: int, schedule: Callable[[int], float], first_item: int = 0,
+        **options: Any,
+    ) -> None:  # fmt: skip
+        vectors, lr = self.model.vectors, self.model.config.lr
+        networks = [parameter for parameter in self.model.parameters() if parameter is not vectors]
+        optimisers: list[torch.optim.Optimizer] = [torch.optim.SparseAdam([vectors], lr, BETAS)]
+        if not self.items_only:
+            optimisers.append(torch.optim.AdamW(networks, lr, BETAS, weight_decay=0.05, fused=True))
+
+        def restrain() -> None:
+            nn.utils.clip_grad_norm_(networks, 1.0)
+            if first_item and vectors.grad is not None:
+                vectors.grad = vectors.grad.coalesce()
+                vectors.grad.values().mul_(first_item <= vectors.grad.indices().T)
+
+        minimise(
+            optimisers, loss, updates, schedule, before_step=restrain, setting="user_model.lr", **options
+        )
+
+    def _loss(self) -> Tensor:
+        parts = self._next_draw()
+        priors = [part.own_vectors.square().sum(1) @ self.prior_weights[part.items] for part in parts]
+        misfit = sum((step_losses(part) + exposure_losses(part)).sum() for part in parts) / self.batch_size
+        return torch.stack(priors).mean() + misfit
+
     def _next_draw(self) -> list[Replayed]:
         return [replay(self.model, batch, self.features) for batch in next(self.draws)]
 
-    @torch.no_grad()
     def _validation_loss(self, validation: Examples) -> float:
         generator = generator_for(0, "validation")  # the same batches and display sets each time
         draws = islice(validation.draws(VALIDATION_STEPS // 4, generator), 4)
-        self.model.eval()
         losses = [step_losses(replay(self.model, batch, self.features, generator)) for batch in chain(*draws)]
-        self.model.train()
         return float(torch.cat(losses).mean())
