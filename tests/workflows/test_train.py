@@ -22,6 +22,13 @@ def test_rl_is_shipped_where_the_held_out_simulator_sees_it_win(tmp_path):
     assert set(rlrecsys.load(tmp_path / "run").recommend(users=["new"], k=2)["item"]) == {2, 3}
 
 
+@pytest.fixture
+def _myopic_start(monkeypatch):
+    """The agent starts as click-greedy, so any gain is of its own learning."""
+    monkeypatch.setattr(slate_simulators, "LONG_TERM_WEIGHTS", (0.0,))
+
+
+@pytest.mark.usefixtures("_myopic_start")
 def test_click_greedy_is_shipped_where_rl_does_not_win(shop_file, tmp_path):
     log = pl.read_csv(shop_file).drop("reward")
     log.write_csv(tmp_path / "log.csv")
