@@ -82,7 +82,9 @@ class BasketTask(LogTask):
         dataset, seed, asked = self.dataset, self.config.seed, self.config.algo
         policy = self.fitted_method()
         if trained is not None:
-            policy = DenoisedPolicy.around(self.base, trained.rebuilt(self.world))
+            agent = trained.rebuilt(self.world)
+            assert isinstance(agent, HRL4Ba)
+            policy = DenoisedPolicy.around(self.base, agent)
         elif policy is None:
             policy = self._baselines(Part.TRAIN)[str(asked)]
         self.progress("scoring", 0, "")
