@@ -12,6 +12,7 @@ from rlrecsys.core.batch import Batch
 from rlrecsys.core.discovery import Named
 from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.core.policy import MASKED, Policy, gumbel_like
+from rlrecsys.envs.rules import ScoreRule
 
 State = TypeVar("State", bound=Batch)
 WORLDS: dict[str, type["World"]] = {}
@@ -27,7 +28,9 @@ class Response(Batch):
     left: Tensor  # [B] bool
     # A fitted model knows its own odds, and gives these two as expectations, which are less noisy.
     reward: Tensor  # [B] float: the slate's total
-    stay: Tensor  # [B] float: the chance that the visit goes on
+    stay: Tensor  # [B] float: the chance that the episode goes on
+    gap: Tensor | None = None  # [B] float: days to the user's next visit, or 0 if this visit goes on
+    chances: Tensor | None = None  # [B, K] float: of each click, where the world knows them
 
     @classmethod
     def observed(cls, items: Tensor, clicks: Tensor, rewards: Tensor, left: Tensor) -> "Response":
@@ -40,7 +43,8 @@ class Response(Batch):
 
     def as_history(self, context: Tensor | None = None) -> History:
         positions = torch.arange(self.items.shape[1], device=self.items.device).expand_as(self.items)
-        return History(self.items, self.clicks, self.rewards, positions, self.left, context)[:, None]
+        ends = self.left if self.gap is None else self.left | (self.gap > 0)
+        return History(self.items, self.clicks, self.rewards, positions, ends, context)[:, None]
 
 
 class World(nn.Module, Named, ABC, Generic[State]):
@@ -52,7 +56,9 @@ class World(nn.Module, Named, ABC, Generic[State]):
     pages: Mapping[str, int] = {}
     """In a chain, each kind of page and how many of the first choices it shows."""
     horizon: int
-    """A visit still going after this many slates is cut off, which is not a leave."""
+    """An episode still going after this many slates is cut off, which is not a leave."""
+    days: float = 0
+    """An episode holds a user's visits over so many days. At 0 it is one visit."""
     item_features: Tensor  # [N, D]
     reward_scale: float = 1.0
     """The size of a typical reward. Agents learn from rewards divided by it."""
@@ -85,6 +91,14 @@ class World(nn.Module, Named, ABC, Generic[State]):
     def click_scores(self, observation: Observation) -> Tensor:
         """The true appeal of each candidate [B, C], by which a simulated logging policy ranks."""
         return torch.zeros_like(observation.mask, dtype=torch.float)
+
+    def logging_policy(self, noise: float) -> Policy:
+        """What writes a simulated log: the likeliest clicks, sampled at the temperature `noise`."""
+        return ScoreRule(self.click_scores, noise)
+
+    def clock(self, state: State) -> Tensor | None:
+        """Each user's time [B] in days, in a world where it matters."""
+        return None
 
     def candidate_features(self, observation: Observation, items: Tensor) -> list[Tensor]:
         """What else the observation says about each of `items`, as tensors [B, C]."""

@@ -23,11 +23,12 @@ class RolloutStep:
     pages: Tensor | None  # [B] long
     slates: Slates
     response: Response
+    clock: Tensor | None  # [B] see `World.clock`
 
 
 @torch.no_grad()
 def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[RolloutStep]:
-    """One visit for each user, who depends on `seed` alone. A policy with a `memory` gets histories."""
+    """An episode for each user, who depends on `seed` alone. A policy with a `memory` gets histories."""
     world_draws, policy_draws = (
         generator_for(seed, side, device=world.device) for side in ("world", "policy")
     )
@@ -36,10 +37,10 @@ def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[Rollou
     history = world.initial_history(state) if memory else None
     present = torch.arange(users, device=world.device)
     for _ in range(world.horizon):
-        seen = replace(world.observe(state), history=history)
+        seen, clock = replace(world.observe(state), history=history), world.clock(state)
         slates = policy.act(seen, world.slate_size, policy_draws)
         state, response = world.step(state, slates.choices, world_draws)
-        yield RolloutStep(present, seen.pages, slates, response)
+        yield RolloutStep(present, seen.pages, slates, response, clock)
         if history is not None:
             logged = None if history.context is None else seen.context[:, : history.context.shape[2]]
             history = history.followed_by(response.as_history(logged)).last(memory)

@@ -46,7 +46,7 @@ def _as_log(history: History, pages: Sequence[str]) -> pl.DataFrame:
     users, steps, _ = shown.nonzero(as_tuple=True)
     columns: dict[str, Tensor] = {
         "user": -1 - users,
-        "session": users,
+        "session": (history.ends.cumsum(1) - history.ends.long())[users, steps],
         "impression": steps,
         "position": history.positions[shown] + 1,
         "item": history.items[shown],

@@ -13,7 +13,6 @@ from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.io.writing import check_destination, write_table
 from rlrecsys.envs.registry import make_world
-from rlrecsys.envs.rules import ScoreRule
 from rlrecsys.envs.synthetic.noisy_baskets import NoisyBaskets
 from rlrecsys.envs.world import World
 from rlrecsys.evaluation.rollouts import RolloutStep, play
@@ -38,7 +37,7 @@ def simulate(
     """Log one visit for each of `visits` users, who are shown what is likeliest to be clicked.
 
     The logging policy knows the truth, and samples its slates at the temperature `noise`.
-    In a world of baskets, a visit is one basket.
+    In a world of baskets, a visit is one basket. Where users return, their later visits are logged too.
     """
     if not 1 <= visits <= MAX_VISITS or noise < 0 or seed < 0:
         raise InputError(f"visits must be from 1 to {MAX_VISITS:,}, and noise and seed at least 0.")
@@ -60,15 +59,21 @@ def _shown(world: World, visits: int, noise: float, seed: int) -> pl.DataFrame:
     # Each seed has users of its own, who come after those of the seed before.
     rows = rows.with_columns(pl.col("user") + seed % 1000 * visits)
     seconds = pl.col("user") * SECONDS_BETWEEN_VISITS + pl.col("step").cast(pl.Int64) * SECONDS_BETWEEN_SLATES
+    session = pl.col("user")
+    if "day" in rows:
+        seconds, session = (86_400 * pl.col("day")).round().cast(pl.Int64), session * world.horizon
+        session += pl.col("ends").cum_sum().shift(fill_value=0).over("user")
+        # A log ends on one day for everyone, which cuts some users off.
+        rows = rows.filter(pl.col("day") <= pl.col("day").filter(step=0).max())
     return (
         rows.filter(pl.col("item") != NO_ITEM)
         .sort("user", "step", "position")
         .select(
             "user",
-            pl.col("user").alias("session"),
+            session.alias("session"),
             (FIRST_VISIT + pl.duration(seconds=seconds)).alias("time"),
             pl.struct("user", "step").rle_id().alias("impression"),
-            pl.exclude("user", "step"),
+            pl.exclude("user", "step", "day", "ends"),
         )
     )
 
@@ -77,7 +82,7 @@ def _played(world: World, visits: int, noise: float, seed: int) -> Iterator[pl.D
     """Users come in groups, since each needs a score for every item."""
     for first in range(0, visits, VISITS_AT_ONCE):
         users, draws = min(VISITS_AT_ONCE, visits - first), derive_seed(seed, first) if first else seed
-        for step, turn in enumerate(play(world, ScoreRule(world.click_scores, noise), users, draws)):
+        for step, turn in enumerate(play(world, world.logging_policy(noise), users, draws)):
             yield _rows(turn, list(world.pages)).with_columns(pl.col("user") + first, step=step)
 
 
@@ -91,6 +96,9 @@ def _rows(turn: RolloutStep, pages: list[str]) -> pl.DataFrame:
         "reward": turn.response.rewards,
         "conditional_propensity": turn.slates.propensities,
     }
+    if turn.clock is not None:
+        columns["day"] = turn.clock.repeat_interleave(slots)
+        columns["ends"] = turn.response.as_history().ends & (torch.arange(slots) == slots - 1)
     rows = pl.DataFrame({name: values.flatten().numpy() for name, values in columns.items()})
     if turn.pages is None:
         return rows
