@@ -8,7 +8,6 @@ import argparse
 import time
 from dataclasses import replace
 
-import numpy as np
 import torch
 from scipy.stats import binomtest
 
@@ -17,7 +16,6 @@ from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.policy import top_slates
 from rlrecsys.inference.explanations import REASONS
 from rlrecsys.inference.occlusion import drivers, left_out
-from rlrecsys.inference.visitors import Visitors
 from rlrecsys.recommenders.histories import latest_items
 
 
@@ -30,8 +28,7 @@ def share(events: torch.Tensor) -> str:
 def main(run: str, count: int) -> None:
     recommender, generator = rlrecsys.load(run), torch.Generator().manual_seed(0)
     policy, users = recommender.policy, recommender.known.users.shuffle(seed=0).head(count)
-    visitors = Visitors.of(recommender.encoder, [(np.arange(len(users)), recommender.recall(users))])
-    seen = recommender.observe(visitors, torch.arange(len(users)))
+    seen = recommender.recall(users).at().observation(policy.memory)
     items, began = policy.act(seen, 10).choices, time.process_time()
     named = drivers(policy, seen, items, REASONS).items[:, 0]
     print(f"{1000 * (time.process_time() - began) / len(users):.0f} CPU ms to explain a list of 10")

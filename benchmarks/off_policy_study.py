@@ -7,6 +7,7 @@ import argparse
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -55,7 +56,11 @@ class Study:
     @property
     def logger(self) -> Policy:
         rule = ScoreRule(self.shop.click_scores, self.noise)
-        return Exploring(rule, self.explore, among=10) if self.explore else rule
+        return (
+            Exploring(SimpleNamespace(recommend=rule.act, memory=0), self.explore, among=10)
+            if self.explore
+            else rule
+        )
 
 
 SHORT = ShopConfig(items=4, topics=2, slate_size=2, horizon=3)

@@ -1,20 +1,20 @@
 """Policies as they are shipped: a JSON spec that says how to build one, and its weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from rlrecsys.agents.agent import Layout
+from rlrecsys.agents.explainable import Explainable
 from rlrecsys.agents.newcomers import Newcomers
 from rlrecsys.core.discovery import Named
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import Observation
-from rlrecsys.core.policy import RandomPolicy, at_choices, without
+from rlrecsys.core.observation import Observation, Slates
+from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
 from rlrecsys.data.splits import Part
@@ -24,6 +24,8 @@ if TYPE_CHECKING:  # policies load without Polars
     from rlrecsys.data.dataset import Dataset
 
 POLICIES: dict[str, type["ShippedPolicy"]] = {}
+
+LATEST_CLICKS, HALF_LIFE_SHARE, SHORTEST_HALF_LIFE = 50_000, 0.1, 100
 
 
 class PolicySpec(Settings):
@@ -35,28 +37,43 @@ class PolicySpec(Settings):
     agent: dict[str, Any] | None = Field(None, description="the method's settings")
     layout: Layout | None = None
     pages: dict[str, int] = Field({}, description="each page with an agent of its own, and its slate size")
+    cold_start: bool = Field(False, description="a visitor with no history gets what is popular lately")
     facts: dict[str, Any] = Field({}, description="whatever else the policy must know before its weights")
 
 
-class Contest(NamedTuple):
-    """A policy beside rivals of its own, in a simulation of its own. It becomes a table of the report."""
-
-    title: str
-    method: str
-    scores: Mapping[str, Mapping[str, Tensor]]  # for each rival and metric, one value an episode
-    baseline: str
-    users: Tensor  # whose each episode is
-
-
-class ShippedPolicy(nn.Module, Named, RandomPolicy):
+class ShippedPolicy(nn.Module, Named, Explainable):
     """Built empty from its spec, and filled by `load_state_dict`. With nothing to go on, it is random."""
 
     _registry = POLICIES
     name = "random"
+    recent_popularity: Tensor | None
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
         self.spec = spec.model_copy(update={"kind": self.name})
+        self.register_buffer("recent_popularity", torch.zeros(spec.items) if spec.cold_start else None)
+
+    def recommend(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        """`act`, with cold start. Simulators, evaluation, Python and HTTP all call this."""
+        if self.recent_popularity is None or observation.history is None:
+            return self.act(observation, k, generator)
+        mask, known = observation.mask, observation.history.shown.flatten(1).any(1).nonzero()[:, 0]
+        if len(known) == len(mask):
+            return self.act(observation, k, generator)
+        slates = top_slates(self.recent_popularity[observation.candidate_items], mask, k)
+        return slates.with_rows(known, self.act(observation[known], k, generator)) if len(known) else slates
+
+    def set_cold_start(self, clicked: Tensor | None) -> None:
+        """From items, newest first, whose weight halves as later ones arrive. With None, `act` answers."""
+        self.spec, shares = self.spec.model_copy(update={"cold_start": clicked is not None}), None
+        if clicked is not None:
+            clicked = clicked[:LATEST_CLICKS]
+            weights = 0.5 ** (
+                torch.arange(len(clicked)) / max(SHORTEST_HALF_LIFE, HALF_LIFE_SHARE * len(clicked))
+            )
+            ties = -1e-12 * torch.arange(self.spec.items)  # go to what training saw most
+            shares = ties.index_add_(0, clicked, weights / weights.sum())
+        self.recent_popularity = shares
 
     @property
     def memory(self) -> int:
@@ -76,35 +93,9 @@ class ShippedPolicy(nn.Module, Named, RandomPolicy):
             f"{self.spec.algo} cannot go on from new rows alone. Train it again on the whole log."
         )
 
-    def contests(self, dataset: "Dataset") -> dict[str, Contest]:
-        """On the test part, at whatever it does besides ranking."""
-        return {}
-
     def placing(self, newcomers: Newcomers) -> Self:
         """The policy after its catalogue has grown, if a regression of its vectors is not all it takes."""
         return self
-
-    def at_home(self, observation: Observation) -> Tensor:
-        """Which items [B, N] the log has shown where each visitor is. The others rank last."""
-        return torch.ones((), dtype=torch.bool).expand_as(observation.mask)
-
-    def set_aside(self, observation: Observation, items: Tensor) -> Tensor | None:
-        """Which entries of the history [B, K, T, S] it took for noise in scoring each of `items` [B, K]."""
-        return None
-
-    def standings(self, observation: Observation, items: Tensor) -> Tensor:
-        """How much it favours each of `items` [B, K], on a scale that two histories share."""
-        alone = replace(observation, mask=~without(torch.ones_like(observation.mask), items))
-        slates = self.act(alone, min(items.shape[1], alone.mask.shape[1]), torch.Generator())
-        return at_choices(slates.scores, slates.choices, items, 0)
-
-    def now_and_later(self, observation: Observation, items: Tensor) -> Tensor | None:
-        """The reward that it expects of each of `items` at once and afterwards [B, K, 2], or NaN."""
-        return None
-
-    def paths(self, observation: Observation, items: Tensor) -> tuple[Tensor, Sequence[str]] | None:
-        """The nodes and relations [B, K, L] that lead to each of `items`, or NO_ITEM, and their names."""
-        return None
 
 
 Config = TypeVar("Config", bound=Settings)

@@ -92,6 +92,7 @@ def recommend(
     k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
     explain: Annotated[bool, Option("--explain", help="Add the reasons for each item.")] = False,
     page: Annotated[str | None, Option(help="For a chain. By default, the entrance.")] = None,
+    at: Annotated[str | None, Option(metavar="TIME", help="When the lists are shown.")] = None,
 ) -> None:
     """Write a list for every user in a log."""
-    print(f"Wrote {len(rlrecsys.recommend(run, log, k, out, explain, page)):,} rows to {out}.")
+    print(f"Wrote {len(rlrecsys.recommend(run, log, k, out, explain, page, at=at)):,} rows to {out}.")

@@ -73,6 +73,7 @@ class Observation(Batch):
     click_chances: Tensor | None = None  # [B, C] float: of a click, were it shown alone
     click_values: Tensor | None = None  # [B, C] float: the reward of that click
     long_term_values: Tensor | None = None  # [B, C] float: the log of a factor for what it does to the visit
+    times: Tensor | None = None  # [B] double: the present in epoch seconds, where the log has a clock
     # In a chain of pages:
     pages: Tensor | None = None  # [B] long: the page that is asking
     recent: Tensor | None = None  # [B, M] long: what was clicked at each of the last steps, or NO_ITEM

@@ -18,6 +18,17 @@ class Policy(Protocol):
         """Exactly `k` slots for each user. Only a policy that samples uses `generator`."""
 
 
+class HistoryPolicy(Protocol):
+    """What is evaluated on a log and served: it reads the last `memory` steps, and ranks the catalogue."""
+
+    @property
+    def memory(self) -> int: ...
+
+    def recommend(
+        self, observation: Observation, k: int, generator: torch.Generator | None = None
+    ) -> Slates: ...
+
+
 class RandomPolicy:
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         mask = observation.mask

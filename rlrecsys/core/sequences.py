@@ -1,10 +1,12 @@
 """A whole log as flat tensors, from which any history can be cut without a loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST, History
 
@@ -98,23 +100,41 @@ class Sequences:
         consumed[owners[kept], self.items[rows[kept]]] = True
         return consumed
 
+    def of_users(self, users: Tensor) -> "Sequences":
+        """A copy in which they are numbered in this order."""
+        firsts, stops = self.step_offsets[users], self.step_offsets[users + 1]
+        return self._of_steps(ranges(firsts, stops)[1], _offsets(stops - firsts))
+
     def followed_by(self, later: "Sequences") -> "Sequences":
         """Each user's steps here, then that user's steps in `later`, which numbers its users alike."""
         steps = torch.cat([self.step_users, later.step_users]).argsort(stable=True)
-        offsets = torch.cat([self.row_offsets[:-1], later.row_offsets + len(self.items)])
-        _, rows = ranges(offsets[steps], offsets[steps + 1])
+        return self.concatenate([self, later])._of_steps(steps, self.step_offsets + later.step_offsets)
 
-        def merged(names: str, order: Tensor) -> dict[str, Tensor]:
-            return {
-                name: torch.cat([getattr(self, name), getattr(later, name)])[order] for name in names.split()
-            }
+    @classmethod
+    def concatenate(cls, parts: Sequence["Sequences"]) -> "Sequences":
+        """The users of one part after those of another."""
 
+        def joined(name: str) -> Tensor:
+            tensors = [getattr(part, name) for part in parts]
+            if name.endswith("_offsets"):
+                return _offsets(torch.cat([offsets.diff() for offsets in tensors]))
+            return torch.cat(tensors)
+
+        return cls(**{name: joined(name) for name in cls.__dataclass_fields__})
+
+    def _of_steps(self, steps: Tensor, step_offsets: Tensor) -> "Sequences":
+        firsts, stops = self.row_offsets[steps], self.row_offsets[steps + 1]
+        rows = ranges(firsts, stops)[1]
         return Sequences(
-            **merged("items clicks rewards positions", rows),
-            **merged("ends times context", steps),
-            row_offsets=torch.nn.functional.pad(offsets.diff()[steps].cumsum(0), (1, 0)),
-            step_offsets=self.step_offsets + later.step_offsets,
+            **{name: getattr(self, name)[rows] for name in ("items", "clicks", "rewards", "positions")},
+            **{name: getattr(self, name)[steps] for name in ("ends", "times", "context")},
+            row_offsets=_offsets(stops - firsts),
+            step_offsets=step_offsets,
         )
+
+
+def _offsets(sizes: Tensor) -> Tensor:
+    return pad(sizes.cumsum(0), (1, 0))
 
 
 def ranges(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import OUTSIDE_LIST, Observation
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
+from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.encoder import Conventions, LogEncoder
 from rlrecsys.data.features.catalogue import SideTable
 from rlrecsys.data.features.embeddings import item_embeddings
@@ -22,6 +23,7 @@ from rlrecsys.data.io.tables import Source, Table, read_table
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import CATALOGUE, LOG, UNCONFOUNDED, USERS
 from rlrecsys.data.schema.objective import Events, Objective
+from rlrecsys.data.schema.times import EARLIEST_DATE
 from rlrecsys.data.schema.vocabulary import id_order, inverse, numbered
 from rlrecsys.data.sessions.baskets import PURCHASES, arrange_baskets, with_basket_ids
 from rlrecsys.data.sessions.grouping import changes, index, ordered, pair, totals
@@ -34,7 +36,7 @@ from rlrecsys.data.summary import blank_ids, provenance, summarise
 __all__ = ["Dataset", "Part", "load_dataset"]
 
 NEGLIGIBLE = 0.01
-"""Below this share, repeated items and second clicks are taken for accidents of logging."""
+"""Below this share, repeated items, second clicks and second visits are taken for accidents of logging."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +64,13 @@ class Dataset:
 
     def allowed_at(self, steps: Tensor, items: int) -> Tensor:
         """Which of the first `items` could have been shown at each of `steps`."""
-        sequences = self.sequences
-        return self.encoder.allowed(
-            sequences, sequences.step_users[steps], steps, sequences.times[steps], items
+        return DecisionPoints.before(steps, self.sequences, self.encoder).mask(
+            torch.arange(len(steps)), items
         )
 
     def observation_at(self, steps: Tensor, memory: int, items: int | None = None) -> Observation:
         """What was known just before each of `steps`, with the first `items` as candidates, or all."""
-        sequences, mask = self.sequences, self.allowed_at(steps, items or len(self.item_features))
-        history = sequences.history(sequences.window(sequences.step_users[steps], steps, memory))
-        return Observation(mask, sequences.context[steps], history)
+        return DecisionPoints.before(steps, self.sequences, self.encoder).observation(memory, items=items)
 
     def clicks(self, upto: Part) -> Tensor:
         """How often each item was clicked or bought [N] in the parts up to `upto`."""
@@ -142,6 +141,8 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         first_position=first_position,
         repeats=_has_repeats(slots) if options.repeats is None else options.repeats,
         timed="time" in table,
+        clock="time" in table and float(steps.times.median()) >= EARLIEST_DATE,
+        users_return=int(steps.ends.sum()) > (1 + NEGLIGIBLE) * len(users),
         visits_continue=float(steps.ends.float().mean()) < 0.5,
         context=context,
         skips=not slots.clicks.all(),

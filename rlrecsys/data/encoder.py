@@ -18,7 +18,7 @@ from rlrecsys.data.features.matrix import Category, Number, with_blank_row
 from rlrecsys.data.io.tables import Source, read_table
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import AVAILABILITY, LOG
-from rlrecsys.data.schema.objective import Objective, numbers_in
+from rlrecsys.data.schema.objective import Events, Objective, numbers_in
 from rlrecsys.data.schema.vocabulary import Ids, Vocabulary, as_ids, factorize, numbered
 from rlrecsys.data.sessions.baskets import arrange_baskets, with_basket_ids
 from rlrecsys.data.sessions.slots import Slots
@@ -34,10 +34,12 @@ class Conventions(BaseModel, frozen=True):
     objective: Objective
     first_position: int
     repeats: bool
-    visits_continue: bool
+    visits_continue: bool  # most steps are followed by another of the same visit
     context: dict[str, Number | Category]
     skips: bool | None = None  # some items were shown and passed over
     timed: bool = True  # otherwise a log's times are row numbers
+    clock: bool = False  # they are dates, so the present can be compared with them
+    users_return: bool = True  # otherwise no model has seen a second visit, and none is told of one
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class Encoded:
     sequences: Sequences
     context: Tensor  # [U, F]: as of each user's last row
     unknown_items: pl.Series  # distinct ids, whose rows were left out
+    rows: pl.DataFrame
+    first_rows: np.ndarray  # [U]: places in `rows`, or -1
+    last_rows: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +67,6 @@ class LogEncoder:
     @property
     def baskets(self) -> bool:
         return self.conventions.options.baskets
-
-    @property
-    def visits_continue(self) -> bool:
-        """Whether most steps are followed by another of the same visit."""
-        return self.conventions.visits_continue
 
     @property
     def first_position(self) -> int:
@@ -95,14 +95,6 @@ class LogEncoder:
         start, stop = (limits[:items] for limits in self._availability)
         return ~((times[:, None] < start) | (times[:, None] > stop))  # NaN, a blank, sets no limit
 
-    def allowed(
-        self, sequences: Sequences, users: Tensor, stops: Tensor, times: Tensor, items: int
-    ) -> Tensor:
-        """Which of the first `items` could have been shown at points of a log [B, items]."""
-        mask = self.available(times, items) if self.conventions.timed else None
-        mask = torch.ones((len(users), items), dtype=torch.bool) if mask is None else mask
-        return mask if self.repeats else mask & ~sequences.consumed(users, stops, items)
-
     def read(self, log: Source) -> pl.DataFrame:
         """`log` as a validated table under our column names."""
         numeric = [name for name, column in self.conventions.context.items() if isinstance(column, Number)]
@@ -110,10 +102,11 @@ class LogEncoder:
         return with_basket_ids(rows) if self.baskets else rows
 
     def familiar(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Later `rows`, which all have `click`, less what a model that never saw a skip cannot read."""
+        """Later `rows`, less what a model that never saw a skip cannot read."""
         if self.conventions.skips is not False:
             return rows
-        return rows.filter("click").drop("impression", "position", strict=False)
+        clicked = self.conventions.objective.clicks(rows, Events(rows))
+        return rows.filter(pl.Series(clicked)).drop("impression", "position", strict=False)
 
     def arrange(self, table: pl.DataFrame, users: np.ndarray, items: np.ndarray) -> Slots:
         """The steps of `table` by the training log's rules. `users` and `items` hold a code for each row."""
@@ -138,8 +131,8 @@ class LogEncoder:
         item_numbers = self._items.numbers(item_ids)
         slots = self.arrange(table, user_numbers, item_codes)
 
-        last_rows = np.full(len(users), -1)
-        last_rows[slots.users] = slots.rows
+        first_rows, last_rows = np.full((2, len(users)), -1)
+        first_rows[slots.users[::-1]], last_rows[slots.users] = slots.rows[::-1], slots.rows
         slots = replace(slots, items=item_numbers[slots.items])
         unknown = item_numbers == NO_ITEM
         if unknown.any():
@@ -148,7 +141,10 @@ class LogEncoder:
         context = self.context_at(users, owners, table, np.append(slots.rows[slots.firsts], last_rows))
         of_steps, latest = np.split(context, [len(slots.firsts)])
         unknown_items = item_ids.filter(pl.Series(unknown)) if unknown.any() else item_ids.clear()
-        return Encoded(users, slots.sequences(len(users), of_steps), torch.from_numpy(latest), unknown_items)
+        sequences = slots.sequences(len(users), of_steps)
+        return Encoded(
+            users, sequences, torch.from_numpy(latest), unknown_items, table, first_rows, last_rows
+        )
 
     def context(self, users: Ids, moment: pl.DataFrame | None = None) -> Tensor:
         """Features of `users` [U, F] at a `moment` that has one row for each of them, or one for all."""

@@ -1,12 +1,12 @@
-"""The tables that a policy brings to the report itself."""
+"""The table of the report for a policy that does more than rank."""
 
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.evaluation.results import Comparison
+from rlrecsys.recommenders.dialogue.policy import DialoguePolicy
 
 
 def contests(policy: ShippedPolicy, dataset: Dataset) -> dict[str, Comparison]:
-    return {
-        key: Comparison.of(source="simulated", **contest._asdict())
-        for key, contest in policy.contests(dataset).items()
-    }
+    if not isinstance(policy, DialoguePolicy):
+        return {}
+    return {"dialogues": Comparison.of(source="simulated", **policy.contest(dataset)._asdict())}

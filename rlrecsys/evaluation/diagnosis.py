@@ -8,8 +8,8 @@ import torch
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.evaluation.calibration import calibration
-from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.off_policy.answers import LOGGING, OffPolicy
 from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES, BanditLog

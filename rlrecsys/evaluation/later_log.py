@@ -8,18 +8,20 @@ from typing import Self
 import numpy as np
 import polars as pl
 import torch
+from torch.nn.functional import pad
 
 from rlrecsys.bundle.storage import load
-from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.io.tables import Source
 from rlrecsys.data.schema.vocabulary import factorize, numbered
 from rlrecsys.data.sessions.slots import Slots
-from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.logs import COLUMNS, BanditLog
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.seen import read_seen, unseen, unseen_whatever_the_item
+from rlrecsys.inference.histories import Histories
 from rlrecsys.inference.recommender import Recommender
 
 
@@ -72,10 +74,14 @@ class LaterLog:
         step_of_row[slots.rows] = later.row_steps.numpy()
         steps = torch.from_numpy(step_of_row[rows])
         users, (history, known_steps, earlier) = later.step_users[steps], self._history
-        stops = earlier[users + 1] + torch.searchsorted(known_steps, steps)
-        return DecisionPoints(
-            history, self.shipped.encoder, users, stops, later.times[steps], later.context[steps]
-        )
+        taken = torch.searchsorted(known_steps, steps)
+        points = DecisionPoints.before(steps, later, self.shipped.encoder)
+        # The step before may be missing from the history, so visits are compared by their numbers.
+        visits = later.ends.roll(1).cumsum(0)
+        last = pad(known_steps, (1, 0), value=-1)[taken]
+        first = later.step_offsets[users]
+        opens = (visits[steps] != visits[last.maximum(first)]) | ((last < first) & self._visit_ended[users])
+        return replace(points, sequences=history, stops=earlier[users + 1] + taken, opens_visit=opens)
 
     def held_out(self, scored: np.ndarray) -> HeldOut:
         """Among the steps that begin with a row marked in `scored`."""
@@ -96,11 +102,26 @@ class LaterLog:
     @cached_property
     def _history(self) -> tuple[Sequences, torch.Tensor, torch.Tensor]:
         """All that the policy can read, the later steps among it, and the earlier steps' offsets."""
-        known = self.slots.items != NO_ITEM
-        earlier = self.shipped.recall(self._arranged[1]).sequences
-        steps = self.sequences.row_steps[torch.from_numpy(known)].unique_consecutive()
-        later = self.sequences if known.all() else self._sequences(self.slots.where(known))
-        return earlier.followed_by(later), steps, earlier.step_offsets
+        slots, encoder = self.slots, self.shipped.encoder
+        known, steps = slots.items != NO_ITEM, self.sequences.row_steps
+        if encoder.conventions.skips is False and not encoder.baskets:  # as `familiar` does for the server
+            known &= slots.clicks
+            slots = replace(slots, steps=np.arange(len(known)), positions=np.full(len(known), OUTSIDE_LIST))
+        slots, earlier = slots.where(known), self._recalled.sequences.of_users(self._recalled.users)
+        recorded = earlier.step_offsets.diff() > 0
+        earlier.ends[earlier.step_offsets[1:][recorded] - 1] = self._visit_ended[recorded]
+        steps = steps[np.flatnonzero(known)[slots.firsts]]
+        return earlier.followed_by(self._sequences(slots)), steps, earlier.step_offsets
+
+    @cached_property
+    def _recalled(self) -> Histories:
+        return self.shipped.recall(self._arranged[1])
+
+    @cached_property
+    def _visit_ended(self) -> torch.Tensor:
+        """Whether each user's last visit on record was over by their first row here."""
+        first_slots = np.searchsorted(self.slots.users, np.arange(len(self._arranged[1])))
+        return self._recalled.ended_before(self.table, np.append(self.slots.rows, -1)[first_slots])
 
     def _sequences(self, slots: Slots) -> Sequences:
         users, firsts = self._arranged[1], slots.firsts

@@ -10,8 +10,8 @@ from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.encoder import LogEncoder
-from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.results import Comparison, PerUser
 from rlrecsys.models.basket.purchases import basket_items
 

@@ -32,13 +32,13 @@ def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[Rollou
     world_draws, policy_draws = (
         generator_for(seed, side, device=world.device) for side in ("world", "policy")
     )
-    memory = getattr(policy, "memory", 0)
+    memory, act = getattr(policy, "memory", 0), getattr(policy, "recommend", None) or policy.act
     state = world.start(users, world_draws)
     history = world.initial_history(state) if memory else None
     present = torch.arange(users, device=world.device)
     for _ in range(world.horizon):
         seen, clock = replace(world.observe(state), history=history), world.clock(state)
-        slates = policy.act(seen, world.slate_size, policy_draws)
+        slates = act(seen, world.slate_size, policy_draws)
         state, response = world.step(state, slates.choices, world_draws)
         yield RolloutStep(present, seen.pages, slates, response, clock)
         if history is not None:

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.dataset import Dataset, Part
-from rlrecsys.evaluation.decision_points import DecisionPoints
+from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Lists

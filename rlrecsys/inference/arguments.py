@@ -1,5 +1,6 @@
 """What a caller of `recommend` gives, checked and turned into numbers."""
 
+from datetime import datetime
 from numbers import Integral
 from typing import Any
 
@@ -7,19 +8,33 @@ import polars as pl
 import torch
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.decision_points import Filter
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.io.tables import Source
+from rlrecsys.data.options import DataOptions
+from rlrecsys.data.schema.times import times
+from rlrecsys.data.schema.values import BadCell
 from rlrecsys.data.schema.vocabulary import Vocabulary, as_ids
-from rlrecsys.inference.filters import Filter, own_lists, shared_list
+from rlrecsys.inference.filters import own_lists, shared_list
 
 MAX_SLOTS = 200_000_000
 """Users × k in one call. The result is held in memory."""
+
+Time = datetime | str | float
 
 
 def list_size(k: Any) -> int:
     if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
         raise InputError(f"k: expected a whole number of at least 1, not {k!r}.")
     return int(k)
+
+
+def seconds(at: Time | None) -> float | None:
+    """Read as a log's times are."""
+    try:
+        return None if at is None else times(pl.Series([at]), DataOptions())[0].item()
+    except (BadCell, InputError, TypeError):
+        raise InputError(f"at: expected a time such as 2027-01-31T09:00, not {at!r}.") from None
 
 
 def check_slots(users: int, k: int) -> None:

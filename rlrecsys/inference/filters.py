@@ -1,15 +1,11 @@
 """`candidates` and `exclude` as masks, made for a few visitors at a time."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import ranges
-
-Filter = Callable[[Tensor], Tensor]
-"""From the places of B visitors to the items that they may be shown, [B, N] or [N]."""
+from rlrecsys.data.decision_points import Filter
 
 
 def shared_list(items: Tensor, item_count: int, allows: bool) -> Filter:

@@ -6,71 +6,58 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 import torch
-from torch import Tensor
-from torch.nn.functional import pad
 
-from rlrecsys.core.sequences import Sequences, ranges
-from rlrecsys.data.encoder import Encoded, LogEncoder
+from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.data.schema.objective import numbers_in
 from rlrecsys.data.schema.vocabulary import Vocabulary
+from rlrecsys.inference.histories import Histories
 
-Histories = pl.DataFrame | Callable[[], pl.DataFrame] | None
+Record = pl.DataFrame | Callable[[], pl.DataFrame] | None
 """Rows of `Dataset.table`, in its order, or a function that reads them."""
+
+NOBODY = "\0"
+"""An id that no run knows."""
 
 
 class KnownUsers:
     """Rows are read and encoded on first use, which takes seconds for millions and is often not needed."""
 
-    def __init__(self, histories: Histories, encoder: LogEncoder) -> None:
-        self._histories, self._encoder = histories, encoder
+    def __init__(self, record: Record, encoder: LogEncoder) -> None:
+        self._record, self._encoder = record, encoder
 
     @cached_property
     def rows(self) -> pl.DataFrame:
         """Each user's rows are together and in order."""
-        if self._histories is None:
+        if self._record is None:
             return pl.DataFrame(schema={"user": pl.String, "item": pl.String})
-        return self._histories() if callable(self._histories) else self._histories.rechunk()
+        return self._record() if callable(self._record) else self._record.rechunk()
 
     @property
     def users(self) -> pl.Series:
         return self._index[0].ids
 
-    def recall(self, users: pl.Series) -> Encoded:
-        numbers = torch.from_numpy(self._index[0].numbers(users))
-        known, everyone = numbers >= 0, self._encoded
-        if known.all():
-            context = everyone.context[numbers]
-        else:
-            context = self._encoder.context(users).index_put((known,), everyone.context[numbers[known]])
-        return Encoded(users, _selected(everyone.sequences, numbers), context, everyone.unknown_items)
+    def recall(self, users: pl.Series) -> Histories:
+        numbers = self._index[0].numbers(users)
+        histories = self._everyone[torch.from_numpy(numbers)]
+        if self._encoder.user_features is not None and (strangers := numbers < 0).any():
+            features = self._encoder.context(users.filter(pl.Series(strangers)))
+            histories.context[torch.from_numpy(strangers)] = features
+        return histories
 
-    def last(self, column: str, users: pl.Series) -> pl.Series:
-        """`column` in the last row of each of `users`; null for a stranger, or where the log lacked it."""
-        if column not in self.rows or self.rows.is_empty():
-            return pl.repeat(None, len(users), eager=True)
-        vocabulary, last_rows = self._index
-        numbers = vocabulary.numbers(users)
-        return self.rows[column].gather(last_rows[numbers]).set(pl.Series(numbers < 0), None)
+    def last_times(self, users: pl.Series) -> np.ndarray:
+        """NaN for a stranger, or where the log had no times."""
+        vocabulary, times = self._index
+        return times[vocabulary.numbers(users)]
 
     @cached_property
     def _index(self) -> tuple[Vocabulary, np.ndarray]:
-        """The users, and the last row of each."""
+        """The users, and the time of each one's last row."""
         runs = self.rows["user"].rle().struct.unnest()
-        return Vocabulary(runs["value"].alias("user")), runs["len"].cast(pl.Int64).to_numpy().cumsum() - 1
+        times = numbers_in(self.rows, "time")[runs["len"].cast(pl.Int64).to_numpy().cumsum() - 1]
+        return Vocabulary(runs["value"].alias("user")), np.append(times, np.nan)
 
     @cached_property
-    def _encoded(self) -> Encoded:
-        return self._encoder.encode(self.rows, self.users)
-
-
-def _selected(log: Sequences, users: Tensor) -> Sequences:
-    """The sequences of `users`, in their order. Number -1 has no steps."""
-    firsts, stops = log.step_offsets[users] * (users >= 0), log.step_offsets[users + 1]
-    steps = ranges(firsts, stops)[1]
-    first_rows, stop_rows = log.row_offsets[steps], log.row_offsets[steps + 1]
-    rows = ranges(first_rows, stop_rows)[1]
-    return Sequences(
-        **{name: getattr(log, name)[rows] for name in ("items", "clicks", "rewards", "positions")},
-        **{name: getattr(log, name)[steps] for name in ("ends", "times", "context")},
-        row_offsets=pad((stop_rows - first_rows).cumsum(0), (1, 0)),
-        step_offsets=pad((stops - firsts).cumsum(0), (1, 0)),
-    )
+    def _everyone(self) -> Histories:
+        """The last has no rows, and stands for every stranger."""
+        users = self.users.cast(pl.String).extend_constant(NOBODY, 1)
+        return Histories.of(self._encoder, self._encoder.encode(self.rows, users))

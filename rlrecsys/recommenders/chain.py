@@ -94,6 +94,7 @@ class PageGreedyPolicy(ShippedPolicy):
         return top_slates(self._scores(self._belief(observation), observation, LIKELY), observation.mask, k)
 
     def at_home(self, observation: Observation) -> Tensor:
+        """Which items [B, N] the log has shown on each visitor's page. The others rank last."""
         offered = self.chain.offered[self.chain.shape.pages_in(observation.context) % len(self.chain.offered)]
         return resized(offered, observation.mask.shape[1])
 

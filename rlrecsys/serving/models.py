@@ -7,22 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
-import torch
-from torch import Tensor
 
+from rlrecsys.agents.shipped import LATEST_CLICKS
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.core.policy import Policy
+from rlrecsys.core.policy import HistoryPolicy
 from rlrecsys.inference.growth import with_items
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.serving.http.messages import frame_of
-from rlrecsys.serving.live_policy import Exploring, WithFallback, popularity
+from rlrecsys.serving.live_policy import Exploring
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.store.deployment import DeploymentState, Entry
 from rlrecsys.serving.store.feedback_store import Site, Store
 
-LATEST_CLICKS = 50_000
+FEWEST_CLICKS = 1000
 REFRESH_SECONDS = 30
 """How often popularity is brought up to date, and a model that failed to load is tried again."""
 
@@ -32,10 +31,9 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class Model:
     trained: Recommender
-    logged_clicks: Tensor  # the latest of the training log, newest first
     added: dict[str, dict[str, Any]]
     recommender: Recommender  # `trained`, with the added items
-    policy: Policy
+    policy: HistoryPolicy
 
 
 @dataclass(frozen=True)
@@ -91,36 +89,29 @@ class Loader:
             logger.exception("the models could not be brought up to date")
 
     def _loaded(self, site: Site, at_hand: dict[str, Model]) -> Models:
-        clicks, models = self._store.latest_clicks(LATEST_CLICKS), {}
+        models = {}
         for entry in site.deployment.serving:
             model = at_hand.get(entry.model) or self._model_of(self.load(entry))
             if model.added != site.added:
                 grown = with_items(model.trained, catalogue_of(site.added))
                 model = replace(model, added=site.added, recommender=_warm(grown))
-            models[entry.model] = replace(model, policy=self._policy(model, clicks))
+            shipped, options = model.recommender.policy, self._options
+            if shipped.spec.cold_start:
+                self._follow_popularity(model)
+            policy = (
+                Exploring(shipped, options.explore, options.explore_among) if options.explore else shipped
+            )
+            models[entry.model] = replace(model, policy=policy)
         return Models(site.deployment, models)
 
-    def _policy(self, model: Model, clicks: list[str]) -> Policy:
-        encoder, options = model.recommender.encoder, self._options
-        clicked = torch.cat([encoder.item_numbers(clicks), model.logged_clicks])
-        popular = popularity(clicked[clicked != NO_ITEM][:LATEST_CLICKS], len(encoder.items))
-        shipped = model.recommender.policy
-        at_home = shipped.at_home if shipped.spec.pages else None
-        policy = WithFallback(shipped, popular, at_home)
-        return (
-            Exploring(policy, options.explore, options.explore_among, at_home) if options.explore else policy
-        )
+    def _follow_popularity(self, model: Model) -> None:
+        """The store's clicks take over from the run's, once there are enough of them."""
+        clicked = model.recommender.encoder.item_numbers(self._store.latest_clicks(LATEST_CLICKS))
+        if len(clicked := clicked[clicked != NO_ITEM]) >= FEWEST_CLICKS:
+            model.recommender.policy.set_cold_start(clicked)
 
     def _model_of(self, trained: Recommender) -> Model:
-        rows = trained.known.rows
-        rows = rows.filter("click") if "click" in rows else rows
-        latest = (
-            rows.sort("time", descending=True)
-            if "time" in rows
-            else rows.sample(fraction=1, shuffle=True, seed=0)
-        )
-        clicks = trained.encoder.item_numbers(latest["item"].head(LATEST_CLICKS))
-        return Model(trained, clicks, {}, _warm(trained), trained.policy)
+        return Model(trained, {}, _warm(trained), trained.policy)
 
 
 def catalogue_of(added: dict[str, dict[str, Any]]) -> pl.DataFrame:

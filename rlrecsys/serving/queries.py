@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import polars as pl
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.encoder import Encoded
-from rlrecsys.inference.recommender import NOBODY
+from rlrecsys.inference.known_users import NOBODY
 from rlrecsys.serving.http.messages import FieldError, Id, RecommendRequest, Row, as_text, frame_of
 from rlrecsys.serving.models import Model, Models
 from rlrecsys.serving.store.feedback_store import digest
@@ -27,7 +27,7 @@ class Query:
     on_record: str  # in the run
     # Rows are encoded alone: how they read depends on the other columns of their table.
     encoded: Encoded | None = None
-    last_session: str | None = None
+    unknown_items: list[str] = field(default_factory=list)
     moment: Row | None = None
     context: Tensor | None = None
 
@@ -52,9 +52,8 @@ class Query:
     def _read_rows(self, history: list[Row]) -> None:
         encoder, user = self.model.recommender.encoder, pl.lit(self.on_record)
         rows = encoder.read(frame_of(history).with_columns(user=user))
-        self.encoded = encoder.encode(rows.with_columns(user=user), [self.on_record])
-        if "session" in rows and len(rows):
-            self.last_session = rows["session"].tail(1).cast(pl.String).item()
+        self.encoded = encoder.encode(encoder.familiar(rows).with_columns(user=user), [self.on_record])
+        self.unknown_items = self.encoded.unknown_items.cast(pl.String).to_list()
 
     def _settle_page(self) -> None:
         request, recommender = self.request, self.model.recommender
@@ -83,8 +82,8 @@ def _as_rows(history: list[Id | Row | list[Id]]) -> list[Row]:
 
 
 @contextmanager
-def blamed(field: str) -> Iterator[None]:
+def blamed(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise FieldError(str(error).removeprefix("the table: "), field) from None
+        raise FieldError(str(error).removeprefix("the table: "), name) from None

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.inference.dialogue import conversational, next_turn
-from rlrecsys.serving.answers import PENDING, Reply, answer, observation_of
+from rlrecsys.serving.answers import PENDING, Reply, answer, decision_points
 from rlrecsys.serving.feedback import receive
 from rlrecsys.serving.http.messages import DialogueRequest, Feedback, FieldError, RecommendRequest, as_text
 from rlrecsys.serving.http.metrics import Metrics
@@ -86,7 +86,7 @@ class Service:
         except InputError as error:
             raise FieldError(str(error), status=409) from None
         activity = None if request.user is None else self.store.answered_by({query.user})
-        visitor = observation_of(query, activity, self._blocked)
+        visitor = decision_points([query], activity, self._blocked).observation(policy.memory)
         with blamed("turns"):
             return next_turn(policy, query.model.recommender.encoder, visitor, request)
 

@@ -8,6 +8,7 @@ from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.dataset import Part
+from rlrecsys.evaluation.cold_start import choose_cold_start
 from rlrecsys.evaluation.contests import contests
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
@@ -67,6 +68,8 @@ class SlateTask(LogTask):
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         simulators, policies = self.simulators, self.policies(trained)
         self.progress("scoring", 0, "")
+        for policy in policies.values():
+            choose_cold_start(policy, self.dataset, self.choosing)
         tables = (
             self._visits(policies)
             | contests(next(iter(policies.values())), self.dataset)

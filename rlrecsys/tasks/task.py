@@ -20,6 +20,7 @@ from rlrecsys.core.settings import unknown
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.envs.world import World
+from rlrecsys.evaluation.cold_start import with_cold_start_of
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import save_seen
@@ -102,8 +103,8 @@ class LogTask(Task, Named):
 
     def ship(self, policy: ShippedPolicy, algo: str, folder: Path) -> None:
         self.progress("update on all rows", 0, "")
-        policy = policy.refit(self.dataset, Part.ALL, self.config.seed, self.progress)
-        save_run(folder, policy.eval(), algo, self.dataset)
+        refitted = policy.refit(self.dataset, Part.ALL, self.config.seed, self.progress)
+        save_run(folder, with_cold_start_of(policy, refitted, self.dataset).eval(), algo, self.dataset)
         self.progress("update on all rows", 1, "")
 
 

@@ -15,6 +15,7 @@ from rlrecsys.core.progress import Progress, silent
 from rlrecsys.data.continued import continued_dataset, lately_active, prepared_later, split_again
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.io.tables import NamedRows, Source
+from rlrecsys.evaluation.cold_start import with_cold_start_of
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
 from rlrecsys.inference.growth import grown_encoder, grown_policy, item_features
@@ -139,7 +140,8 @@ def _with_a_new_agent(
 
 
 def _updated(policy: ShippedPolicy, algo: str, dataset: Dataset, seed: int, draft: Draft) -> Results:
-    save_run(draft.folder, policy.updated(dataset, Part.NEW, seed), algo, dataset)
+    updated = with_cold_start_of(policy, policy.updated(dataset, Part.NEW, seed), dataset)
+    save_run(draft.folder, updated, algo, dataset)
     return Results(algo=algo, verdict="It has not been scored: use evaluate --log --against.", comparisons={})
 
 

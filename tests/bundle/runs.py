@@ -4,12 +4,18 @@ import numpy as np
 import polars as pl
 import torch
 
+from rlrecsys.agents.agent import Layout
 from rlrecsys.bundle.storage import save_bundle, save_histories
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
+from rlrecsys.envs.learned.base import InitialStates
+from rlrecsys.envs.learned.shortlisted import ShortlistWorld
+from rlrecsys.envs.learned.slate import FittedWorld
 from rlrecsys.evaluation.seen import save_seen
+from rlrecsys.models.retrieval import Retriever
 from rlrecsys.recommenders.registry import build_policy
+from rlrecsys.recommenders.slate import RerankingPolicy
 
 MEMORY = 4
 
@@ -61,10 +67,20 @@ def seeded_policy(dataset, algo="click-greedy"):
     return policy.eval()
 
 
+def seeded_reranker(dataset, algo="ppo", **settings):
+    model, steps = seeded_policy(dataset).model, torch.arange(2)
+    initial_states = InitialStates.at(dataset, steps, 4, len(dataset.encoder.items))
+    layout = Layout.of(
+        ShortlistWorld(FittedWorld(model, initial_states, 3, 5, True), model, Retriever(model, 10, 3))
+    )
+    with seeded(0):
+        return RerankingPolicy.around(model, algo, agent=settings, layout=layout)
+
+
 def make_run(run, log, algo="click-greedy", **options):
     dataset = load_dataset(log, DataOptions(**options))
-    policy = seeded_policy(dataset, algo)
-    save_bundle(run, policy, dataset.encoder, algo=algo)
+    policy = algo(dataset) if callable(algo) else seeded_policy(dataset, algo)
+    save_bundle(run, policy, dataset.encoder, algo=policy.spec.algo)
     save_histories(run, dataset, policy.memory)
     save_seen(run, dataset.table)
     return run

@@ -6,20 +6,13 @@ import torch
 from polars.testing import assert_frame_equal
 
 import rlrecsys
-from rlrecsys.agents.agent import Layout
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.core.policy import top_slates, uniform_like
-from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset
-from rlrecsys.envs.learned.base import InitialStates
-from rlrecsys.envs.learned.shortlisted import ShortlistWorld
-from rlrecsys.envs.learned.slate import FittedWorld
 from rlrecsys.inference.occlusion import SUSPECTS, left_out
 from rlrecsys.inference.recommender import Recommender
-from rlrecsys.models.retrieval import Retriever
-from rlrecsys.recommenders.slate import RerankingPolicy
-from tests.bundle.runs import film_log, make_run, seeded_policy, shop_log
+from tests.bundle.runs import film_log, make_run, seeded_reranker, shop_log
 from tests.serving.sites import Site
 
 COLUMNS = ["user", "rank", "item", "score", "because", "shares", "now", "later", "masked", "path"]
@@ -129,7 +122,7 @@ def test_explaining_changes_no_list_and_does_not_depend_on_company(films):
 
 def test_files_and_http_give_the_same_reasons(films, tmp_path):
     log, out = film_log().filter(user="u11"), tmp_path / "lists.csv"
-    expected = rlrecsys.recommend(films, log, 3, out, explain=True)["because"].to_list()
+    expected = rlrecsys.recommend(films, log, 3, out, explain=True, at="2099-01-01")["because"].to_list()
     assert list(map(json.loads, pl.read_csv(out)["because"])) == expected
     site = Site(films, store=str(tmp_path / "store.sqlite"), cache="state")
     asked, plain = {"user": "u11", "k": 3, "explain": True}, {"user": "u11", "k": 3}
@@ -143,14 +136,7 @@ def test_files_and_http_give_the_same_reasons(films, tmp_path):
 
 def reranker(algo, **settings):
     dataset = load_dataset(shop_log())
-    model, steps = seeded_policy(dataset).model, torch.arange(2)
-    initial_states = InitialStates.at(dataset, steps, 4, len(dataset.encoder.items))
-    layout = Layout.of(
-        ShortlistWorld(FittedWorld(model, initial_states, 3, 5, True), model, Retriever(model, 10, 3))
-    )
-    with seeded(0):
-        policy = RerankingPolicy.around(model, algo, agent=settings, layout=layout)
-    return Recommender(policy, dataset.encoder)
+    return Recommender(seeded_reranker(dataset, algo, **settings), dataset.encoder)
 
 
 @pytest.mark.parametrize("algo", ["ppo", "slateq", "cascade-dqn", "slate-mdp"])

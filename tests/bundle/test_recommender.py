@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import polars as pl
 import pytest
@@ -28,7 +30,9 @@ def films(tmp_path_factory):
 )
 def test_known_users_get_the_slates_of_their_full_history(log, options, tmp_path):
     recommender = load(make_run(tmp_path, log, **options))
-    assert_frame_equal(recommender.recommend(None, 5), recommender.recommend(log, 5), abs_tol=1e-4)
+    assert_frame_equal(
+        recommender.recommend(None, 5), recommender.recommend(log, 5, at=time.time()), abs_tol=1e-4
+    )
 
 
 def test_only_recent_steps_are_kept_where_items_may_repeat(tmp_path):
@@ -49,7 +53,7 @@ def test_a_slate_does_not_depend_on_its_batch(films, monkeypatch):
     together = lists(films.recommend(FILMS))
     for user, items in together.items():
         assert lists(films.recommend(FILMS.filter(user=user))) == {user: items}
-    monkeypatch.setattr("rlrecsys.inference.chunks.MAX_USERS", 7)
+    monkeypatch.setattr("rlrecsys.data.decision_points.MAX_USERS", 7)
     assert lists(films.recommend(FILMS)) == together
 
 
@@ -58,7 +62,7 @@ def test_a_user_starts_from_the_history_given_else_the_stored_one_else_none(film
     slates = lists(films.recommend(given, users=["new", "u5", "u7", "u6", "u5"]))
     assert list(slates) == ["new", "u5", "u7", "u6"]
     assert slates["u5"] == lists(films.recommend(pl.DataFrame({"user": ["x"], "item": ["007"]})))["x"]
-    assert slates["u7"] == lists(films.recommend(FILMS))["u7"]
+    assert slates["u7"] == lists(films.recommend(FILMS, at=time.time()))["u7"]
     assert slates["u6"] == slates["new"] != slates["u7"]
 
 
@@ -128,6 +132,7 @@ def test_nobody_gets_an_empty_frame(films):
     [
         ({"k": 0}, "k: "),
         ({"k": 2.5}, "k: "),
+        ({"at": "soon"}, "at: "),
         ({"users": ["u1", None]}, "users: "),
         ({"exclude": [1.5]}, "exclude: "),
         ({"candidates": pl.DataFrame({"item": ["001"]})}, "candidates: .*'user'"),

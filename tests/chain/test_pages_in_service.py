@@ -24,7 +24,7 @@ def pages_of(ids):
 
 
 @pytest.mark.parametrize("page", ["entrance", "item", "cart"])
-def test_a_new_visitor_gets_what_is_popular_of_the_pages_own_stock(page, run, tmp_path):
+def test_a_new_visitor_gets_the_pages_own_stock(page, run, tmp_path):
     reply = Site(shutil.copytree(run, tmp_path / "run")).ask(history=[], page=page, k=3)
     assert reply["fallback"]
     assert pages_of(items(reply)) == [page] * 3

@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 import torch
 
+from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM, Observation
-from rlrecsys.core.policy import RandomPolicy
 from rlrecsys.recommenders.slate import popular_policy
 from rlrecsys.serving.live_policy import Exploring
 
@@ -12,11 +12,13 @@ DRAWS = 100_000
 
 def draw(policy, allowed, k, among):
     observation = Observation(torch.tensor(allowed).expand(DRAWS, -1), torch.zeros(DRAWS, 0))
-    return Exploring(policy, 0.4, among).act(observation, k, torch.Generator().manual_seed(0))
+    return Exploring(policy, 0.4, among).recommend(observation, k, torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize(
-    "policy", [popular_policy(torch.arange(6.0)), RandomPolicy()], ids=["greedy", "random"]
+    "policy",
+    [popular_policy(torch.arange(6.0)), ShippedPolicy(PolicySpec(algo="random", items=6))],
+    ids=["greedy", "random"],
 )
 def test_logged_propensities_are_the_frequencies_of_slates(policy):
     slates = draw(policy, [True, True, True, True, False, True], k=2, among=4)

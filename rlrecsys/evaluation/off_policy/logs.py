@@ -10,9 +10,9 @@ import torch
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.schema.objective import numbers_in
 from rlrecsys.data.sessions.grouping import changes
-from rlrecsys.evaluation.decision_points import DecisionPoints
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.impressions import Impressions
 from rlrecsys.evaluation.off_policy.target import Target

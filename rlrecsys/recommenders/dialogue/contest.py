@@ -1,8 +1,11 @@
 """A conversational recommender beside fixed ways of questioning, on the same simulated visitors."""
 
 import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from rlrecsys.agents.shipped import Contest
+from torch import Tensor
+
 from rlrecsys.recommenders.dialogue.rules import Order, Rule
 from rlrecsys.recommenders.dialogue.simulator import Callers, Simulator, Speaker
 
@@ -12,6 +15,16 @@ RULES: dict[str, Order] = {
     BASELINE: "entropy",
     "random questions": "random",
 }
+
+
+class Contest(NamedTuple):
+    """It becomes a table of the report."""
+
+    title: str
+    method: str
+    scores: Mapping[str, Mapping[str, Tensor]]  # for each rival and metric, one value an episode
+    baseline: str
+    users: Tensor  # whose each episode is
 
 
 def against_rules(

@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from rlrecsys.agents.shipped import Contest, FittedPolicy, PolicySpec
+from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.progress import Progress
@@ -21,7 +21,7 @@ from rlrecsys.core.seeding import derive_seed, generator_for, seeded
 from rlrecsys.data.splits import Part
 from rlrecsys.models.descent import descend
 from rlrecsys.recommenders.clicks import Clicks
-from rlrecsys.recommenders.dialogue.contest import against_rules
+from rlrecsys.recommenders.dialogue.contest import Contest, against_rules
 from rlrecsys.recommenders.dialogue.hierarchy import Hierarchy, with_returns
 from rlrecsys.recommenders.dialogue.rules import Rule
 from rlrecsys.recommenders.dialogue.simulator import Callers, Manners, Simulator, Speaker
@@ -103,14 +103,15 @@ class DialoguePolicy(FittedPolicy[DialogueConfig]):
         policy._fit_taste(Clicks.among(dataset, dataset.parts <= everything), seed)
         return policy
 
-    def contests(self, dataset: "Dataset") -> dict[str, Contest]:
+    def contest(self, dataset: "Dataset") -> Contest:
+        """On the test part."""
         generator = generator_for(0, "dialogues")
         validation = self.callers(
             Clicks.among(dataset, dataset.parts == Part.VALIDATION), VALIDATION_CALLERS, generator
         )
         visitors = self.callers(Clicks.among(dataset, dataset.parts == Part.TEST), VISITORS, generator)
         own: dict[str, Speaker] = {self.name: self.hierarchy.speak}
-        return {"dialogues": against_rules(own, self.simulator, validation, visitors)}
+        return against_rules(own, self.simulator, validation, visitors)
 
     @cached_property
     def simulator(self) -> Simulator:

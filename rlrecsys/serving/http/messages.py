@@ -100,7 +100,7 @@ class RecommendReply(BaseModel):
     impression: str = Field(description="the id of this list, for feedback")
     items: list[Recommended]
     model: str
-    fallback: bool = Field(description="nothing was known of the visitor, so this is what is popular lately")
+    fallback: bool = Field(description="nothing was known of the visitor")
     unknown_items: list[str] = Field(
         description="ids in the history that the model does not know, and left out"
     )

@@ -127,10 +127,11 @@ class Store(Database):
             return connection.scalar(select(func.count()).where(table.c.time.between(start, stop))) or 0
 
     def latest_clicks(self, count: int) -> list[str]:
-        """Their items, newest first."""
-        items = select(feedback.c.item).where(feedback.c.click).order_by(feedback.c.time.desc())
+        """Their items, newest first. A user counts once for an item."""
+        clicks = select(feedback.c.user, feedback.c.item).where(feedback.c.click)
         with self._transaction() as connection:
-            return list(connection.scalars(items.limit(count)))
+            latest = connection.execute(clicks.order_by(feedback.c.time.desc()).limit(count))
+            return [item for _, item in latest.unique()]
 
     def revision(self) -> int:
         with self._transaction() as connection:
