@@ -1,6 +1,7 @@
 """What every registered method must do."""
 
 import shutil
+from copy import deepcopy
 from functools import cache
 
 import polars as pl
@@ -12,6 +13,8 @@ import rlrecsys
 from rlrecsys.agents.agent import Layout, ReplayConfig, Transitions
 from rlrecsys.bundle.storage import load_bundle, save_bundle
 from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.data.dataset import Part, load_dataset
+from rlrecsys.data.options import DataOptions
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.retrieved import retrieving
 from rlrecsys.evaluation.rollouts import mean_reward
@@ -65,17 +68,41 @@ def log_for(shop_file, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(log_for, tmp_path_factory):
-    """For a method: its run, and the policy object that training saved."""
+    """For a method: its run, the policy object that training saved, and its weights before the last update."""
+    ship = shipping.LogTask.ship
 
     @cache
-    def train(algo, attempt=0, seed=0):
-        run, saved = tmp_path_factory.mktemp("contract") / "run", []
+    def train(algo, attempt=0, seed=0, log=None):
+        run, saved, scored = tmp_path_factory.mktemp("contract") / "run", [], {}
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(shipping, "save_bundle", lambda *a, **k: (saved.append(a[1]), save_bundle(*a, **k)))
-            rlrecsys.train(log_for(algo), run, algo=algo, seed=seed, settings=brief_settings(algo))
-        return run, saved[0]
+            patch.setattr(
+                shipping.LogTask, "ship", lambda *a: (scored.update(deepcopy(a[1].state_dict())), ship(*a))
+            )
+            rlrecsys.train(log or log_for(algo), run, algo=algo, seed=seed, settings=brief_settings(algo))
+        return run, saved[0], scored
 
     return train
+
+
+@cache
+def with_other_test_rows(file):
+    """The same steps, with other items, clicks, rewards and visits in the test part."""
+    log = pl.read_csv(file, try_parse_dates=True)
+    dataset = load_dataset(log, DataOptions(baskets="basket" in log))
+    first = dataset.sequences.times[dataset.parts == Part.TEST].min().item()
+    tested = pl.col("time").dt.epoch("s") >= first
+    changes = {
+        "item": pl.col("item").replace(log["item"].unique().sort(), log["item"].unique().sort().reverse())
+    }
+    if "click" in log:
+        changes |= {"click": pl.col("position") > 1, "reward": 100, "session": -pl.col("user"), "page": 0}
+    changed = log.with_columns(
+        pl.when(tested).then(new).otherwise(name).cast(log[name].dtype).alias(name)
+        for name, new in changes.items()
+    )
+    changed.write_csv(other := file.with_stem("other"))
+    return other
 
 
 @pytest.fixture
@@ -126,6 +153,15 @@ def test_the_same_seed_gives_the_same_run(algo, trained):
     assert rlrecsys.evaluate(first) == rlrecsys.evaluate(second)
 
 
+@every_method
+def test_test_rows_change_no_weight_before_the_last_update(algo, trained, log_for):
+    runs = trained(algo), trained(algo, log=with_other_test_rows(log_for(algo)))
+    torch.testing.assert_close(runs[0][2], runs[1][2], rtol=0, atol=0, equal_nan=True)
+    first, second = (rlrecsys.evaluate(run) for run, *_ in runs)
+    assert first.curve == second.curve
+    assert first.comparisons["ranking"] != second.comparisons["ranking"]
+
+
 def test_another_seed_gives_another_run(trained):
     assert (
         rlrecsys.evaluate(trained("cascade-dqn")[0]).curve
@@ -135,7 +171,7 @@ def test_another_seed_gives_another_run(trained):
 
 @every_method
 def test_a_copied_bundle_answers_as_the_trained_policy(algo, trained, history, tmp_path):
-    run, policy = trained(algo)
+    run, policy, _ = trained(algo)
     shutil.copytree(run / "bundle", tmp_path / "bundle")
     loaded = rlrecsys.load(tmp_path, seed=0)
     assert_frame_equal(

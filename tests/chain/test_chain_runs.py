@@ -24,9 +24,9 @@ from tests.serving.sites import Site, items
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 WORLD = {"world": "funnel", "items": 16, "topics": 2, "slate_sizes": [3, 2, 1]}
 SETTINGS = {
-    "user_model": {"updates": 100, "kinds": 4, "batch_size": 512},
-    "simulator": {"judge_slates": 3000, "candidates": 12},
-    "agent": {"steps": 10_000, "users": 128, "batch_size": 128, "validations": 1, "width": 16},
+    "user_model": {"updates": 150, "kinds": 4, "batch_size": 512},
+    "simulator": {"judge_slates": 3000, "candidates": 12, "judge_share": 0.4},
+    "agent": {"steps": 20_000, "users": 128, "batch_size": 128, "validations": 1, "width": 16},
     "data.reward": {"purchase": 20, "click": 1},
 }
 
@@ -53,6 +53,7 @@ def run(log, tmp_path_factory):
 def test_from_a_log_alone_the_chain_is_far_ahead_of_click_greedy(run):
     results, world, shipped = rlrecsys.evaluate(run), make_world(WORLD), rlrecsys.load(run)
     assert results.verdict.startswith("RL wins")
+    assert results.curve[-1][1] > 1.2 * results.curve[0][1]  # the agents' own doing, and not the short list's
     assert results.comparisons["behaviour"].gains["user model"].below_zero
     recommend = shipped.recommend
     shipped.recommend = lambda *given, **named: recommend(*given, exclude=["banner"], **named)
@@ -169,6 +170,12 @@ def test_a_log_that_is_no_chain_is_refused(spoil, message, tmp_path):
     spoil(rlrecsys.simulate(WORLD, visits=100)).write_csv(tmp_path / "log.csv")
     with pytest.raises(rlrecsys.InputError, match=message):
         rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", task="chain")
+
+
+def test_a_setting_that_the_chain_model_does_not_read_is_refused(tmp_path):
+    rlrecsys.simulate(WORLD, log := tmp_path / "log.csv", visits=100)
+    with pytest.raises(rlrecsys.InputError, match=r"user_model\.state would do nothing"):
+        rlrecsys.train(log, tmp_path / "run", task="chain", settings={"user_model.state": "position-weight"})
 
 
 @pytest.mark.parametrize("fitted", [False, True])

@@ -1,3 +1,5 @@
+import copy
+
 import polars as pl
 import pytest
 import torch
@@ -5,6 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
+import rlrecsys
 from rlrecsys.agents.agent import Layout
 from rlrecsys.core.policy import RandomPolicy, varied_top
 from rlrecsys.core.progress import silent
@@ -12,9 +15,12 @@ from rlrecsys.core.settings import nested
 from rlrecsys.envs.gym_view import GymView
 from rlrecsys.envs.learned.shortlisted import ShortlistWorld, WatchedWorld
 from rlrecsys.evaluation.rollouts import play, visit_totals
+from rlrecsys.models.chain import fitting as chain_fitting
+from rlrecsys.models.user import fitting as user_fitting
 from rlrecsys.recommenders.slate import RerankingPolicy
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.slate import SlateTask
+from rlrecsys.tasks.task import task_class
 from tests.quick import SMALL_MODEL
 
 
@@ -77,9 +83,28 @@ def test_simulated_visits_are_about_as_long_as_logged_ones(simulators):
     ].mean().item() == pytest.approx(logged, rel=0.3)
 
 
-def test_the_held_out_simulator_is_fitted_to_other_users(simulators):
-    assert simulators.held_out.model is not simulators.model
-    assert simulators.held_out_users.float().mean() == pytest.approx(0.25, abs=0.05)
+@pytest.mark.parametrize("task", ["slate", "chain"])
+def test_the_held_out_simulator_is_fitted_to_other_users(task, tmp_path, monkeypatch):
+    def spy(module, name, place):
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a: met[-1].update(a[place].users.tolist()) or original(*a))
+
+    rlrecsys.simulate({"world": "funnel", "items": 16}, log := tmp_path / "log.csv", visits=600)
+    config = TrainConfig(log=str(log), task=task, user_model={"updates": 30}, simulator={"judge_slates": 100})
+    simulators, met = task_class(task)(config).simulators, []
+    spy(user_fitting, "replay", 1)
+    spy(chain_fitting, "chain_losses", 2)
+    for name in ("training", "held_out"):
+        met.append(set())
+        getattr(simulators, name)
+    assert not met[0] & met[1]
+    assert len(met[1]) / len(met[0] | met[1]) == pytest.approx(0.25, abs=0.05)
+
+
+def test_building_the_training_world_leaves_the_model_as_it_is(shop_file, tmp_path):
+    simulators = simulators_for(shop_file, tmp_path, **{"user_model.updates": 25})
+    before = copy.deepcopy(simulators.model.state_dict())
+    torch.testing.assert_close(simulators.training.model.state_dict(), before, rtol=0, atol=0)
 
 
 def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_path):

@@ -13,19 +13,25 @@ from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
-def test_rl_is_shipped_where_the_held_out_simulator_sees_it_win(tmp_path):
-    rlrecsys.simulate("bait", tmp_path / "log.parquet", visits=3000)
-    agent = {"steps": 10_000, "users": 128, "batch_size": 128, "validations": 2}
-    settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
-    results = rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", settings=settings)
-    assert results.verdict.startswith("RL wins")
-    assert set(rlrecsys.load(tmp_path / "run").recommend(users=["new"], k=2)["item"]) == {2, 3}
-
-
 @pytest.fixture
 def _myopic_start(monkeypatch):
     """The agent starts as click-greedy, so any gain is of its own learning."""
     monkeypatch.setattr(slate_simulators, "LONG_TERM_WEIGHTS", (0.0,))
+
+
+def first_list(run):
+    return set(rlrecsys.load(run).recommend(users=["new"], k=2)["item"])
+
+
+@pytest.mark.usefixtures("_myopic_start")
+@pytest.mark.parametrize("lr", [0.005, 0])
+def test_rl_is_shipped_just_where_it_has_learned_to_win(lr, tmp_path):
+    rlrecsys.simulate("bait", tmp_path / "log.parquet", visits=3000)
+    agent = {"steps": 10_000, "users": 128, "batch_size": 128, "validations": 2, "lr": lr}
+    settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
+    results = rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", settings=settings)
+    assert results.verdict.startswith("RL wins" if lr else "RL does not win")
+    assert first_list(tmp_path / "run") == ({2, 3} if lr else {0, 1})
 
 
 @pytest.mark.usefixtures("_myopic_start")
@@ -104,14 +110,15 @@ def test_an_existing_folder_is_never_overwritten(shop_file, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("dropped", [[], ["conditional_propensity"]], ids=["logged", "learned"])
-def test_reinforce_learns_straight_from_a_log(dropped, tmp_path, monkeypatch):
+@pytest.mark.usefixtures("_myopic_start")
+@pytest.mark.parametrize(("dropped", "lr"), [([], 0.005), (["conditional_propensity"], 0.005), ([], 0)])
+def test_reinforce_learns_straight_from_a_log(dropped, lr, tmp_path, monkeypatch):
     rlrecsys.simulate("bait", visits=3000).drop(dropped).write_parquet(tmp_path / "log.parquet")
     monkeypatch.delattr("rlrecsys.training.runner.Sampler")
-    agent = {"source": "log", "steps": 20_000, "batch_size": 128, "validations": 1}
+    agent = {"source": "log", "steps": 20_000, "batch_size": 128, "validations": 1, "lr": lr}
     settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
     rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", algo="reinforce", settings=settings)
-    assert set(rlrecsys.load(tmp_path / "run").recommend(users=["new"], k=2)["item"]) == {2, 3}
+    assert first_list(tmp_path / "run") == ({2, 3} if lr else {0, 1})
 
 
 @pytest.fixture
