@@ -124,6 +124,8 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     by_time = options.split == "time"
     parts = splits.split_in_time(steps.times, options.held_out) if by_time else splits.split_last(steps)
     training, sizes = (parts == Part.TRAIN).numpy(), steps.row_offsets.diff().numpy()
+    untested = (parts < Part.TEST).numpy()  # whatever is guessed from users' behaviour rests on these
+    opens = steps.ends.roll(1).numpy()[untested]
 
     # Looking ids up by number is far quicker than putting their columns in order.
     ids = {"user": users[index(slots.users)], "item": items[index(slots.items)]}
@@ -139,11 +141,11 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         options=options.model_copy(update={"items": None, "users": None, "date_format": source.date_format}),
         objective=objective,
         first_position=first_position,
-        repeats=_has_repeats(slots) if options.repeats is None else options.repeats,
+        repeats=_has_repeats(slots, untested.repeat(sizes)) if options.repeats is None else options.repeats,
         timed="time" in table,
         clock="time" in table and float(steps.times.median()) >= EARLIEST_DATE,
-        users_return=int(steps.ends.sum()) > (1 + NEGLIGIBLE) * len(users),
-        visits_continue=float(steps.ends.float().mean()) < 0.5,
+        users_return=bool(opens.sum() > (1 + NEGLIGIBLE) * changes(steps.step_users.numpy()[untested]).sum()),
+        visits_continue=bool(opens.mean() < 0.5),
         context=context,
         skips=not slots.clicks.all(),
     )
@@ -161,16 +163,16 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         parts=parts,
         item_features=torch.from_numpy(item_features),
         trained_items=int((counts > 0).sum()),
-        **kind_of_lists(slots),
+        **kind_of_lists(slots, untested),
         encoder=encoder,
         provenance=provenance(source, table, objective, catalogue, profiles) | blank_ids(users, items),
         late_rows=late_rows,
     )
 
 
-def kind_of_lists(slots: Slots) -> dict[str, Any]:
-    """The fields of a `Dataset` that say what its lists are like."""
-    listed = slots.positions[slots.firsts] != OUTSIDE_LIST
+def kind_of_lists(slots: Slots, steps: np.ndarray | bool = True) -> dict[str, Any]:
+    """The fields of a `Dataset` that say what its lists are like, by the `steps` marked."""
+    listed = steps & (slots.positions[slots.firsts] != OUTSIDE_LIST)
     clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)[listed]
     sizes = np.diff(slots.firsts, append=len(slots.clicks))[listed]
     return {
@@ -200,9 +202,10 @@ def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
     return options.model_copy(update={"repeats": options.repeats is not False, "split": split})
 
 
-def _has_repeats(slots: Slots) -> bool:
-    consumed = ordered(pair(slots.users[slots.clicks], slots.items[slots.clicks]))
-    return bool((~changes(consumed)).mean() > NEGLIGIBLE)
+def _has_repeats(slots: Slots, rows: np.ndarray) -> bool:
+    clicks = rows & slots.clicks
+    consumed = ordered(pair(slots.users[clicks], slots.items[clicks]))
+    return bool((~changes(consumed)).sum() > NEGLIGIBLE * len(consumed))
 
 
 def _user_features(profiles: SideTable | None) -> pl.DataFrame | None:

@@ -68,7 +68,7 @@ def log_for(shop_file, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(log_for, tmp_path_factory):
-    """For a method: its run, the policy object that training saved, and its weights before the last update."""
+    """For a method: its run, the policy that training saved, and its weights before the last update."""
     ship = shipping.LogTask.ship
 
     @cache

@@ -7,7 +7,7 @@ import rlrecsys
 from rlrecsys.cli import app
 from rlrecsys.core.local_ray import environment, local_ray
 from rlrecsys.core.location import Location
-from rlrecsys.tasks import simulators
+from rlrecsys.tasks import slate_simulators
 from tests.quick import quick_settings
 from tests.sweeps.small import tiny
 
@@ -43,7 +43,7 @@ def test_training_reads_its_log_resumes_and_ends_in_a_bucket(s3, shop_file, tmp_
         rlrecsys.train(**arguments, progress=interrupt)
     assert not Location.of(out).files()
 
-    monkeypatch.setattr(simulators, "fit_user_model", lambda *_: pytest.fail("it was fitted again"))
+    monkeypatch.setattr(slate_simulators, "fit_user_model", lambda *_: pytest.fail("it was fitted again"))
     stages = []
     results = rlrecsys.train(**arguments, resume=True, progress=lambda stage, *_: stages.append(stage))
     assert stages.count("agent") == 1

@@ -12,7 +12,7 @@ from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.recommenders.registry import AGENTS
-from rlrecsys.tasks import simulators
+from rlrecsys.tasks import slate_simulators
 from rlrecsys.training.cluster import Share, require
 from rlrecsys.training.job import Resources
 from rlrecsys.training.sweeps.trial import Study, Trial
@@ -34,8 +34,8 @@ def run_file(name, out, **settings):
 
 
 def test_quick_fits_its_models_once_and_ships_the_best_trial(tmp_path, monkeypatch):
-    fits, fit = [], simulators.fit_user_model
-    monkeypatch.setattr(simulators, "fit_user_model", lambda *given: fits.append(given) or fit(*given))
+    fits, fit = [], slate_simulators.fit_user_model
+    monkeypatch.setattr(slate_simulators, "fit_user_model", lambda *given: fits.append(given) or fit(*given))
     shop = {"env": {"world": "shop", "horizon": 6}, "visits": 500}
     results = run_file(
         "quick.yaml", tmp_path / "run", **SMALL_MODEL | {"user_model.updates": 5}, simulate=shop

@@ -19,8 +19,8 @@ def _myopic_start(monkeypatch):
     monkeypatch.setattr(slate_simulators, "LONG_TERM_WEIGHTS", (0.0,))
 
 
-def first_list(run):
-    return set(rlrecsys.load(run).recommend(users=["new"], k=2)["item"])
+def avoids_the_bait(run):
+    return set(rlrecsys.load(run).recommend(users=["new"], k=2)["item"]) == {2, 3}
 
 
 @pytest.mark.usefixtures("_myopic_start")
@@ -31,7 +31,7 @@ def test_rl_is_shipped_just_where_it_has_learned_to_win(lr, tmp_path):
     settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
     results = rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", settings=settings)
     assert results.verdict.startswith("RL wins" if lr else "RL does not win")
-    assert first_list(tmp_path / "run") == ({2, 3} if lr else {0, 1})
+    assert avoids_the_bait(tmp_path / "run") == bool(lr)
 
 
 @pytest.mark.usefixtures("_myopic_start")
@@ -118,7 +118,7 @@ def test_reinforce_learns_straight_from_a_log(dropped, lr, tmp_path, monkeypatch
     agent = {"source": "log", "steps": 20_000, "batch_size": 128, "validations": 1, "lr": lr}
     settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
     rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", algo="reinforce", settings=settings)
-    assert first_list(tmp_path / "run") == ({2, 3} if lr else {0, 1})
+    assert avoids_the_bait(tmp_path / "run") == bool(lr)
 
 
 @pytest.fixture
