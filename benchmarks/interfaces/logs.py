@@ -51,11 +51,18 @@ def write_store(path: Path, served: pl.DataFrame) -> None:
         items=pl.format('["{}"]', pl.col("item").str.join('","')),
         propensities=pl.format("[{}]", pl.col("propensity").cast(pl.String).str.join(",")),
     )
-    clicks = served.filter("click").select("user", "time", "impression", "item", "click", digest="impression")
-    with Store(path.parent, path, create=True) as store:
-        for add, table in ((store.add_lists, lists), (store.add_feedback, clicks)):
-            for part in table.iter_slices(LISTS_AT_ONCE):
-                add(part.to_dicts())
+    clicks = (
+        served.filter("click")
+        .select("user", "time", "impression", "item", "click", digest="impression", retracts=False)
+        .join(lists.select("impression").with_row_index("step", 1), on="impression")
+        .with_row_index("serial", 1 + len(lists))
+    )
+    with Store(path.parent, path, "create") as store:
+        for part in lists.iter_slices(LISTS_AT_ONCE):
+            store.add_lists(part.to_dicts())
+        for part in clicks.iter_slices(LISTS_AT_ONCE):
+            with store.intake(len(part)) as intake:
+                intake.add(part.to_dicts())
 
 
 if __name__ == "__main__":

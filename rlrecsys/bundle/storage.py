@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save
 
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.bundle.migrations import migrated_weights
+from rlrecsys.bundle.tables import read_sealed, write_sealed
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.seeding import seeded
@@ -98,7 +99,7 @@ def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
     kept = (later_steps <= steps)[log.row_steps]
     if not dataset.repeats:
         kept |= log.clicks
-    dataset.table.filter(pl.Series(kept.numpy())).write_parquet(run / HISTORIES)
+    write_sealed(dataset.table.filter(pl.Series(kept.numpy())), run / HISTORIES)
 
 
 def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:
@@ -107,7 +108,7 @@ def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:
     if not path.exists():
         return None
     with refusing_damage(path):
-        stored = pl.scan_parquet(path.read_bytes())
+        stored = pl.scan_parquet(read_sealed(path))
         columns = range(len(stored.collect_schema()))
 
     def read() -> pl.DataFrame:
@@ -115,6 +116,13 @@ def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:
             return pl.DataFrame([stored.select(pl.nth(n)).collect().to_series().rechunk() for n in columns])
 
     return read
+
+
+def model_in(run: Path) -> str | None:
+    """The name of its model, without loading it. None where there is no run."""
+    with suppress(InputError), refusing_damage(run):
+        return _read_manifest(run / BUNDLE / MANIFEST).model
+    return None
 
 
 def reseal(run: Path) -> None:

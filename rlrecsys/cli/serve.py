@@ -11,7 +11,7 @@ from rlrecsys.serving.defaults import API_KEY, LOOPBACK, STORE, WAIT_MINUTES
 
 Store = Annotated[
     str | None,
-    Option(metavar="FILE_OR_URL", help=f"SQLite or PostgreSQL. By default ${STORE}, else RUN/store.sqlite."),
+    Option(metavar="FILE_OR_URL", help=f"SQLite or PostgreSQL. By default ${STORE}, else the run's own."),
 ]
 Wait = Annotated[
     float, Option(min=0, max=1_000_000, help="How long a list waits for feedback before it counts.")
@@ -31,11 +31,15 @@ def serve(
         Option(help="Repeat a user's list until their next feedback (state), or whatever they do (time)."),
     ] = None,
     cache_seconds: Annotated[float, Option(help="The longest that a list is repeated.")] = 60,
+    retention_days: Annotated[
+        float | None, Option(help="Delete older lists and feedback from the store. By default, never.")
+    ] = None,
 ) -> None:
     """Answer HTTP requests with Ray Serve and gather feedback, until Ctrl-C."""
     rlrecsys.serve(
         run, port, lambda url: print(f"Serving {run} at {url}", flush=True), host=host, replicas=replicas,
         store=store, explore=explore, explore_among=explore_among, cache=cache, cache_seconds=cache_seconds,
+        retention_days=retention_days,
     )  # fmt: skip
 
 
@@ -57,7 +61,7 @@ def retrain(
     out: Annotated[str | None, Option(metavar="RUN", help="Retrain once, into this folder.")] = None,
     log: Annotated[str | None, Option(help="With --out: learn from this log rather than the store.")] = None,
     items: Annotated[
-        str | None, Option(metavar="FILE", help="With --out: a catalogue with new items.")
+        str | None, Option(metavar="FILE", help="With --out: a catalogue with new or changed items.")
     ] = None,
     watch: Annotated[
         bool, Option("--watch", help="Retrain again and again, and swap in what proves better, until Ctrl-C.")
@@ -67,8 +71,12 @@ def retrain(
     ] = 10_000,
     after_minutes: Annotated[float, Option(min=0, help="With --watch: or after this long.")] = 1440,
     by: Annotated[
-        Literal["visit", "impression"], Option(help="With --watch: the reward that must prove better.")
+        Literal["visit", "impression", "user"],
+        Option(help="With --watch: the reward that must prove better."),
     ] = "visit",
+    horizon_days: Annotated[
+        float | None, Option(help="With --by user: the period of each user's reward. By default, the run's.")
+    ] = None,
     trial: Annotated[
         float | None,
         Option(metavar="SHARE", help="With --watch: A/B test each new model on this share of the users."),
@@ -98,6 +106,6 @@ def retrain(
         return
     for finished in rlrecsys.keep_fresh(
         run, store=store, after_events=after_events, after_minutes=after_minutes, wait_minutes=wait_minutes,
-        by=by, trial=trial, seed=seed,
+        by=by, horizon_days=horizon_days, trial=trial, seed=seed,
     ):  # fmt: skip
         print(finished, flush=True)

@@ -9,6 +9,7 @@ from torch import Tensor
 from rlrecsys.data.dataset import Dataset, Part, kind_of_lists
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.features.embeddings import item_embeddings
+from rlrecsys.data.schema.columns import EARNED
 from rlrecsys.data.schema.vocabulary import numbered, typed_like
 from rlrecsys.data.sessions.prepared import UNNAMED, prepared_table
 from rlrecsys.data.sessions.slots import Slots
@@ -22,6 +23,21 @@ def prepared_later(encoder: LogEncoder, rows: pl.DataFrame, label: str) -> pl.Da
     return encoder.familiar(
         table.with_columns(pl.col("session").cast(pl.String).str.replace(made_up, f"{label} "))
     )
+
+
+def without_clicks(histories: pl.DataFrame, withdrawn: pl.DataFrame) -> pl.DataFrame:
+    """Undoes the first click on each `user, item` of `withdrawn` from its `time` on."""
+    if withdrawn.is_empty() or "time" not in histories:
+        return histories
+    clicks = histories.with_row_index().filter("click").cast({"user": pl.String, "item": pl.String})
+    since = clicks.join(withdrawn, on=["user", "item"]).filter(pl.col("time") > pl.col("time_right") - 1e-6)
+    undone = pl.int_range(pl.len()).is_in(
+        since.group_by("user", "item", "time_right").agg(pl.col("index").min())["index"].implode()
+    )
+    stated = pl.col("reward").fill_null(0) if "reward" in histories else pl.lit(0)
+    earned = pl.when(undone).then(stated).otherwise(EARNED).cast(histories[EARNED].dtype)
+    rows = histories.with_columns(pl.col("click") & ~undone, earned.alias(EARNED))
+    return rows.filter(~undone | (pl.col("impression").is_not_null() if "impression" in rows else False))
 
 
 def lately_active(histories: pl.DataFrame, returning: pl.Series, limit: int) -> pl.DataFrame:
@@ -45,7 +61,7 @@ def continued_dataset(
 ) -> Dataset:
     """`encoder` knows every item of both prepared tables. The later steps make the part NEW."""
     later = later.with_columns(typed_like(later[name], histories[name].dtype) for name in ("user", "item"))
-    rows = pl.concat([histories, later], how="diagonal_relaxed")
+    rows = pl.concat([histories, _after(histories, later)], how="diagonal_relaxed")
     slots, users = _slots(encoder, rows)
     table = prepared_table(rows, slots, encoder.first_position)
     context = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
@@ -77,6 +93,15 @@ def split_again(dataset: Dataset) -> Dataset:
     parts = dataset.parts.masked_scatter(later, split_in_time(log.times[later], held_out))
     met = int(log.items[(parts == Part.TRAIN)[log.row_steps]].max()) + 1
     return replace(dataset, parts=parts, trained_items=max(dataset.trained_items, met))
+
+
+def _after(histories: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
+    """Later rows follow their user's history, even if their clock was behind the one that wrote it."""
+    if "time" not in histories or "time" not in later:
+        return later
+    last = histories.group_by(pl.col("user").cast(later["user"].dtype)).agg(pl.col("time").max())
+    ends = later.select("user").join(last, on="user", how="left", maintain_order="left")["time"]
+    return later.with_columns(pl.max_horizontal("time", ends))
 
 
 def _slots(encoder: LogEncoder, rows: pl.DataFrame) -> tuple[Slots, pl.Series]:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.bundle.storage import BUNDLE, HISTORIES, refusing_damage
+from rlrecsys.bundle.tables import read_sealed, write_sealed
 from rlrecsys.core.errors import InputError
 
 SEEN = "seen.parquet"
@@ -30,14 +31,14 @@ def save_seen(run: Path, table: pl.DataFrame, as_logged: pl.DataFrame | None = N
     parts = shares.partition_by("share", include_key=False)
     for place, part in enumerate(parts):
         parts[place] = part.group_by("user", "item", *baskets).agg(clicks.alias("clicks"), *times)
-    pl.concat(parts).write_parquet(run / SEEN)
+    write_sealed(pl.concat(parts), run / SEEN)
 
 
 def read_seen(run: Path, columns: list[str] | None = None) -> pl.DataFrame:
     if not (path := run.expanduser() / SEEN).exists():
         raise InputError(f"{run} has no {SEEN}, so the rows that training saw cannot be left out.")
     with refusing_damage(path):
-        return pl.read_parquet(path, columns=columns, glob=False)
+        return pl.read_parquet(read_sealed(path), columns=columns)
 
 
 def tables_of(run: str | Path) -> list[Path]:
@@ -54,6 +55,34 @@ def unseen(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:
     rows = table.select(USER, "time").join(latest, on="user", how="left", maintain_order="left")
     later = pl.col("latest").is_null() | (pl.col("time") > pl.col("latest")).fill_null(False)
     return rows.select(later).to_series().to_numpy()
+
+
+def unlearned_rows(table: pl.DataFrame, seen: pl.DataFrame, gap: float) -> np.ndarray:
+    """Marks what retraining takes: `unseen` rows, and others that cannot be among those that training saw.
+
+    Such a row has an item that its user never met, or had not met within `gap` seconds of their last row,
+    as where times are only dates. A list or a basket is taken whole or not at all.
+    """
+    if "time" in table and "time" not in seen:  # a log with times cannot be the one without
+        return np.ones(len(table), bool)
+    if not _timed(table, seen):
+        return unseen(table, seen)
+    item, time = pl.col("item").cast(pl.String), pl.col("time")
+    met = seen.group_by(USER, item).agg(met=time.max(), known=True)
+    step = ["impression"] if "impression" in table else ["basket"] if "basket" in table else []
+    rows = (
+        table.select(USER, item, time, *step)
+        .join(met, on=["user", "item"], how="left", maintain_order="left")
+        .join(
+            met.group_by("user").agg(latest=pl.col("met").max()), on="user", how="left", maintain_order="left"
+        )
+    )
+    at_the_end = (time == pl.col("latest")).fill_null(False)
+    new = pl.col("known").is_null() | (at_the_end & (time > pl.col("met") + gap)).fill_null(False)
+    for name in step:
+        whole = pl.when(at_the_end).then(new.any().over("user", name)).otherwise(new.all().over("user", name))
+        new = pl.when(pl.col(name).is_null()).then(new).otherwise(whole)
+    return unseen(table, seen) | rows.select(new).to_series().to_numpy()
 
 
 def unseen_whatever_the_item(table: pl.DataFrame, seen: pl.DataFrame, fresh: np.ndarray) -> np.ndarray:

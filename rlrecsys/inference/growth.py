@@ -43,17 +43,22 @@ def with_items(recommender: Recommender, catalogue: Source) -> Recommender:
 
 
 def grown_encoder(encoder: LogEncoder, catalogue: Source) -> LogEncoder:
-    """Rows of `catalogue` about items that are already known are ignored."""
+    """With the new items of `catalogue`. For the known among them, its columns replace what was there."""
     rows = with_whole_last_days(read_table(catalogue, CATALOGUE, encoder.conventions.options, False).rows)
-    rows = rows.filter(pl.Series(encoder.item_numbers(rows["item"]).numpy() < 0))
-    if rows.is_empty():
+    numbers = encoder.item_numbers(rows["item"]).numpy()
+    if (numbers >= 0).all() and (rows.is_empty() or rows.width == 1):
         return encoder
-    items = extended(encoder.items, rows["item"])
+    items = extended(encoder.items, rows["item"].filter(numbers < 0))
     known = encoder.items.to_frame() if encoder.catalogue is None else encoder.catalogue
     try:
-        whole = pl.concat([known, rows], how="diagonal_relaxed").with_columns(item=items)
+        whole = pl.concat([known, rows], how="diagonal_relaxed")
     except pl.exceptions.PolarsError as error:
         raise InputError(f"the new items do not fit the catalogue ({str(error).splitlines()[0]}).") from None
+    given = len(known) + np.arange(len(rows))
+    places = np.r_[: len(known), given[numbers < 0]]
+    updated = places.copy()
+    updated[numbers[numbers >= 0]] = given[numbers >= 0]
+    whole = whole[places].with_columns(whole.select(rows.columns)[updated]).with_columns(item=items)
     return replace(encoder, items=items, catalogue=whole)
 
 

@@ -8,7 +8,6 @@ import polars as pl
 import torch
 
 from rlrecsys.data.encoder import LogEncoder
-from rlrecsys.data.schema.objective import numbers_in
 from rlrecsys.data.schema.vocabulary import Vocabulary
 from rlrecsys.inference.histories import Histories
 
@@ -34,27 +33,22 @@ class KnownUsers:
 
     @property
     def users(self) -> pl.Series:
-        return self._index[0].ids
+        return self._index.ids
 
     def recall(self, users: pl.Series) -> Histories:
-        numbers = self._index[0].numbers(users)
+        numbers = self._index.numbers(users)
         histories = self._everyone[torch.from_numpy(numbers)]
         if self._encoder.user_features is not None and (strangers := numbers < 0).any():
             features = self._encoder.context(users.filter(pl.Series(strangers)))
             histories.context[torch.from_numpy(strangers)] = features
         return histories
 
-    def last_times(self, users: pl.Series) -> np.ndarray:
-        """NaN for a stranger, or where the log had no times."""
-        vocabulary, times = self._index
-        return times[vocabulary.numbers(users)]
+    def has(self, users: pl.Series) -> np.ndarray:
+        return self._index.numbers(users) >= 0
 
     @cached_property
-    def _index(self) -> tuple[Vocabulary, np.ndarray]:
-        """The users, and the time of each one's last row."""
-        runs = self.rows["user"].rle().struct.unnest()
-        times = numbers_in(self.rows, "time")[runs["len"].cast(pl.Int64).to_numpy().cumsum() - 1]
-        return Vocabulary(runs["value"].alias("user")), np.append(times, np.nan)
+    def _index(self) -> Vocabulary:
+        return Vocabulary(self.rows["user"].rle().struct["value"].alias("user"))
 
     @cached_property
     def _everyone(self) -> Histories:

@@ -21,8 +21,9 @@ from rlrecsys.inference.recommender import Recommender
 from rlrecsys.serving.http.messages import Id, as_text
 from rlrecsys.serving.models import Model
 from rlrecsys.serving.queries import Query
-from rlrecsys.serving.store.feedback_store import Activity, now
-from rlrecsys.serving.store.rows import context_columns, in_seconds, log_rows
+from rlrecsys.serving.store.clock import now
+from rlrecsys.serving.store.feedback_store import Activity
+from rlrecsys.serving.store.rows import context_columns, in_seconds, log_rows, unlearned
 
 Reply = dict[str, Any]
 PENDING = "explanations"
@@ -100,13 +101,12 @@ def _recalled(recommender: Recommender, queries: list[Query], activity: Activity
     encoder, histories = recommender.encoder, recommender.recall(pl.Series([q.on_record for q in queries]))
     if activity is None:
         return histories
+    recorded = recommender.known.has(pl.Series([query.on_record for query in queries]))
+    strangers = [query.user for query, known in zip(queries, recorded, strict=True) if not known]
+    activity = unlearned(activity, queries[0].model.learned, strangers)
     rows = in_seconds(encoder.familiar(log_rows(activity, encoder.first_position)))
     if context := context_columns(encoder):
         rows = rows.with_columns(**context)
-    # A run that was trained on an export has the earlier rows in its record.
-    erased = {query.user: query.on_record for query in queries if query.on_record != query.user}
-    recorded = recommender.known.last_times(rows["user"].replace(erased) if erased else rows["user"])
-    rows = rows.filter(pl.Series(~((rows["time"].to_numpy() <= recorded + 5e-7) & (recorded < now() / 1e6))))
     return histories.followed_by(encoder.encode(rows, [query.user for query in queries]))
 
 

@@ -8,6 +8,7 @@ from ray import serve
 from ray.serve.context import _get_global_client
 
 from rlrecsys.serving.answers import Reply
+from rlrecsys.serving.fast_path import CONNECTIONS
 from rlrecsys.serving.http.api import build_api, isolated
 from rlrecsys.serving.http.messages import Feedback
 from rlrecsys.serving.options import ServeOptions
@@ -16,12 +17,12 @@ from rlrecsys.serving.service import Service
 from rlrecsys.serving.store.database import StoreError
 
 MAX_BATCH = 128
-MAX_QUEUE = 256
 
 
 @serve.deployment(
-    max_ongoing_requests=2 * MAX_BATCH,  # the next batch gathers while one is answered
-    max_queued_requests=MAX_QUEUE,
+    # Serve counts a request from its first byte, so the real limit is the door's, which counts whole ones.
+    max_ongoing_requests=CONNECTIONS,
+    max_queued_requests=MAX_BATCH,
     graceful_shutdown_wait_loop_s=0.1,
     health_check_period_s=2,
     logging_config={"enable_access_log": False},
@@ -39,17 +40,17 @@ class Recommendations:
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
     async def answer(self, queries: list[Query]) -> list[Reply | Exception]:
         await _admit(2 * len(queries))
-        return isolated(self.service.recommend, queries)
+        return await isolated(self.service.recommend, queries)
 
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
     async def record(self, reports: list[Feedback]) -> list[bool | Exception]:
         await _admit(2 * len(reports))
-        return isolated(self.service.feedback, reports)
+        return await isolated(self.service.feedback, reports)
 
     async def check_health(self) -> None:
         """Keeps an idle replica up to date. A new replica would not mend the store, so that fails nothing."""
-        with suppress(StoreError):
-            self.service.follow()
+        with suppress(StoreError, TimeoutError):
+            await asyncio.wait_for(self.service.follow(), 1)
 
 
 async def _admit(connections: int) -> None:

@@ -19,7 +19,10 @@ from rlrecsys.serving.http.messages import frame_of
 from rlrecsys.serving.live_policy import Exploring
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.store.deployment import DeploymentState, Entry
-from rlrecsys.serving.store.feedback_store import Site, Store
+from rlrecsys.serving.store.feedback_store import Store
+from rlrecsys.serving.store.location import Watermark
+from rlrecsys.serving.store.membership import enrol, watermark_of
+from rlrecsys.serving.store.site_store import Site
 
 FEWEST_CLICKS = 1000
 REFRESH_SECONDS = 30
@@ -31,6 +34,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class Model:
     trained: Recommender
+    learned: Watermark  # the part of the store that its record of users has
     added: dict[str, dict[str, Any]]
     recommender: Recommender  # `trained`, with the added items
     policy: HistoryPolicy
@@ -59,9 +63,10 @@ class Loader:
         self.failure: str | None = None
         first = load(options.run)
         store.change_deployment(lambda stored: DeploymentState.on_start(stored, first.model, options.explore))
+        enrol(store, options.run, first.model)
         # The run that was named serves if a swapped-in one has gone, so that a restart always comes up.
         alone = DeploymentState.on_start(None, first.model, options.explore)
-        self.models = Models(alone, {first.model: self._model_of(first)})
+        self.models = Models(alone, {first.model: self._model_of(first, ".")})
         site = store.site()
         self._update(site)
         if self.failure:
@@ -91,7 +96,7 @@ class Loader:
     def _loaded(self, site: Site, at_hand: dict[str, Model]) -> Models:
         models = {}
         for entry in site.deployment.serving:
-            model = at_hand.get(entry.model) or self._model_of(self.load(entry))
+            model = at_hand.get(entry.model) or self._model_of(self.load(entry), entry.run)
             if model.added != site.added:
                 grown = with_items(model.trained, catalogue_of(site.added))
                 model = replace(model, added=site.added, recommender=_warm(grown))
@@ -110,8 +115,9 @@ class Loader:
         if len(clicked := clicked[clicked != NO_ITEM]) >= FEWEST_CLICKS:
             model.recommender.policy.set_cold_start(clicked)
 
-    def _model_of(self, trained: Recommender) -> Model:
-        return Model(trained, {}, _warm(trained), trained.policy)
+    def _model_of(self, trained: Recommender, run: str) -> Model:
+        learned = watermark_of(self._store, self._options.run / run)
+        return Model(trained, learned, {}, _warm(trained), trained.policy)
 
 
 def catalogue_of(added: dict[str, dict[str, Any]]) -> pl.DataFrame:

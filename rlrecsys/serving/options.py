@@ -24,6 +24,8 @@ class ServeOptions(Settings):
     cache: Literal["state", "time"] | None = None
     """Repeat a user's list until their next feedback, or whatever they do."""
     cache_seconds: float = Field(60, gt=0)
+    retention_days: float | None = Field(None, gt=0, le=100_000)
+    """Older lists and feedback are deleted from the store; by default nothing is."""
     api_key: SecretStr | None = Field(default_factory=lambda: os.environ.get(API_KEY), validate_default=True)
     admin_key: SecretStr | None = Field(
         default_factory=lambda: os.environ.get(ADMIN_KEY), validate_default=True

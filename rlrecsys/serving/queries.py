@@ -14,7 +14,7 @@ from rlrecsys.data.encoder import Encoded
 from rlrecsys.inference.known_users import NOBODY
 from rlrecsys.serving.http.messages import FieldError, Id, RecommendRequest, Row, as_text, frame_of
 from rlrecsys.serving.models import Model, Models
-from rlrecsys.serving.store.feedback_store import digest
+from rlrecsys.serving.store.site_store import digest
 
 
 @dataclass

@@ -12,8 +12,8 @@ from rlrecsys.data.io.writing import check_destination, write_table
 from rlrecsys.data.schema.columns import UNCONFOUNDED
 from rlrecsys.evaluation.seen import tables_of
 from rlrecsys.serving.defaults import WAIT_MINUTES
-from rlrecsys.serving.store.feedback_store import Store, now
-from rlrecsys.serving.store.rows import scan_log, settled_until
+from rlrecsys.serving.store.feedback_store import Store
+from rlrecsys.serving.store.rows import scan_log
 from rlrecsys.serving.store.schema import impressions
 
 FORMULA = r"^\s*(=|[-+@].*[(|!])"
@@ -44,11 +44,12 @@ def export(
     """All that is older than `wait_minutes`. To take the clicked among later lists too would bias the log."""
     if out is not None:
         check_destination(out, *tables_of(run))
-    encoder, stop = load(run).encoder, settled_until(wait_minutes)
+    encoder = load(run).encoder
     with Store(run, store) as opened:
+        stop = opened.settled(wait_minutes)
         # The lists also followed from the run's histories, which an export lacks.
-        log = scan_log(opened, encoder, 0, stop).drop(UNCONFOUNDED, strict=False)
-        exported = Export(log, opened.count(impressions, stop + 1, now()))
+        log = scan_log(opened.in_parts(0, stop), encoder).drop(UNCONFOUNDED, strict=False)
+        exported = Export(log, opened.count(impressions, stop.steps, stop.reports))
     if out is not None:
         if Path(out).suffix.lower() in (".csv", ".tsv"):
             _refuse_formulas(exported.scan, out)

@@ -2,19 +2,23 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
-from rlrecsys.evaluation.off_policy.answers import Criterion
+from rlrecsys.core.location import Location
+from rlrecsys.evaluation.off_policy.answers import Unit
 from rlrecsys.serving.defaults import WAIT_MINUTES
+from rlrecsys.serving.store.clock import MINUTE, now
 from rlrecsys.serving.store.database import StoreError
 from rlrecsys.serving.store.deployment import DeploymentState
-from rlrecsys.serving.store.feedback_store import Store, now
-from rlrecsys.serving.store.rows import MINUTE, settled_until
+from rlrecsys.serving.store.feedback_store import Store
+from rlrecsys.serving.store.location import Watermark
+from rlrecsys.serving.store.membership import watermark_of
 from rlrecsys.serving.store.schema import feedback
-from rlrecsys.workflows.retrain import trained_until
 from rlrecsys.workflows.rounds import Keeper, Round
+from rlrecsys.workflows.runs import read_config
 
 POLL_SECONDS = 5
 
@@ -26,7 +30,8 @@ def keep_fresh(
     after_events: int = 10_000,
     after_minutes: float = 24 * 60,
     wait_minutes: float = WAIT_MINUTES,
-    by: Criterion = "visit",
+    by: Unit = "visit",
+    horizon_days: float | None = None,
     trial: float | None = None,
     seed: int = 0,
 ) -> Iterator[Round]:
@@ -34,22 +39,59 @@ def keep_fresh(
 
     `run` and `store` are those of the server, which this reaches through the store alone. A new model is
     judged off-policy, or with `trial` by serving that share of the users until the next round.
+    With `by="user"`, the A/B test compares each user's reward over `horizon_days`, by default the run's own
+    horizon, and its round comes that much later.
     """
     home = Path(run).expanduser().resolve()
-    with Store(home, store) as opened:
-        keeper = Keeper(opened, home, load(run).model, by, seed)
+    with Store(home, store, "write") as opened:
+        days = _horizon(home, by, horizon_days, trial)
+        keeper = Keeper(opened, home, load(run).model, by, seed, wait_minutes, days)
         deployment = keeper.site().deployment
         _check(run, deployment, trial)
-        counted = max(trained_until(home / deployment.current.run), deployment.on_trial_since or 0)
-        begun = settled_until(wait_minutes)
+        counted, begun = (
+            watermark_of(opened, home / deployment.current.run).steps,
+            now() - wait_minutes * MINUTE,
+        )
         while True:
-            stop = settled_until(wait_minutes)
-            if _is_due(opened, counted, stop, 1 if stop - begun >= after_minutes * MINUTE else after_events):
-                finished = keeper.round(stop, trial)
-                counted = begun = now() if finished.on_trial else stop + 1
-                yield finished
-            else:
+            stop = None
+            with suppress(StoreError):  # it may be back by the next look
+                stop = _due(keeper, counted, begun, after_events, after_minutes)
+            if stop is None:
                 time.sleep(POLL_SECONDS)
+            else:
+                finished = keeper.round(stop, trial)
+                counted, begun = stop.steps, now() - wait_minutes * MINUTE
+                yield finished
+
+
+def _due(keeper: Keeper, counted: int, begun: float, events: int, minutes: float) -> Watermark | None:
+    """How far the next round goes, if it is time for one. `counted` is a serial, and `begun` a time."""
+    store, wait = keeper.store, keeper.wait_minutes
+    deployment = store.site().deployment
+    if deployment.on_trial_after is not None and deployment.on_trial_since is not None:
+        counted, begun = deployment.on_trial_after, deployment.on_trial_since
+        wait += keeper.horizon_days * 24 * 60  # so that those who gave the feedback have had their period
+        if keeper.horizon_days and now() - begun < wait * MINUTE:
+            return None
+    enough = 1 if abs(now() - begun) >= (minutes + wait) * MINUTE else events
+    return (
+        store.settled(keeper.wait_minutes)
+        if store.count(feedback, counted, store.settled(wait).steps) >= enough
+        else None
+    )
+
+
+def _horizon(run: Path, by: Unit, days: float | None, trial: float | None) -> float:
+    if by != "user":
+        if days is not None:
+            raise InputError("--horizon-days needs --by user.")
+        return 0
+    if trial is None:
+        raise InputError("only an A/B test can be judged on reward per user: add --trial 0.5.")
+    days = read_config(Location.of(run)).get("horizon_days") if days is None else days
+    if not days or not 0 < days <= 10_000:
+        raise InputError("--by user needs a period above 0 days. Give one with --horizon-days.")
+    return days
 
 
 def _check(run: str | Path, deployment: DeploymentState, trial: float | None) -> None:
@@ -66,10 +108,3 @@ def _check(run: str | Path, deployment: DeploymentState, trial: float | None) ->
             "the server does not explore, so its log cannot show whether a new model is better. "
             "Restart it with --explore 0.1, or try each model on some users with --trial 0.5."
         )
-
-
-def _is_due(store: Store, start: int, stop: int, events: int) -> bool:
-    try:
-        return store.count(feedback, start, stop) >= events
-    except StoreError:  # it may be back by the next look
-        return False

@@ -1,7 +1,8 @@
 """A new run that goes on from an old one, with later rows, their new users and their new items."""
 
-import json
-from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +10,42 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.storage import load
+from rlrecsys.bundle.storage import load, model_in
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
-from rlrecsys.data.continued import continued_dataset, lately_active, prepared_later, split_again
+from rlrecsys.data.continued import (
+    continued_dataset,
+    lately_active,
+    prepared_later,
+    split_again,
+    without_clicks,
+)
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.io.tables import NamedRows, Source
+from rlrecsys.data.schema.vocabulary import typed_like
 from rlrecsys.evaluation.cold_start import with_cold_start_of
 from rlrecsys.evaluation.results import Results, read_results
-from rlrecsys.evaluation.seen import read_seen, save_seen, unseen
-from rlrecsys.inference.growth import grown_encoder, grown_policy, item_features
+from rlrecsys.evaluation.seen import read_seen, save_seen
+from rlrecsys.inference.growth import grown_policy, item_features
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.slate import ClickGreedyPolicy
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.store.feedback_store import Store, now
-from rlrecsys.serving.store.rows import as_log, settled_until
+from rlrecsys.serving.store.database import StoreError
+from rlrecsys.serving.store.erasure import erase_from_run, is_erased
+from rlrecsys.serving.store.feedback_store import Store
+from rlrecsys.serving.store.location import Link, NoStoreError, Watermark
+from rlrecsys.serving.store.membership import enrol, link_to, recognised, watermark_of
+from rlrecsys.serving.store.site_store import Site
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.slate import SlateTask
 from rlrecsys.tasks.task import save_run
-from rlrecsys.workflows.runs import CONFIG, Draft, drafting
+from rlrecsys.workflows.new_rows import NewRows, from_log, from_store
+from rlrecsys.workflows.runs import Draft, drafting, read_config
 from rlrecsys.workflows.train import solve
 
-MAX_NEW_ROWS = 25_000_000
+NOT_SCORED = "It has not been scored: use evaluate --log --against."
 FEWEST_HELD_OUT_CLICKS = 200
 """Among the new rows. With fewer, a new agent could be neither fitted to them nor checked on them."""
 
@@ -49,72 +63,141 @@ def retrain(
 ) -> Results:
     """Go on from `run` with `log`, or without one from the model in service with the feedback in its store.
 
-    Rows that the model has learned from are left out. `items` is a catalogue with the new items.
+    Rows that the model has learned from are left out. `items` is a catalogue with new or changed items.
     """
-    catalogues = [] if items is None else [items]
-    if log is not None:
-        return continue_run(Path(run).expanduser(), out, log, catalogues, seed, progress)
-    load(run)  # so that what is no run is not reported as a missing store
-    with Store(run, store) as opened:
-        site = opened.site()
-        current = Path(run).expanduser() / site.deployment.current.run
-        log = as_log(opened, load(current).encoder, trained_until(current), settled_until(wait_minutes))
-    if log.is_empty():
-        raise InputError(
-            f"the store has nothing new that is over {wait_minutes:g} minutes old (--wait-minutes)."
+    run = Path(run).expanduser()
+    model = load(run).model  # first, so that what is no run is not reported as a missing store
+    with ExitStack() as stack:
+        try:
+            opened = stack.enter_context(Store(run, store))
+        except NoStoreError:
+            if log is None or store is not None:
+                raise
+            return Retraining(run, None, items, seed, progress).on_log(log, out)
+        if log is not None:
+            return Retraining(run, opened, items, seed, progress).on_log(log, out)
+        if (deployment := opened.site().deployment).started_with == model:
+            run /= deployment.current.run
+        return Retraining(run, opened, items, seed, progress).on_store(opened.settled(wait_minutes), out)
+
+
+@dataclass(frozen=True)
+class Retraining:
+    """The histories that `run` kept are learned from again, so that the new rows do not push them out."""
+
+    run: Path
+    store: Store | None  # of the run's site, if it has been served
+    items: Source | None
+    seed: int
+    progress: Progress = silent
+    insist: bool = False
+    """A new agent ships whatever it earns in the held-out simulator, since real users are to decide."""
+
+    @cached_property
+    def old(self) -> Recommender:
+        return load(self.run)
+
+    @cached_property
+    def seen(self) -> pl.DataFrame:
+        return self._permitted(read_seen(self.run))
+
+    @cached_property
+    def site(self) -> Site | None:
+        return self.store and self.store.site()
+
+    @property
+    def catalogues(self) -> list[Source]:
+        added = [NamedRows(catalogue_of(self.site.added))] if self.site else []
+        return added if self.items is None else [*added, self.items]
+
+    def on_log(self, log: Source, out: str | Path) -> Results:
+        new = from_log(
+            log, self.old.encoder, self.catalogues, self.seen, self.site.erased if self.site else ()
         )
-    return continue_run(current, out, NamedRows(log), [*catalogues, catalogue_of(site.added)], seed, progress)
+        if new.rows.is_empty() and self.items is None:
+            raise InputError(f"{self.old.model} has learned from every row of this log already.")
+        return self._learn(new, out, None)
 
+    def on_store(self, stop: Watermark, out: str | Path) -> Results:
+        assert self.store is not None
+        learned = watermark_of(self.store, self.run)
+        stop = stop.at_least(learned)
+        new = from_store(self.store, learned, stop, self.old.encoder, self.catalogues)
+        if new.rows.is_empty() and self.items is None:
+            nothing = "the store has nothing new that has waited long enough for feedback (--wait-minutes)."
+            raise InputError(" ".join([nothing, *new.omissions]))
+        return self._learn(new, out, stop)
 
-def continue_run(
-    run: Path,
-    out: str | Path,
-    log: Source,
-    catalogues: Sequence[Source],
-    seed: int,
-    progress: Progress = silent,
-    insist: bool = False,
-) -> Results:
-    """The histories that `run` kept are learned from again, so that the new rows do not push them out.
+    def _learn(self, new: NewRows, out: str | Path, learned: Watermark | None) -> Results:
+        old, encoder, known = self.old, new.encoder, len(self.old.encoder.items)
+        later = prepared_later(encoder, new.rows, old.model)
+        if not (clicked := later["click"].any()) and self.items is None:
+            raise InputError(f"no click is new to {self.run}, so there is nothing to learn from.")
+        record = read_config(Location.of(self.run)) | {"retrained_from": old.model, "seed": self.seed}
+        with drafting(out, record, resume=False) as draft:
+            features = item_features(encoder, np.arange(len(encoder.items)))
+            kept = without_clicks(self._permitted(old.known.rows), new.withdrawn)
+            histories = lately_active(kept, new.rows["user"], encoder.conventions.options.max_rows)
+            remembered = histories["user"].n_unique()
+            dataset = continued_dataset(encoder, histories, later, features, known)
+            policy = grown_policy(old.policy, len(encoder.items), dataset.item_features)
+            results = _with_a_new_agent(policy, record, dataset, draft, self.progress, self.insist)
+            if results is None:
+                if clicked:
+                    policy = with_cold_start_of(policy, policy.updated(dataset, Part.NEW, self.seed), dataset)
+                save_run(draft.folder, policy, algo := read_results(self.run).algo, dataset)
+                results = Results(algo=algo, verdict=NOT_SCORED, comparisons={})
+            counts = {
+                "new_rows": len(new.rows),
+                "new_users": len(dataset.users) - remembered,
+                "new_items": len(encoder.items) - known,
+            }
+            summary = _summary(old.model, counts, new, kept["user"].n_unique() - remembered)
+            results.verdict, results.data = f"{summary} {results.verdict}", results.data | counts
+            self._save_seen(draft.folder, later, new)
+            self._link(draft, learned)
+            draft.finish(record, results)
+        self._enrol(draft.run)
+        return results
 
-    With `insist`, a new agent ships whatever it earns in the held-out simulator: real users are to decide.
-    """
-    old, seen = load(run), read_seen(run)
-    rows = _new_rows(old, seen, log)
-    encoder, known = old.encoder, len(old.encoder.items)
-    for catalogue in (*catalogues, rows.select("item").unique(maintain_order=True)):
-        encoder = grown_encoder(encoder, catalogue)
-    later = prepared_later(encoder, rows, old.model)
-    if not later["click"].any():
-        raise InputError(f"no click is new to {run}, so there is nothing to learn from.")
+    def _permitted(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """An erasure may not have reached the old run's files."""
+        return rows.filter(~is_erased(rows["user"], self.site.erased)) if self.site else rows
 
-    record = json.loads((run / CONFIG).read_bytes()) if (run / CONFIG).exists() else {}
-    record |= {"retrained_from": old.model, "seed": seed}
-    with drafting(out, record, resume=False) as draft:
-        features = item_features(encoder, np.arange(len(encoder.items)))
-        histories = lately_active(old.known.rows, rows["user"], encoder.conventions.options.max_rows)
-        remembered = histories["user"].n_unique()
-        dataset = continued_dataset(encoder, histories, later, features, known)
-        policy = grown_policy(old.policy, len(encoder.items), dataset.item_features)
-        counts = {
-            "new_rows": len(rows),
-            "new_users": len(dataset.users) - remembered,
-            "new_items": len(encoder.items) - known,
-        }
-        learned = "{} was retrained on {:,} rows, with {:,} new users and {:,} new items.".format(
-            old.model, *counts.values()
-        )
-        if forgotten := len(old.known.users) - remembered:
-            learned += (
-                f" The histories of {forgotten:,} idle users were past data.max_rows, and are left out."
+    def _save_seen(self, folder: Path, later: pl.DataFrame, new: NewRows) -> None:
+        """The dataset has only what the histories kept."""
+        met = [self.seen.rename({"clicks": "click"}).cast({"click": pl.Int64}), later]
+        if len(new.withdrawn):
+            ids = (typed_like(new.withdrawn[name], later[name].dtype) for name in ("user", "item"))
+            met.append(new.withdrawn.select(*ids, click=-1))
+        save_seen(folder, pl.concat(met, how="diagonal_relaxed"), new.rows)
+
+    def _link(self, draft: Draft, learned: Watermark | None) -> None:
+        """The new run belongs to the old one's site. A log may be an export of that site's store."""
+        home = Path(draft.run.path)
+        if self.store is not None:
+            learned = learned or watermark_of(self.store, self.run).at_least(
+                recognised(self.store, draft.folder)
             )
-        if (results := _with_a_new_agent(policy, record, dataset, draft, progress, insist)) is None:
-            results = _updated(policy, read_results(run).algo, dataset, seed, draft)
-        results.verdict, results.data = f"{learned} {results.verdict}", results.data | counts
-        met = pl.concat([seen.rename({"clicks": "click"}), later], how="diagonal_relaxed")
-        save_seen(draft.folder, met, rows)  # the dataset has only what the histories kept
-        draft.finish(record, results)
-    return results
+            link_to(self.store, home, learned).save(draft.folder)
+            erase_from_run(self.store.site().erased, draft.folder)
+        elif link := Link.of(self.run):
+            link.model_copy(update={"written_in": home}).save(draft.folder)
+
+    def _enrol(self, run: Location) -> None:
+        if self.store is not None and run.on_disk and (model := model_in(Path(run.path))):
+            with suppress(StoreError):  # it may be read-only. A server enrols the run before it serves it.
+                enrol(self.store, Path(run.path), model)
+
+
+def _summary(model: str, counts: dict[str, int], new: NewRows, idle_users: int) -> str:
+    learned = "{} was retrained on {:,} rows, with {:,} new users and {:,} new items."
+    sentences = [learned.format(model, *counts.values()), *new.omissions]
+    if idle_users:
+        sentences.append(
+            f"The histories of {idle_users:,} idle users were past data.max_rows, and are left out."
+        )
+    return " ".join(sentences)
 
 
 def _with_a_new_agent(
@@ -137,30 +220,3 @@ def _with_a_new_agent(
     problem = SlateTask(config, draft.models, progress, dataset)
     problem.simulators.start = policy.model
     return solve(problem, config, draft, progress) if problem.simulators.held_out_users.any() else None
-
-
-def _updated(policy: ShippedPolicy, algo: str, dataset: Dataset, seed: int, draft: Draft) -> Results:
-    updated = with_cold_start_of(policy, policy.updated(dataset, Part.NEW, seed), dataset)
-    save_run(draft.folder, updated, algo, dataset)
-    return Results(algo=algo, verdict="It has not been scored: use evaluate --log --against.", comparisons={})
-
-
-def trained_until(run: Path) -> int:
-    """The time in the store after the last row that `run` learned from."""
-    seen = read_seen(run)
-    latest = round(seen.select(pl.col("time").max()).item() * 1e6) + 1 if "time" in seen else 0
-    return latest if latest < now() else 0
-
-
-def _new_rows(old: Recommender, seen: pl.DataFrame, log: Source) -> pl.DataFrame:
-    rows = old.encoder.read(log)
-    if "time" in seen or "time" not in rows:  # a log with times cannot be the one without
-        rows = rows.filter(pl.Series(unseen(rows, seen)))
-    if rows.is_empty():
-        raise InputError(f"{old.model} has learned from every row of this log already.")
-    if len(rows) > MAX_NEW_ROWS:
-        raise InputError(
-            f"{len(rows):,} rows are new, and retraining takes {MAX_NEW_ROWS:,} at once. "
-            "Retrain on them in parts, oldest first, or run train on them."
-        )
-    return rows

@@ -8,25 +8,26 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError, RlrecsysError
 from rlrecsys.data.io.tables import NamedRows
 from rlrecsys.data.schema.vocabulary import factorize, numbered
-from rlrecsys.evaluation.ab_test import compare_arms
-from rlrecsys.evaluation.off_policy.answers import Criterion, Gate
-from rlrecsys.evaluation.seen import read_seen
-from rlrecsys.serving.models import catalogue_of
+from rlrecsys.evaluation.ab_test import Period, compare_arms
+from rlrecsys.evaluation.off_policy.answers import Gate, Unit
+from rlrecsys.serving.store.clock import now
 from rlrecsys.serving.store.deployment import DeploymentState, Entry
-from rlrecsys.serving.store.erasure import RETRAINED, erase_from_runs
-from rlrecsys.serving.store.feedback_store import Site, Store, digest, now
-from rlrecsys.serving.store.rows import as_log, in_seconds, log_rows
+from rlrecsys.serving.store.erasure import RETRAINED
+from rlrecsys.serving.store.feedback_store import Store
+from rlrecsys.serving.store.location import Watermark
+from rlrecsys.serving.store.membership import watermark_of
+from rlrecsys.serving.store.rows import in_seconds, log_rows, scan_log
+from rlrecsys.serving.store.site_store import Site
 from rlrecsys.workflows.evaluate import evaluate
-from rlrecsys.workflows.retrain import continue_run, trained_until
+from rlrecsys.workflows.retrain import Retraining
 
 HELD_OUT = 1 / 3
-"""The latest share of the new rows, on which the gate judges. The next round learns from them."""
+"""The latest share of the new steps, on which the gate judges. The next round learns from them."""
 IN_SERVICE = "the model in service"
 
 
@@ -52,8 +53,10 @@ class Keeper:
     store: Store
     home: Path
     model: str  # of `home`
-    by: Criterion
+    by: Unit
     seed: int
+    wait_minutes: float
+    horizon_days: float  # over which each user's reward is summed, if the unit is the user
 
     def site(self) -> Site:
         """The deployment state's paths start from the server's own run, which a restart may change."""
@@ -64,11 +67,11 @@ class Keeper:
             )
         return site
 
-    def round(self, stop: int, trial: float | None) -> Round:
+    def round(self, stop: Watermark, trial: float | None) -> Round:
         """An A/B test under way is ended even if no other is to begin."""
         try:
             deployment = self.site().deployment
-            if deployment.on_trial_since is not None:
+            if deployment.on_trial_after is not None:
                 ended = self._end_ab_test(deployment, stop)
             elif trial is None:
                 ended = self._gated_round(stop)
@@ -85,13 +88,17 @@ class Keeper:
         except RlrecsysError as error:
             return replace(ended, obstacle=str(error))
 
-    def _gated_round(self, stop: int) -> Round:
+    def _gated_round(self, stop: Watermark) -> Round:
         site = self.site()
-        log = self._new_rows(site, stop)
-        held_out = log["time"] > log["time"][int((1 - HELD_OUT) * len(log))]
-        with self._candidate(site, log.filter(~held_out)) as entry:
-            run, current = self.home / entry.run, self.home / site.deployment.current.run
-            gate = evaluate(run, NamedRows(log.filter(held_out)), against=current, by=self.by).gate
+        if self.by == "user":
+            raise InputError("only an A/B test can be judged on reward per user.")
+        current = self.home / site.deployment.current.run
+        start = max(watermark_of(self.store, current).steps, self.store.first_step() - 1)
+        last_to_learn = stop.steps - int(HELD_OUT * max(0, stop.steps - start))
+        with self._candidate(site, Watermark(steps=last_to_learn, reports=stop.reports)) as entry:
+            run = self.home / entry.run
+            held_out = scan_log(self.store.in_parts(last_to_learn, stop), load(current).encoder).collect()
+            gate = evaluate(run, NamedRows(held_out), against=current, by=self.by).gate
             assert gate is not None
             if gate.verdict != "better":
                 shutil.rmtree(run)
@@ -101,24 +108,25 @@ class Keeper:
             )
             return Round(gate, run)
 
-    def _begin_ab_test(self, stop: int, share: float, try_agent: bool) -> Path:
+    def _begin_ab_test(self, stop: Watermark, share: float, try_agent: bool) -> Path:
         site = self.site()
         _undisturbed(site.deployment, site.deployment)  # now, rather than after training
-        with self._candidate(site, self._new_rows(site, stop), try_agent) as entry:
+        with self._candidate(site, stop, try_agent) as entry:
+            start = self.store.settled().reports
             self.store.change_deployment(
-                lambda deployment: _undisturbed(deployment, site.deployment).split(entry, share, now())
+                lambda deployment: _undisturbed(deployment, site.deployment).split(entry, share, start)
             )
         return self.home / entry.run
 
-    def _end_ab_test(self, tried: DeploymentState, stop: int) -> Round:
-        challenger, start = tried.challenger, tried.on_trial_since
+    def _end_ab_test(self, tried: DeploymentState, stop: Watermark) -> Round:
+        challenger, start = tried.challenger, tried.on_trial_after
         assert challenger is not None
         assert start is not None
         gate, run = self._ab_test_gate(tried, start, stop), self.home / challenger.run
         won = gate.verdict == "better"
 
         def ended(deployment: DeploymentState) -> DeploymentState:
-            if deployment.on_trial_since != start:
+            if deployment.on_trial_after != start or deployment.challenger != challenger:
                 raise InputError("the A/B test was ended by hand.")
             return deployment.swapped(challenger) if won else deployment.split(None, 0)
 
@@ -127,7 +135,7 @@ class Keeper:
             shutil.rmtree(run, ignore_errors=True)
         return Round(gate, run if won else None)
 
-    def _ab_test_gate(self, deployment: DeploymentState, start: int, stop: int) -> Gate:
+    def _ab_test_gate(self, deployment: DeploymentState, start: int, stop: Watermark) -> Gate:
         encoder = load(self.home / deployment.current.run).encoder
         rows = in_seconds(log_rows(self.store.between(start, stop), encoder.first_position))
         if any(
@@ -136,27 +144,20 @@ class Keeper:
             return Gate.undecided("one side of the A/B test served no list", IN_SERVICE, self.by)
         (numbers, users), (items, _) = numbered(rows["user"]), factorize(rows["item"])
         challenged = np.array([deployment.entry_for(user) is deployment.challenger for user in users])
-        return compare_arms(encoder.arrange_lists(rows, numbers, items), challenged, IN_SERVICE, self.by)
-
-    def _new_rows(self, site: Site, stop: int) -> pl.DataFrame:
-        current = self.home / site.deployment.current.run
-        log = as_log(self.store, load(current).encoder, trained_until(current), stop)
-        if log.is_empty():
-            raise InputError(f"the store has nothing that {IN_SERVICE} has not learned from.")
-        return log
+        period = Period(self.horizon_days, now() / 1e6 - 60 * self.wait_minutes)
+        return compare_arms(
+            encoder.arrange_lists(rows, numbers, items), challenged, IN_SERVICE, self.by, period
+        )
 
     @contextmanager
-    def _candidate(self, site: Site, log: pl.DataFrame, try_agent: bool = False) -> Iterator[Entry]:
-        """The model in service, retrained on `log`. It is removed if the block fails."""
+    def _candidate(self, site: Site, stop: Watermark, try_agent: bool = False) -> Iterator[Entry]:
+        """The model in service, retrained up to `stop`. It is removed if the block fails."""
         run = self.home / RETRAINED / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
         for draft in run.parent.glob(".*.unfinished"):  # of a round that was killed; erasure passes them by
             shutil.rmtree(draft, ignore_errors=True)
         try:
             current = self.home / site.deployment.current.run
-            continue_run(
-                current, run, NamedRows(log), [catalogue_of(site.added)], self.seed, insist=try_agent
-            )
-            _erase_again(self.store.site().erased, run)
+            Retraining(current, self.store, None, self.seed, insist=try_agent).on_store(stop, run)
             yield Entry.of(load(run).model, run, self.home)
         except RlrecsysError:
             shutil.rmtree(run, ignore_errors=True)
@@ -173,10 +174,3 @@ def _undisturbed(deployment: DeploymentState, before: DeploymentState) -> Deploy
     if deployment.challenger is not None:
         raise InputError("a traffic split is under way, and a new model would end it.")
     return deployment
-
-
-def _erase_again(digests: frozenset[str], candidate: Path) -> None:
-    """An erasure may have come while the candidate trained, or not yet have reached the files it read."""
-    users = read_seen(candidate, ["user"])["user"].unique().cast(pl.String) if digests else ()
-    if erased := [user for user in users if digest(user) in digests]:
-        erase_from_runs(erased, candidate, [])

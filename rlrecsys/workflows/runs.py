@@ -1,5 +1,6 @@
 """A run's folder: it is drafted out of sight, and appears whole."""
 
+import errno
 import json
 import shutil
 from collections.abc import Callable, Iterator
@@ -8,14 +9,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from rlrecsys.core.errors import InputError, RlrecsysError
 from rlrecsys.core.location import Location
 from rlrecsys.evaluation.report.page import render_report
 from rlrecsys.evaluation.results import METRICS, Results
+from rlrecsys.serving.defaults import DEFAULT_FILE, LINK
 
 CONFIG, REPORT = "config.json", "report.html"
 FREE_ON_RESUME = ("resources", "trials", "minutes", "parallel")
 """Settings that say where and for how long, rather than what."""
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Draft:
@@ -64,7 +69,7 @@ def drafting(
     run = Location.of(out)
     if "/" not in run.path.rstrip("/"):
         raise InputError(f"a run needs a folder of its own: name one below {run}.")
-    with TemporaryDirectory(prefix="rlrecsys-") as temporary:
+    with _alone_at(run), TemporaryDirectory(prefix="rlrecsys-") as temporary:
         draft = Draft(run, Path(temporary))
         with _writing(out):
             resumed = _take_over(draft, config, resume, precious)
@@ -75,8 +80,31 @@ def drafting(
             if not resumed and not precious(draft.scratch):  # going on would only fail again
                 draft.scratch.remove_folder()
             raise
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            raise InputError(f"cannot write {out}: {error.strerror}. Make room, and try again.") from None
         with _writing(out):
             draft.publish()
+
+
+def read_config(run: Location) -> dict[str, Any]:
+    """The settings that a run or a draft was begun with. A run may have been shipped without them."""
+    if not (path := run / CONFIG).is_file():
+        return {}
+    try:
+        return dict(json.loads(path.read()))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path}: damaged ({error}). Copy the run again, or train again.") from None
+
+
+def check_same_settings(run: Location, begun_in: Location, config: dict[str, Any]) -> None:
+    before = read_config(begun_in)
+    if changed := [key for key in config if key not in FREE_ON_RESUME and config[key] != before.get(key)]:
+        raise InputError(
+            f"{run} was begun with other settings for {', '.join(changed)} (see {begun_in / CONFIG}). "
+            "Repeat them, or drop --resume."
+        )
 
 
 def is_finished(run: str | Path) -> bool:
@@ -93,14 +121,11 @@ def _take_over(
     half_uploaded = resumed and not run.on_disk
     occupied = any(Path(run.path).glob("*")) if run.on_disk else run.files()
     if (run.is_file() or occupied) and not half_uploaded:
-        raise InputError(f"{run} already exists. Choose another --out, or remove it.")
+        served = any((run / name).is_file() for name in (DEFAULT_FILE, LINK))
+        advice = ": a site's feedback depends on it." if served else ", or remove it."
+        raise InputError(f"{run} already exists. Choose another --out{advice}")
     if resumed:
-        before = json.loads(begun_with.read())
-        if changed := [key for key in config if key not in FREE_ON_RESUME and config[key] != before.get(key)]:
-            raise InputError(
-                f"{run} was begun with other settings for {', '.join(changed)} (see {begun_with}). "
-                "Repeat them, or drop --resume."
-            )
+        check_same_settings(run, draft.scratch, config)
     elif precious(draft.scratch):
         raise InputError(
             f"{run} was interrupted. Go on with --resume, or remove {draft.scratch} to start again."
@@ -108,6 +133,28 @@ def _take_over(
     else:
         draft.scratch.remove_folder()
     return resumed
+
+
+@contextmanager
+def _alone_at(run: Location) -> Iterator[None]:
+    """Two processes that drafted one run would mix their models. Object storage has no locks."""
+    if not run.on_disk:
+        yield
+        return
+    lock = FileLock(path := Path(run.with_name(f".{run.name}.lock").path))
+    with _writing(str(run)):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"another process is writing {run}. Wait for it, or choose another --out."
+            ) from None
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        lock.release()
 
 
 @contextmanager

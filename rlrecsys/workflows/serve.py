@@ -67,5 +67,5 @@ def serve(
 def _check(options: ServeOptions) -> None:
     """A bad run or store fails here with its reason, rather than later in a replica."""
     load(options.run)
-    with Store(options.run, options.store, create=True):
+    with Store(options.run, options.store, "create"):
         pass

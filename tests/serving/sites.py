@@ -1,5 +1,7 @@
 """A replica in this process, behind the real routes."""
 
+import asyncio
+
 from fastapi.testclient import TestClient
 
 from rlrecsys.serving.http.api import build_api, isolated
@@ -14,10 +16,10 @@ class Site(TestClient):
         self.service = service = Service(ServeOptions(run=run, **{"admin_key": ADMIN_KEY} | options))
 
         async def answer(query):
-            return isolated(service.recommend, [query])[0]
+            return (await isolated(service.recommend, [query]))[0]
 
         async def record(report):
-            return isolated(service.feedback, [report])[0]
+            return (await isolated(service.feedback, [report]))[0]
 
         super().__init__(build_api(service, answer, record), base_url="http://127.0.0.1")
 
@@ -40,7 +42,7 @@ class Site(TestClient):
         return self.ok(f"/admin/{action}", **body)
 
     def caught_up(self):
-        self.service.follow().result()
+        asyncio.run(self.service.follow()).result()
         return self
 
 

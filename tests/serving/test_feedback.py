@@ -1,7 +1,5 @@
-import sqlite3
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -14,8 +12,8 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.serving import feedback
 from rlrecsys.serving.http.messages import Feedback
 from rlrecsys.serving.store.database import StoreError
-from rlrecsys.serving.store.feedback_store import Store, now
-from rlrecsys.serving.store.rows import as_log
+from rlrecsys.serving.store.feedback_store import Store
+from rlrecsys.serving.store.rows import scan_log
 from tests.bundle.runs import film_log, lists, make_run, shop_log
 from tests.serving.sites import items
 
@@ -66,7 +64,7 @@ def test_feedback_sent_twice_counts_once(start, run, store):
     ):
         with ThreadPoolExecutor(2) as pool:
             twice = [Feedback(**report)] * 2
-            outcomes = pool.map(lambda site, twice=twice: site.service.feedback(twice), sites)
+            outcomes = pool.map(lambda site, twice=twice: asyncio.run(site.service.feedback(twice)), sites)
             assert sorted(duplicate for pair in outcomes for duplicate in pair) == [False, True, True, True]
     assert exported(run, store)["reward"].sum() == 2 + 3 + 3
 
@@ -170,38 +168,11 @@ def test_a_cache_repeats_a_list(start, run, cache, outlives_feedback):
     assert len(exported(run).filter(impression=first["impression"])) == 10
 
 
-def test_a_store_of_the_first_format_opens(run, start):
-    with closing(sqlite3.connect(run / "store.sqlite")) as connection:
-        connection.executescript(Path(__file__).with_name("store_format_1.sql").read_text())
-    assert exported(run).select("user", "item", "click").rows() == [("ann", 4, 0), ("ann", 9, 1)]
-    reply = start().ask(user="ann", k=99)
-    assert (reply["fallback"], set(items(reply))) == (False, set(range(41)) - {4, 9})
-
-
-def test_only_a_server_migrates_and_replicas_that_start_together_lose_nothing(run, start, store):
-    """An export may have no right to write, and must not lock an older server out."""
-
-    def format_after_opening(create):
-        with Store(run, store, create) as opened:
-            return opened._format()
-
-    site = start(store=store)
-    site.tell(impression=site.ask(user="ann", k=2)["impression"])
-    before = exported(run, store=store)
-    with site.service.store._transaction() as connection:
-        connection.execute(text("ALTER TABLE rlrecsys_impressions DROP COLUMN unconfounded"))
-        connection.execute(text("UPDATE rlrecsys_site SET format = 1"))
-    assert before.equals(exported(run, store=store))
-    assert format_after_opening(create=False) == 1
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(format_after_opening, [True] * 4)) == [2] * 4
-    assert before.equals(exported(run, store=store))
-
-
 def test_a_list_is_unconfounded_unless_its_request_knew_more_than_the_store(site, run):
     for told in ({}, {"exclude": [1]}, {"history": [1]}, {"candidates": [1, 2]}):
         site.ask(user="ann", k=1, **told)
-    log = as_log(site.service.store, rlrecsys.load(run).encoder, 0, now())
+    store = site.service.store
+    log = scan_log(store.in_parts(0, store.settled()), rlrecsys.load(run).encoder).collect()
     assert log["unconfounded"].to_list() == [True, True, False, False]
     assert "unconfounded" not in exported(run)
 

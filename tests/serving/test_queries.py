@@ -1,3 +1,5 @@
+import asyncio
+
 import polars as pl
 import pytest
 
@@ -118,7 +120,10 @@ def test_raw_bodies(site):
 
 
 def test_a_job_that_breaks_its_batch_fails_alone():
-    first, broken, last = isolated(lambda numbers: [1 / number for number in numbers], [1, 0, 4])
+    async def inverses(numbers):
+        return [1 / number for number in numbers]
+
+    first, broken, last = asyncio.run(isolated(inverses, [1, 0, 4]))
     assert (first, type(broken), last) == (1, ZeroDivisionError, 0.25)
 
 

@@ -8,6 +8,8 @@ from rlrecsys.evaluation.intervals import Estimate
 
 Verdict = Literal["better", "worse", "cannot tell"]
 Criterion = Literal["visit", "impression"]
+Unit = Literal[Criterion, "user"]
+"""What reward is averaged over. Only an A/B test follows a user over a period."""
 LOGGING = "logging"
 """The rival that is no run, but whatever wrote the log."""
 
@@ -73,12 +75,12 @@ class Gate(BaseModel):
     verdict: Verdict
     reason: str
     against: str
-    by: Criterion = "visit"
+    by: Unit = "visit"
     gain: Estimate | None = None
     """The paired difference in reward per visit or an impression that decided, or failed to."""
 
     @classmethod
-    def undecided(cls, objection: str, against: str, by: Criterion) -> Self:
+    def undecided(cls, objection: str, against: str, by: Unit) -> Self:
         return cls(verdict="cannot tell", reason=as_sentence(objection), against=against, by=by)
 
     @property

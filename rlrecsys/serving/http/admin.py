@@ -17,7 +17,8 @@ from rlrecsys.serving.models import catalogue_of
 from rlrecsys.serving.queries import blamed
 from rlrecsys.serving.service import Service
 from rlrecsys.serving.store.deployment import DeploymentState, Entry
-from rlrecsys.serving.store.erasure import erase_from_runs
+from rlrecsys.serving.store.erasure import erase_from_site
+from rlrecsys.serving.store.membership import adopt
 
 MAX_ITEMS = 10_000
 NAME: TypeAdapter[Name] = TypeAdapter(Name)
@@ -91,7 +92,7 @@ class Administration:
 
     async def status(self) -> Status:
         """The models in service, and the blocked items."""
-        await asyncio.shield(asyncio.wrap_future(self.service.follow()))
+        await asyncio.shield(asyncio.wrap_future(await self.service.follow()))
         site, failure = self.service.site, self.service.loader.failure
         return Status(
             lineup=site.deployment, blocked=site.blocked, added_items=len(site.added), failure=failure
@@ -100,12 +101,12 @@ class Administration:
     async def block(self, request: Request) -> Status:
         """No list that is asked for after this holds these items."""
         body = await parsed(request, Block)
-        self.store.block(set(map(str, body.items)), body.reason)
+        await asyncio.to_thread(self.store.block, set(map(str, body.items)), body.reason)
         return await self.status()
 
     async def unblock(self, request: Request) -> Status:
         """Offer these items again."""
-        self.store.unblock(set(map(str, (await parsed(request, Items)).items)))
+        await asyncio.to_thread(self.store.unblock, set(map(str, (await parsed(request, Items)).items)))
         return await self.status()
 
     async def add_items(self, request: Request) -> Added:
@@ -117,10 +118,10 @@ class Administration:
         ]
         new = {item: rows[item] for item in sorted(rows.keys() - known)}
         if new:
-            catalogue = catalogue_of(new | self.store.site().added | new)
+            catalogue = catalogue_of(new | (await asyncio.to_thread(self.store.site)).added | new)
             with blamed("items"):  # tried first, so that the store never holds what cannot be served
                 await asyncio.to_thread(with_items, trained, catalogue)
-            self.store.add_items(new)
+            await asyncio.to_thread(self.store.add_items, new)
             await self.status()
         return Added(added=list(new), known=known)
 
@@ -132,9 +133,8 @@ class Administration:
     async def rollback(self) -> Status:
         """Undo the latest swap."""
         with blamed("run"):
-            await asyncio.to_thread(
-                self.service.loader.load, self.store.site().deployment.rolled_back().current
-            )
+            deployment = (await asyncio.to_thread(self.store.site)).deployment
+            await asyncio.to_thread(self.service.loader.load, deployment.rolled_back().current)
             return await self._change(DeploymentState.rolled_back)
 
     async def split(self, request: Request) -> Status:
@@ -155,18 +155,19 @@ class Administration:
     async def _erase(self, user: str) -> Erased:
         async with self._erasing:
             rows = await asyncio.to_thread(self.store.erase, user)
-            deployment = (await self.status()).lineup
-            runs = [self.home / entry.run for entry in (*deployment.serving, *deployment.earlier)]
-            return Erased(
-                rows=rows, files_left=await asyncio.to_thread(erase_from_runs, [user], self.home, runs)
-            )
+            await self.status()
+            files_left = await asyncio.to_thread(erase_from_site, user, self.store, self.home)
+            await asyncio.to_thread(self.store.purge)
+            return Erased(rows=rows, files_left=files_left)
 
     async def _entry(self, run: str) -> Entry:
         with blamed("run"):
-            return Entry.of((await asyncio.to_thread(load, run)).model, run, self.home)
+            entry = Entry.of((await asyncio.to_thread(load, run)).model, run, self.home)
+            await asyncio.to_thread(adopt, self.store, self.home / entry.run, entry.model)
+        return entry
 
     async def _change(self, change: Callable[[DeploymentState], DeploymentState]) -> Status:
-        self.store.change_deployment(change)
+        await asyncio.to_thread(self.store.change_deployment, change)
         return await self.status()
 
 

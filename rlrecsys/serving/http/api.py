@@ -65,25 +65,26 @@ def build_api(
             except FieldError as error:
                 raise FieldError(str(error), "requests", place, *error.path) from None
         return json_response(
-            {"replies": [await service.explained(each) for each in service.recommend(queries)]}
+            {"replies": [await service.explained(each) for each in await service.recommend(queries)]}
         )
 
     @api.post("/feedback/bulk", **takes(BulkFeedback, BulkReceipt))
     async def feedback_in_bulk(request: Request) -> Response:
         """A receipt or a refusal for each of several reports, in order."""
-        outcomes = service.feedback((await parsed(request, BulkFeedback)).feedback)
+        outcomes = await service.feedback((await parsed(request, BulkFeedback)).feedback)
         receipts = [{"duplicate": each} if isinstance(each, bool) else refusal(each) for each in outcomes]
         return json_response({"receipts": receipts})
 
     @api.post("/dialogue", **takes(DialogueRequest, Turn))
     async def dialogue(request: Request) -> Response:
         """What a conversational recommender says next, given all the turns so far."""
-        return json_response(service.dialogue(await parsed(request, DialogueRequest)))
+        return json_response(await service.dialogue(await parsed(request, DialogueRequest)))
 
     @api.get("/health")
     async def health() -> Health:
-        """200 while the model is loaded and the store answers."""
-        service.follow()
+        """200 while the model is loaded and the store takes writes."""
+        await service.upkeep.check()
+        await service.follow()
         return Health(model=service.models.deployment.current.model)
 
     @api.get("/metrics", response_class=Response)
@@ -96,16 +97,16 @@ def build_api(
     return api
 
 
-def isolated(
-    work: Callable[[Sequence[Job]], Sequence[Result]], jobs: Sequence[Job]
+async def isolated(
+    work: Callable[[Sequence[Job]], Awaitable[Sequence[Result]]], jobs: Sequence[Job]
 ) -> list[Result | Exception]:
     """Each job's result or error. Should a job break its batch, the others are done without it."""
     try:
-        return list(work(jobs))
+        return list(await work(jobs))
     except Exception as error:
         if len(jobs) == 1 or isinstance(error, StoreError):
             return [error] * len(jobs)
-    return [result for job in jobs for result in isolated(work, [job])]
+    return [result for job in jobs for result in await isolated(work, [job])]
 
 
 def _raised(result: Result | Exception) -> Result:

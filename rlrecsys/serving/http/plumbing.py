@@ -1,5 +1,6 @@
 """What all routes share: reading a body, refusing one, keys, and timing."""
 
+import asyncio
 import logging
 import secrets
 import time
@@ -20,6 +21,10 @@ from rlrecsys.serving.http.metrics import Metrics
 from rlrecsys.serving.options import ServeOptions, is_loopback
 
 MAX_PROBLEMS = 10
+MAX_UNDER_WAY = 512
+"""Requests that have arrived whole. One that is half sent costs nothing, and has `BODY_SECONDS` to finish."""
+BODY_SECONDS = 10
+RETRY, CLOSE = {"Retry-After": "1"}, {"Connection": "close"}
 OPEN_PATHS = {"/", "/page.js", "/page.css", "/health", "/docs", "/openapi.json"}
 """These hold no data, and need no key."""
 
@@ -81,7 +86,7 @@ async def refuse_body(request: Request, error: ValidationError) -> Response:
 
 async def ask_to_retry(request: Request, error: Exception) -> Response:
     logger.error("the store failed: %s", error)
-    return json_response({"detail": "the store cannot be reached; try again"}, 503, {"Retry-After": "1"})
+    return json_response({"detail": "the store cannot be reached; try again"}, 503, RETRY)
 
 
 def _field(path: tuple[str | int, ...]) -> tuple[str | int, ...]:
@@ -103,6 +108,7 @@ class Door:
 
     def __init__(self, app: ASGIApp, options: ServeOptions, metrics: Metrics) -> None:
         self.app, self.options, self.metrics = app, options, metrics
+        self._under_way = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -115,7 +121,26 @@ class Door:
                 self.metrics.request(route, message["status"], time.perf_counter() - begun)
             await send(message)
 
-        return await (self._refusal(scope) or self.app)(scope, receive, timed)
+        if refusal := self._refusal(scope):
+            return await refusal(scope, receive, timed)
+        try:
+            body = await _whole_body(receive)
+        except TimeoutError:
+            late = json_response({"detail": f"the body took over {BODY_SECONDS} seconds"}, 408, CLOSE)
+            return await late(scope, receive, timed)
+        if self._under_way >= MAX_UNDER_WAY:
+            return await json_response({"detail": "the queue is full; try again"}, 503, RETRY)(
+                scope, receive, timed
+            )
+
+        async def replayed() -> Message:
+            return body.pop() if body else await receive()
+
+        self._under_way += 1
+        try:
+            return await self.app(scope, replayed, timed)
+        finally:
+            self._under_way -= 1
 
     def _refusal(self, scope: Scope) -> Response | None:
         options, headers = self.options, Headers(scope=scope)
@@ -130,6 +155,17 @@ class Door:
         if bears(headers, [options.api_key, options.admin_key]):
             return None
         return json_response({"detail": "send the API key"}, 401, {"WWW-Authenticate": "Bearer"})
+
+
+async def _whole_body(receive: Receive) -> list[Message]:
+    """Its messages, last first. Reading stops past the limit on size, for which the API refuses it."""
+    messages: list[Message] = []
+    size = 0
+    async with asyncio.timeout(BODY_SECONDS):
+        while not messages or (messages[-1].get("more_body") and size <= MAX_BODY_BYTES):
+            messages.append(await receive())
+            size += len(messages[-1].get("body", b""))
+    return messages[::-1]
 
 
 def _is_local(headers: Headers) -> bool:

@@ -1,24 +1,30 @@
-"""Opening SQLite or PostgreSQL, and bringing its tables to the present format."""
+"""Opening a store, and its transactions."""
 
-import os
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from tempfile import TemporaryDirectory
+from threading import Lock
+from typing import Literal, Self
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, select
+from sqlalchemy import Connection, MetaData, bindparam, func, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import DBAPIError
 
 from rlrecsys.core.errors import InputError, RlrecsysError
-from rlrecsys.serving.defaults import STORE
-from rlrecsys.serving.store.schema import FORMAT, MIGRATIONS, SCHEMA, site
+from rlrecsys.serving.store.engines import PATIENCE_SECONDS, postgresql_engine, sqlite_engine
+from rlrecsys.serving.store.location import NoStoreError, locate, without_password
+from rlrecsys.serving.store.migrations import FORMAT, OLDEST, stored_format, upgrade
+from rlrecsys.serving.store.schema import site
 
-DEFAULT_FILE = "store.sqlite"
-PATIENCE_SECONDS = 5
-ENGINE = {"hide_parameters": True, "max_overflow": -1}
-"""Errors never quote users' data, and a batch never waits for a connection."""
+Access = Literal["read", "write", "create"]
+MIGRATION_LOCK = 0x726C72656373  # any number that other programs are unlikely to use
+
+_ADVANCE = (
+    site.update()
+    .values(serial=site.c.serial + bindparam("serials"), revision=site.c.revision + bindparam("revisions"))
+    .returning(site.c.serial)
+)
 
 
 class StoreError(RlrecsysError):
@@ -26,61 +32,30 @@ class StoreError(RlrecsysError):
 
 
 class Database:
-    """With `create`, as a server opens it, tables are made or migrated. Otherwise opening writes nothing."""
+    """To `read` an older format, a private copy is migrated, since an older server may still be using it."""
 
-    def __init__(self, run: str | Path, location: str | Path | None = None, create: bool = False) -> None:
-        url = _locate(run, location)
-        self._sqlite = url.get_backend_name() == "sqlite"
-        self.name = url.database if self._sqlite else url.set(query={}).render_as_string()
-        self._engine = _connect(url, create)
-        self._insert = sqlite.insert if self._sqlite else postgresql.insert
-        found = self._format() or (create and self._create())
-        if not found:
-            raise InputError(f"{self.name}: nothing was served with this store. Check --store.")
-        if found > FORMAT:
-            raise InputError(
-                f"{self.name}: has format {found}, and this version reads up to {FORMAT}. Upgrade rlrecsys."
-            )
-        if create and found < FORMAT:
-            self._migrate()
+    def __init__(self, run: str | Path, location: str | Path | None = None, access: Access = "read") -> None:
+        url = locate(run, location)
+        self.location, self._closing, self._writer = without_password(url), ExitStack(), Lock()
+        self.name, self._file = self.location.partition("?")[0], None
+        self.refused_a_write = False
+        if url.get_backend_name() == "sqlite":
+            self._open_file(Path(self.location), access == "create")
+        else:
+            self._engine, self._insert = postgresql_engine(url), postgresql.insert
+            self._closing.callback(self._engine.dispose)
+        with ExitStack() as unless_opened:
+            unless_opened.push(self)
+            self._bring_up_to_date(access)
+            with self._transaction() as connection:
+                self.identity = connection.execute(select(site.c.identity)).scalar_one()
+            unless_opened.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._engine.dispose()
-
-    def _format(self) -> int | None:
-        with self._transaction() as connection:
-            return (
-                connection.scalar(select(site.c.format)) if inspect(connection).has_table(site.name) else None
-            )
-
-    def _migrate(self) -> None:
-        with self._revising() as connection:  # which locks, so that one of several replicas does it
-            for older in range(connection.execute(select(site.c.format)).scalar_one(), FORMAT):
-                connection.exec_driver_sql(MIGRATIONS[older])
-            connection.execute(site.update().values(format=FORMAT))
-
-    def _create(self) -> int | None:
-        def attempt() -> None:
-            with self._transaction() as connection:
-                SCHEMA.create_all(connection)
-                first = {"id": 1, "format": FORMAT, "revision": 0}
-                connection.execute(self._insert(site).on_conflict_do_nothing(), first)
-
-        try:
-            attempt()
-        except StoreError:  # another replica may be doing the same
-            time.sleep(1)
-            attempt()
-        return self._format()
-
-    @contextmanager
-    def _revising(self) -> Iterator[Connection]:
-        with self._transaction() as connection:
-            connection.execute(site.update().values(revision=site.c.revision + 1))
-            yield connection
+        self._closing.close()
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -90,41 +65,73 @@ class Database:
         except DBAPIError as error:
             raise StoreError(f"{self.name}: {str(error.orig).splitlines()[0]}") from None
 
-
-def _locate(run: str | Path, store: str | Path | None) -> URL:
-    """`store` is a file or a URL. Without it the environment says, and failing that it is a file in `run`."""
-    location = str(store or os.environ.get(STORE) or Path(run, DEFAULT_FILE))
-    if "://" not in location:
-        return URL.create("sqlite", database=str(Path(location).expanduser()))
-    try:
-        url = make_url(location)
-    except (ArgumentError, ValueError):
-        url = None
-    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-        raise InputError(
-            "--store: expected a file, or a URL such as postgresql://user:password@host/database."
-        )
-    return url.set(drivername="postgresql+psycopg")
-
-
-def _connect(url: URL, create: bool) -> Engine:
-    if url.get_backend_name() == "postgresql":
-        limits = {"connect_timeout": PATIENCE_SECONDS, "tcp_user_timeout": 1000 * PATIENCE_SECONDS}
-        return create_engine(url, connect_args=limits, **ENGINE)
-    path = Path(url.database or "")
-    if not path.exists():
-        if not create:
-            raise InputError(f"{path}: no such store. Serve the run first, or name its store with --store.")
+    @contextmanager
+    def _writing(self, serials: int = 0, revisions: int = 0) -> Iterator[tuple[Connection, int]]:
+        """With the first of so many new `serials`. Writers take turns, so serials rise as they commit."""
+        # SQLite polls for its lock, and a thread that waits here instead is woken at once.
+        if not self._writer.acquire(timeout=PATIENCE_SECONDS):
+            raise StoreError(f"{self.name}: database is locked")
         try:
-            path.touch(mode=0o600)
-        except OSError as error:
+            with self._transaction() as connection:
+                last = connection.execute(_ADVANCE, {"serials": serials, "revisions": revisions}).scalar_one()
+                yield connection, last - serials + 1
+            self._check_file()
+        except StoreError:
+            self.refused_a_write = True
+            raise
+        finally:
+            self._writer.release()
+
+    @contextmanager
+    def _revising(self) -> Iterator[Connection]:
+        """For a change that every replica must follow."""
+        with self._writing(revisions=1) as (connection, _):
+            yield connection
+
+    def _open_file(self, path: Path, create: bool) -> None:
+        self._engine, self._insert = sqlite_engine(path, create), sqlite.insert  # type: ignore[assignment]
+        self._closing.callback(self._engine.dispose)
+        self._file, self._inode = path, path.stat().st_ino
+
+    def _check_file(self) -> None:
+        """SQLite goes on writing to a file that has been removed."""
+        if self._file and not (self._file.exists() and self._file.stat().st_ino == self._inode):
+            raise StoreError(f"{self.name}: has been removed or replaced. Restart the server.")
+
+    def _bring_up_to_date(self, access: Access) -> None:
+        with self._transaction() as connection:
+            found = stored_format(connection)
+        if found is None and access != "create":
+            raise NoStoreError(f"{self.name}: nothing was served with this store. Check --store.")
+        if found is not None and not OLDEST <= found <= FORMAT:
+            remedy = "Upgrade rlrecsys." if found > FORMAT else "Serve it once with rlrecsys 0.1.0."
             raise InputError(
-                f"{path}: cannot be written ({error.strerror}). Choose another --store."
-            ) from None
-    engine = create_engine(url, connect_args={"timeout": PATIENCE_SECONDS}, **ENGINE)
-    event.listen(engine, "connect", _make_durable)
-    return engine
+                f"{self.name}: has format {found}, and this version reads {OLDEST} to {FORMAT}. {remedy}"
+            )
+        if found != FORMAT:
+            if access == "read":
+                self._switch_to_a_copy()
+            self._migrate()
 
+    def _migrate(self) -> None:
+        """In one transaction, under a lock, so that one of several replicas does it, whole or not at all."""
+        with self._transaction() as connection:
+            if self._file:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL").all()
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+                connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
+            upgrade(connection)
 
-def _make_durable(connection: Any, _: Any) -> None:
-    connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
+    def _switch_to_a_copy(self) -> None:
+        folder, tables = self._closing.enter_context(TemporaryDirectory(prefix="rlrecsys-")), MetaData()
+        with self._transaction() as original:
+            tables.reflect(original, only=lambda name, _: name.startswith("rlrecsys_"))
+            self._open_file(Path(folder, "copy.sqlite"), create=True)
+            with self._transaction() as copy:
+                tables.create_all(copy)
+                for table in tables.tables.values():
+                    rows = original.execute(table.select().execution_options(yield_per=1000)).mappings()
+                    for part in rows.partitions():
+                        copy.execute(table.insert(), part)

@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.serving.store.clock import now
 
 REMEMBERED_MODELS = 20
 
@@ -32,6 +33,7 @@ class DeploymentState(BaseModel, frozen=True):
     challenger: Entry | None = None
     share: float = 0  # of users, who get the challenger
     on_trial_since: int | None = None  # set where retraining began the split, and will end it
+    on_trial_after: int | None = None  # the store's last serial then
     explore: float = 0  # as the server was last started
 
     @classmethod
@@ -63,9 +65,12 @@ class DeploymentState(BaseModel, frozen=True):
             update={"current": self.earlier[-1], "earlier": self.earlier[:-1]}
         )
 
-    def split(self, challenger: Entry | None, share: float, on_trial_since: int | None = None) -> Self:
-        changes = {"challenger": challenger, "share": share, "on_trial_since": on_trial_since}
-        return self.model_copy(update=changes)
+    def split(self, challenger: Entry | None, share: float, ab_test_after: int | None = None) -> Self:
+        ab_test = {
+            "on_trial_after": ab_test_after,
+            "on_trial_since": None if ab_test_after is None else now(),
+        }
+        return self.model_copy(update={"challenger": challenger, "share": share} | ab_test)
 
 
 def _lot(model: str, user: str) -> float:

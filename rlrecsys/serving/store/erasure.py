@@ -1,35 +1,61 @@
-"""Removing users from the files of runs."""
+"""Removing erased users from the files of runs."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from pathlib import Path
 
 import polars as pl
+from filelock import FileLock
 
-from rlrecsys.bundle.storage import BUNDLE, HISTORIES, USER_FEATURES, reseal
-from rlrecsys.core.files import written_whole
+from rlrecsys.bundle.storage import BUNDLE, HISTORIES, USER_FEATURES, model_in, reseal
+from rlrecsys.bundle.tables import read_sealed, write_sealed
+from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.seen import SEEN
+from rlrecsys.serving.store.site_store import SiteStore, digest
 
 RETRAINED = "retrained"
 """The folder of a served run in which automatic retraining keeps its runs."""
 
+Chosen = Callable[[pl.Series], pl.Series]
+"""Marks the ids that must go."""
 
-def erase_from_runs(users: Collection[str], home: Path, others: Iterable[Path]) -> list[str]:
-    """From `home`, the runs retrained from it and `others`. The files that could not be rewritten."""
+
+def is_erased(users: pl.Series, digests: Collection[str]) -> pl.Series:
+    """The store keeps no id of an erased user, so each one here must be hashed."""
+    users = users.cast(pl.String)
+    return users.is_in([user for user in users.unique() if digest(user) in digests] if digests else [])
+
+
+def erase_from_site(user: str, store: SiteStore, home: Path) -> list[str]:
+    """From every run that the site has served or retrained. The files that could not be rewritten."""
+    deployment = store.site().deployment
+    named = {home / entry.run: entry.model for entry in (*deployment.serving, *deployment.earlier)}
+    runs = [run for run, model in (*store.runs().items(), *named.items()) if model_in(run) == model]
+    runs += [home, *(home / RETRAINED).glob("[!.]*")]
+    return _erase(runs, lambda users: users.cast(pl.String) == user)
+
+
+def erase_from_run(digests: Collection[str], run: Path) -> list[str]:
+    """All who were erased so far. The files that could not be rewritten."""
+    return _erase([run], partial(is_erased, digests=digests)) if digests else []
+
+
+def _erase(runs: Iterable[Path], chosen: Chosen) -> list[str]:
     failed = []
-    for run in sorted({home, *(home / RETRAINED).glob("[!.]*"), *map(Path.resolve, others)}):
+    for run in sorted(set(map(Path.resolve, runs))):
         for path in filter(Path.exists, [run / HISTORIES, run / SEEN, run / BUNDLE / USER_FEATURES]):
             try:
-                if _remove_rows(path, users) and path.name == USER_FEATURES:
-                    reseal(run)
-            except (OSError, pl.exceptions.PolarsError):
+                _remove_rows(run, path, chosen)
+            except (OSError, InputError, pl.exceptions.PolarsError):
                 failed.append(str(path))
     return failed
 
 
-def _remove_rows(path: Path, users: Collection[str]) -> bool:
-    rows = pl.read_parquet(path, glob=False)
-    kept = rows.filter(~rows["user"].cast(pl.String).is_in(users))
-    if len(kept) < len(rows):
-        with written_whole(path) as scratch:
-            kept.write_parquet(scratch)
-    return len(kept) < len(rows)
+def _remove_rows(run: Path, path: Path, chosen: Chosen) -> None:
+    if not chosen(pl.read_parquet(path, columns=["user"], glob=False).to_series()).any():
+        return
+    with FileLock(run / ".erasing"):  # or another replica could put back the rows that it has read
+        rows = pl.read_parquet(read_sealed(path))
+        write_sealed(rows.filter(~chosen(rows["user"])), path)
+        if path.name == USER_FEATURES:
+            reseal(run)

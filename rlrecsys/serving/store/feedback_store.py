@@ -1,22 +1,25 @@
-"""Impressions, feedback and the site's settings: all that replicas share, and all that outlives them."""
+"""Lists and feedback, in the order of their serials."""
 
-import hashlib
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import secrets
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
-from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Select, Table, bindparam, func, inspect, null, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, func, select
 
-from rlrecsys.serving.store.database import Database
-from rlrecsys.serving.store.deployment import DeploymentState
-from rlrecsys.serving.store.schema import added, blocked, erased, feedback, impressions, site
+from rlrecsys.serving.store.clock import MINUTE, now
+from rlrecsys.serving.store.location import Watermark
+from rlrecsys.serving.store.schema import feedback, impressions, site
+from rlrecsys.serving.store.site_store import SiteStore
 
 REMEMBERED_REPORTS = 5000
 """Of each user, this many of the latest make up their history."""
+ITEMS_A_USER = 10
+"""Of each user, this many of the latest items count towards what is popular."""
 READ_AT_ONCE = 25_000
+PROBE_BYTES = 2**18
 
 Record = Mapping[str, Any]
 DTYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
@@ -30,60 +33,68 @@ class Activity:
     feedback: pl.DataFrame
 
 
-@dataclass(frozen=True)
-class Site:
-    """What administration has settled."""
-
-    revision: int
-    deployment: DeploymentState
-    blocked: dict[str, str | None]  # the reason for each item
-    added: dict[str, dict[str, Any]]  # the metadata of each item
-    erased: frozenset[str]  # digests of users' ids
-
-
-def now() -> int:
-    return time.time_ns() // 1000
-
-
-def digest(*values: Any) -> str:
-    return hashlib.sha256(to_json(values)).hexdigest()[:32]
-
-
 def _latest_reports() -> Select:
-    age = func.row_number().over(partition_by=feedback.c.user, order_by=feedback.c.time.desc()).label("age")
+    age = func.row_number().over(partition_by=feedback.c.user, order_by=feedback.c.serial.desc()).label("age")
     reports = select(feedback, age).where(feedback.c.user.in_(bindparam("users", expanding=True))).subquery()
     return select(*reports.c[:-1]).where(reports.c.age <= REMEMBERED_REPORTS)
 
 
 # Built once, since every batch runs them.
-_REVISION = select(site.c.revision)
 _REPORTS = _latest_reports()
 _LISTS = select(impressions).where(impressions.c.impression.in_(bindparam("ids", expanding=True)))
-_ADD_LISTS = impressions.insert()
+_DIGESTS = select(feedback.c.digest).where(feedback.c.digest.in_(bindparam("digests", expanding=True)))
+_ADD_LISTS, _ADD_REPORTS = impressions.insert(), feedback.insert()
 _MOST_PARAMETERS = 30_000
 
 
-class Store(Database):
-    """Each method is one transaction, which is durable when it returns."""
+@dataclass(frozen=True)
+class Intake:
+    """The transaction that stores a batch of reports. Nobody else writes, or erases, while it lasts."""
 
-    def add_lists(self, records: Sequence[Record]) -> None:
-        with self._transaction() as connection:
-            connection.execute(_ADD_LISTS, records)
+    connection: Connection
+    first_serial: int
 
     def lists(self, ids: Collection[str]) -> dict[str, Any]:
-        with self._transaction() as connection:
-            return {row.impression: row for row in connection.execute(_LISTS, {"ids": list(ids)})}
+        rows = self.connection.execute(_LISTS, {"ids": list(ids)}) if ids else ()
+        return {row.impression: row for row in rows}
 
-    def has_feedback(self, digests: Collection[str]) -> set[str]:
-        with self._transaction() as connection:
-            return set(connection.scalars(select(feedback.c.digest).where(feedback.c.digest.in_(digests))))
+    def stored(self, digests: Collection[str]) -> set[str]:
+        return set(self.connection.scalars(_DIGESTS, {"digests": list(digests)}))
 
-    def add_feedback(self, records: Sequence[Record]) -> set[str]:
-        """The digests of those that were new."""
-        statement = self._insert(feedback).on_conflict_do_nothing().returning(feedback.c.digest)
-        with self._transaction() as connection:
-            # In one order, so that two replicas cannot each wait for a row of the other's.
-            return set(connection.scalars(statement, sorted(records, key=lambda record: record["digest"])))
+    def reports_on(self, steps: Collection[int]) -> Sequence[Any]:
+        """Oldest first."""
+        reports = select(feedback).where(feedback.c.step.in_(steps)).order_by(feedback.c.serial)
+        return self.connection.execute(reports).mappings().all() if steps else []
+
+    def add(self, records: Sequence[Record]) -> None:
+        if records:
+            self.connection.execute(_ADD_REPORTS, records)
+
+
+class Store(SiteStore):
+    """All that replicas share, and all that outlives them. A change is durable when its method returns."""
+
+    def add_lists(self, records: Sequence[Record]) -> None:
+        with self._writing(len(records)) as (connection, first):
+            connection.execute(_ADD_LISTS, [{**each, "serial": n} for n, each in enumerate(records, first)])
+
+    @contextmanager
+    def intake(self, reports: int) -> Iterator[Intake]:
+        with self._writing(reports) as (connection, first):
+            yield Intake(connection, first)
+
+    def probe(self) -> None:
+        """Write to both tables and take it back. After a failure it writes much, to show there is room."""
+        key, filler = secrets.token_hex(16), secrets.token_hex(PROBE_BYTES // 2 * self.refused_a_write)
+        shared = {"impression": key, "user": key, "time": 0, "serial": 0, "session": filler}
+        with self._writing() as (connection, _):
+            connection.execute(_ADD_LISTS, shared | dict.fromkeys(("model", "items", "propensities"), ""))
+            connection.execute(
+                _ADD_REPORTS, shared | {"digest": key, "step": 0, "click": False, "retracts": False}
+            )
+            for table in (impressions, feedback):
+                connection.execute(table.delete().where(table.c.serial == 0))
+        self.refused_a_write = False
 
     def answered_by(self, users: Collection[str]) -> Activity | None:
         """The feedback of `users` with its lists, or None if they have given none."""
@@ -96,111 +107,124 @@ class Store(Database):
             lists = [row for part in parts for row in connection.execute(_LISTS, {"ids": part})]
         return Activity(_frame(impressions, lists), _frame(feedback, reports))
 
-    def between(self, start: int, stop: int) -> Activity:
-        """The lists of a period with all their feedback so far, and what happened outside lists in it."""
-        shown = impressions.c.time.between(start, stop)
-        on_lists = feedback.c.impression.in_(select(impressions.c.impression).where(shown))
-        # The length keeps SQLite to the index of times. By that of impressions it would read every period.
-        outside = func.length(feedback.c.impression).is_(None) & feedback.c.time.between(start, stop)
-        return Activity(self._read(impressions, shown), self._read(feedback, on_lists | outside))
-
-    def periods(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """`start` to `stop` in one part or more, each with about `READ_AT_ONCE` lists and reports at most."""
-        while True:
-            times = (impressions.c.time, feedback.c.time)
-            ends = (select(at).where(at >= start).order_by(at).offset(READ_AT_ONCE).limit(1) for at in times)
-            with self._transaction() as connection:
-                end = min([stop, *filter(None, map(connection.scalar, ends))])
-            yield start, end
-            if end == stop:
-                return
-            start = end + 1
-
-    def time_of_list(self, age: int) -> int:
-        """When the list was made that has `age` later ones; 0 if there are fewer."""
-        times = select(impressions.c.time).order_by(impressions.c.time.desc())
+    def settled(self, wait_minutes: float = 0) -> Watermark:
+        """The steps up to the latest that has waited so long for feedback, with all their feedback so far."""
+        wait, moment, last_steps = round(wait_minutes * MINUTE), now(), []
         with self._transaction() as connection:
-            return connection.scalar(times.offset(age).limit(1)) or 0
+            last = connection.execute(select(site.c.serial)).scalar_one()
+            for table in (impressions, feedback):
+                # A row from the future was written before the clock was set back, and holds up nothing.
+                waited = select(table.c.serial).where(func.abs(table.c.time - moment) >= wait)
+                newest = waited.where(table.c.serial <= last).order_by(table.c.serial.desc()).limit(1)
+                last_steps.append(connection.scalar(newest) or 0)
+        return Watermark(steps=max(last_steps), reports=last)
 
-    def count(self, table: Table, start: int, stop: int) -> int:
-        with self._transaction() as connection:
-            return connection.scalar(select(func.count()).where(table.c.time.between(start, stop))) or 0
-
-    def latest_clicks(self, count: int) -> list[str]:
-        """Their items, newest first. A user counts once for an item."""
-        clicks = select(feedback.c.user, feedback.c.item).where(feedback.c.click)
-        with self._transaction() as connection:
-            latest = connection.execute(clicks.order_by(feedback.c.time.desc()).limit(count))
-            return [item for _, item in latest.unique()]
-
-    def revision(self) -> int:
-        with self._transaction() as connection:
-            return connection.execute(_REVISION).scalar_one()
-
-    def site(self) -> Site:
-        with self._transaction() as connection:
-            head = connection.execute(select(site)).one()  # first, so that the rest is at least as new
-            additions = connection.execute(select(added).order_by(added.c.item))
-            return Site(
-                head.revision,
-                DeploymentState.model_validate_json(head.lineup),
-                {item: reason for item, reason in connection.execute(select(blocked))},  # noqa: C416
-                {item: from_json(metadata) for item, metadata in additions},
-                frozenset(connection.scalars(select(erased))),
-            )
-
-    def change_deployment(self, change: Callable[[Any], DeploymentState]) -> None:
-        """`change` is given the deployment state, or None in a new store. Nobody else changes it then."""
-        with self._revising() as connection:
-            stored = connection.scalar(select(site.c.lineup))
-            deployment = change(stored and DeploymentState.model_validate_json(stored))
-            connection.execute(site.update().values(lineup=deployment.model_dump_json()))
-
-    def block(self, items: Collection[str], reason: str | None) -> None:
-        self._put(blocked, [{"item": item, "reason": reason} for item in items])
-
-    def unblock(self, items: Collection[str]) -> None:
-        with self._revising() as connection:
-            connection.execute(blocked.delete().where(blocked.c.item.in_(items)))
-
-    def add_items(self, metadata: Mapping[str, Record]) -> None:
-        self._put(
-            added, [{"item": item, "metadata": to_json(row).decode()} for item, row in metadata.items()]
+    def between(self, start: int, stop: Watermark) -> Activity:
+        """The steps after the serial `start`."""
+        reports = feedback.c.step.between(start + 1, stop.steps)
+        return Activity(
+            self._read(impressions, impressions.c.serial.between(start + 1, stop.steps)),
+            self._read(feedback, reports).filter(pl.col("serial") <= stop.reports),
         )
 
-    def erase(self, user: str) -> int:
-        """Delete a user's rows, and say how many there were."""
-        with self._transaction() as connection:  # a scan, so it is done before others must wait
-            lists = connection.scalars(
-                select(impressions.c.impression).where(impressions.c.user == user)
-            ).all()
-        with self._revising() as connection:
-            connection.execute(self._insert(erased).on_conflict_do_nothing(), {"digest": digest(user)})
-            if lists:
-                by_id = impressions.delete().where(impressions.c.impression == bindparam("id"))
-                connection.execute(by_id, [{"id": each} for each in lists])
-            reports = connection.execute(feedback.delete().where(feedback.c.user == user)).rowcount
-        if self._sqlite:
-            with self._transaction() as connection:  # the write-ahead log still has the old pages
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
-        return len(lists) + reports
-
-    def _put(self, table: Table, records: Sequence[Record]) -> None:
-        insert, (key, value) = self._insert(table), table.c.keys()
-        with self._revising() as connection:
-            connection.execute(
-                insert.on_conflict_do_update(index_elements=[key], set_={value: insert.excluded[value]}),
-                records,
+    def in_parts(self, start: int, stop: Watermark) -> Iterator[Activity]:
+        """The same in one part or more, each of `READ_AT_ONCE` steps at most."""
+        start = max(start, self.first_step() - 1)
+        for first in range(start, max(stop.steps, start + 1), READ_AT_ONCE):
+            yield self.between(
+                first, stop.model_copy(update={"steps": min(first + READ_AT_ONCE, stop.steps)})
             )
+
+    def revisited(self, learned: Watermark, stop: Watermark) -> Activity:
+        """The lists within `learned` that have had a report since, with all their reports."""
+        late = feedback.c.serial.between(learned.reports + 1, stop.reports) & (
+            feedback.c.step <= learned.steps
+        )
+        steps = select(feedback.c.step).where(late).correlate(None)
+        return Activity(
+            self._read(impressions, impressions.c.serial.in_(steps)),
+            self._read(feedback, feedback.c.step.in_(steps) & (feedback.c.serial <= stop.reports)),
+        )
+
+    def outside_lists(self, items: Sequence[str], stop: int) -> Activity:
+        """What happened to `items` outside lists, up to the serial `stop`."""
+        outside = feedback.c.impression.is_(None) & (feedback.c.serial <= stop)
+        parts = (items[first : first + _MOST_PARAMETERS] for first in range(0, len(items), _MOST_PARAMETERS))
+        reports = [self._read(feedback, outside & feedback.c.item.in_(part)) for part in parts]
+        return Activity(_frame(impressions, []), pl.concat([_frame(feedback, []), *reports]))
+
+    def at_times(self, times: Collection[int]) -> pl.DataFrame:
+        """The `user`, `time` and `serial` of each step that has one of these times."""
+        outside = feedback.c.impression.is_(None) & feedback.c.time.in_(times)
+        steps = self._read(impressions, impressions.c.time.in_(times)), self._read(feedback, outside)
+        return pl.concat(rows.select("user", "time", "serial") for rows in steps)
+
+    def time_range(self) -> tuple[int, int] | None:
+        with self._transaction() as connection:
+            ends = [
+                select(end(table.c.time)) for table in (impressions, feedback) for end in (func.min, func.max)
+            ]
+            times = [time for end in ends if (time := connection.scalar(end)) is not None]
+        return (min(times), max(times)) if times else None
+
+    def serial_of_list(self, age: int) -> int:
+        """Of the list that has `age` later ones; 0 if there are fewer."""
+        serials = select(impressions.c.serial).order_by(impressions.c.serial.desc())
+        with self._transaction() as connection:
+            return connection.scalar(serials.offset(age).limit(1)) or 0
+
+    def count(self, table: Table, start: int, stop: int) -> int:
+        """The rows after the serial `start`, up to `stop`."""
+        with self._transaction() as connection:
+            return connection.scalar(select(func.count()).where(table.c.serial.between(start + 1, stop))) or 0
+
+    def latest_clicks(self, count: int) -> list[str]:
+        """Their items, newest first. Nobody counts twice for an item, or for more than `ITEMS_A_USER`."""
+        c = feedback.c
+        wanted = (
+            select(c.user, c.item, c.click, c.serial).where(c.click | c.retracts).order_by(c.serial.desc())
+        )
+        schema = {column.name: DTYPES[column.type.python_type] for column in wanted.selected_columns}
+        read, page = pl.DataFrame(schema=schema), wanted
+        while True:
+            with self._transaction() as connection:
+                rows = connection.execute(page.limit(count)).all()
+            read = read.vstack(pl.DataFrame(list(zip(*rows, strict=True)) or None, schema, orient="col"))
+            counted = read.unique(["user", "item"], keep="first", maintain_order=True).filter(
+                pl.col("click") & (pl.col("click").cum_sum().over("user") <= ITEMS_A_USER)
+            )
+            if len(rows) < count or len(counted) >= count or len(read) >= 4 * count:
+                return counted["item"].head(count).to_list()
+            # Whoever floods the store would otherwise crowd the others out.
+            flooding = read["user"].value_counts().filter(pl.col("count") > count // 100)["user"]
+            page = wanted.where(c.serial < rows[-1].serial, c.user.not_in(flooding.to_list()))
+
+    def expire(self, days: float) -> None:
+        """Delete the steps that are older than `days`, a part at a time, so that others can write between."""
+        cutoff = now() - round(days * 24 * 60 * MINUTE)
+        for step in (impressions.c.serial, feedback.c.step):
+            old = select(step).where(step.table.c.time < cutoff).order_by(step.table.c.time).limit(1000)
+            while steps := self._scalars(old):
+                with self._writing() as (connection, _):
+                    connection.execute(feedback.delete().where(feedback.c.step.in_(steps)))
+                    connection.execute(impressions.delete().where(impressions.c.serial.in_(steps)))
+
+    def _scalars(self, query: Select) -> Sequence[Any]:
+        with self._transaction() as connection:
+            return connection.scalars(query).all()
+
+    def first_step(self) -> int:
+        with self._transaction() as connection:
+            firsts = [
+                connection.scalar(select(func.min(step))) for step in (impressions.c.serial, feedback.c.step)
+            ]
+        return min(filter(None, firsts), default=0)
 
     def _read(self, table: Table, condition: ColumnElement[bool]) -> pl.DataFrame:
         with self._transaction() as connection:
-            present = {column["name"] for column in inspect(connection).get_columns(table.name)}
-            rows = select(*(column if column.name in present else null() for column in table.c))
             # Rows that die young spare the garbage collector, which otherwise takes half of the time.
-            result = connection.execute(rows.where(condition).execution_options(yield_per=500))
-            parts = [_frame(table, part) for part in result.partitions()]
-        return pl.concat([_frame(table, []), *parts], rechunk=True)
+            parts = connection.execute(select(table).where(condition)).partitions(500)
+            return pl.concat([_frame(table, []), *(_frame(table, part) for part in parts)], rechunk=True)
 
 
 def _frame(table: Table, rows: Sequence[Sequence[Any]]) -> pl.DataFrame:

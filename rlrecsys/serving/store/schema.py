@@ -1,19 +1,21 @@
-"""The store's tables. Times are microseconds since 1970."""
+"""The store's tables as `migrations/` leaves them. Times are microseconds since 1970.
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
+Each list and report has a `serial`, which rises in the order of commits. Progress through the store is kept
+by serials, since clocks jump and differ between machines.
+"""
 
-MIGRATIONS = {1: "ALTER TABLE rlrecsys_impressions ADD COLUMN unconfounded BOOLEAN"}
-"""From each format to the next. Only a server migrates, so readers take a column that is absent for blank."""
-FORMAT = 1 + len(MIGRATIONS)
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
 SCHEMA = MetaData()
 site = Table(
     "rlrecsys_site",
     SCHEMA,
     Column("id", Integer, primary_key=True, autoincrement=False),  # there is one row
-    Column("format", Integer, nullable=False),
+    Column("format", Integer, nullable=False),  # the number of the last migration
     Column("revision", BigInteger, nullable=False),  # rises with each change that replicas must follow
-    Column("lineup", Text),  # JSON
+    Column("lineup", Text),  # the deployment state, as JSON
+    Column("identity", Text, nullable=False),  # tells this store's serials from another's
+    Column("serial", BigInteger, nullable=False),  # the last that was given out
 )
 impressions = Table(
     "rlrecsys_impressions",
@@ -28,24 +30,32 @@ impressions = Table(
     Column("propensities", Text, nullable=False),
     Column("context", Text),
     Column("unconfounded", Boolean),  # the request brought no history and no candidates
+    Column("serial", BigInteger, nullable=False, index=True),
 )
 feedback = Table(
     "rlrecsys_feedback",
     SCHEMA,
     Column("digest", Text, primary_key=True),  # the same for a report that is sent twice
-    Column("user", Text, nullable=False, index=True),
+    Column("user", Text, nullable=False),
     Column("time", BigInteger, nullable=False, index=True),
     Column("session", Text),
-    Column("impression", Text, index=True),
+    Column("impression", Text),
     Column("item", Text),  # null says only that the list was seen
     Column("click", Boolean, nullable=False),
     Column("event", Text),
     Column("dwell", Double),
     Column("rating", Double),
     Column("reward", Double),
+    Column("retracts", Boolean, nullable=False),  # it said `click: 0`, which undoes an earlier click
+    Column("serial", BigInteger, nullable=False, index=True),
+    Column("step", BigInteger, nullable=False, index=True),  # its list's serial, or outside a list its own
+    Index("ix_rlrecsys_feedback_user_serial", "user", "serial"),
 )
 blocked = Table("rlrecsys_blocked", SCHEMA, Column("item", Text, primary_key=True), Column("reason", Text))
 added = Table(
     "rlrecsys_added", SCHEMA, Column("item", Text, primary_key=True), Column("metadata", Text, nullable=False)
 )
 erased = Table("rlrecsys_erased", SCHEMA, Column("digest", Text, primary_key=True))
+runs = Table(  # all that were served or retrained, since each holds users' rows
+    "rlrecsys_runs", SCHEMA, Column("path", Text, primary_key=True), Column("model", Text, nullable=False)
+)

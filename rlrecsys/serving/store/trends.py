@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.schema.vocabulary import factorize
-from rlrecsys.serving.store.feedback_store import Store, now
+from rlrecsys.serving.store.feedback_store import Store
 from rlrecsys.serving.store.rows import in_seconds, log_rows
 
 LATEST_LISTS, PERIODS = 10_000, 20
@@ -24,18 +24,12 @@ class Period(BaseModel):
 
 
 def trends(store: Store, encoder: LogEncoder) -> list[Period]:
-    rows = in_seconds(
-        log_rows(store.between(store.time_of_list(LATEST_LISTS), now()), encoder.first_position)
-    )
+    latest = store.between(store.serial_of_list(LATEST_LISTS), store.settled())
+    rows = in_seconds(log_rows(latest, encoder.first_position))
     if rows.is_empty():
         return []
     slots = encoder.arrange_lists(rows, factorize(rows["user"])[0], factorize(rows["item"])[0])
-    shown = (
-        rows[slots.rows]
-        .with_columns(earned=slots.rewards)
-        .drop_nulls("impression")
-        .sort("time", "impression")
-    )
+    shown = rows[slots.rows].with_columns(earned=slots.rewards).drop_nulls("impression").sort("serial")
     numbers, items = pl.Series(encoder.item_numbers(shown["item"]).numpy()), len(encoder.items)
     order, lists = pl.col("impression").rle_id(), pl.col("impression").n_unique()
     periods = (

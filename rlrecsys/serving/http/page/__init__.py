@@ -14,7 +14,7 @@ from rlrecsys.inference.titles import titles
 from rlrecsys.serving.http.messages import MAX_K, Body, Id
 from rlrecsys.serving.http.plumbing import parsed, takes
 from rlrecsys.serving.service import Service
-from rlrecsys.serving.store.feedback_store import digest
+from rlrecsys.serving.store.site_store import digest
 from rlrecsys.serving.store.trends import Period, trends
 
 FILES = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}

@@ -1,0 +1,117 @@
+"""What administration settles: the models in service, blocked and added items, and erased users."""
+
+import hashlib
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json, to_json
+from sqlalchemy import Connection, Table, bindparam, select
+
+from rlrecsys.serving.store.database import Database, StoreError
+from rlrecsys.serving.store.deployment import DeploymentState
+from rlrecsys.serving.store.schema import added, blocked, erased, feedback, impressions, runs, site
+
+_REVISION = select(site.c.revision)  # built once, since every batch runs it
+
+
+@dataclass(frozen=True)
+class Site:
+    revision: int
+    deployment: DeploymentState
+    blocked: dict[str, str | None]  # the reason for each item
+    added: dict[str, dict[str, Any]]  # the metadata of each item
+    erased: frozenset[str]  # digests of users' ids
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(to_json(values)).hexdigest()[:32]
+
+
+class SiteStore(Database):
+    def revision(self) -> int:
+        with self._transaction() as connection:
+            return connection.execute(_REVISION).scalar_one()
+
+    def site(self) -> Site:
+        with self._transaction() as connection:
+            head = connection.execute(select(site)).one()  # first, so that the rest is at least as new
+            if head.lineup is None:
+                raise StoreError(f"{self.name}: no server has started on this store.")
+            additions = connection.execute(select(added).order_by(added.c.item))
+            return Site(
+                head.revision,
+                DeploymentState.model_validate_json(head.lineup),
+                {item: reason for item, reason in connection.execute(select(blocked))},  # noqa: C416
+                {item: from_json(metadata) for item, metadata in additions},
+                frozenset(connection.scalars(select(erased))),
+            )
+
+    def change_deployment(self, change: Callable[[Any], DeploymentState]) -> None:
+        """`change` is given the deployment state, or None in a new store. Nobody else changes it then."""
+        with self._revising() as connection:
+            stored = connection.scalar(select(site.c.lineup))
+            deployment = change(stored and DeploymentState.model_validate_json(stored))
+            connection.execute(site.update().values(lineup=deployment.model_dump_json()))
+
+    def block(self, items: Collection[str], reason: str | None) -> None:
+        with self._revising() as connection:
+            self._put(connection, blocked, [{"item": item, "reason": reason} for item in items])
+
+    def unblock(self, items: Collection[str]) -> None:
+        with self._revising() as connection:
+            connection.execute(blocked.delete().where(blocked.c.item.in_(items)))
+
+    def add_items(self, metadata: Mapping[str, Mapping[str, Any]]) -> None:
+        records = [{"item": item, "metadata": to_json(row).decode()} for item, row in metadata.items()]
+        with self._revising() as connection:
+            self._put(connection, added, records)
+
+    def add_run(self, run: Path, model: str, learned_serial: int) -> None:
+        """A store that was restored from a backup must not give out a serial that the run has learned."""
+        path = str(run) if self._folder is None else os.path.relpath(run, self._folder)
+        with self._writing() as (connection, _):
+            self._put(connection, runs, [{"path": path, "model": model}])
+            connection.execute(
+                site.update().where(site.c.serial < learned_serial).values(serial=learned_serial)
+            )
+
+    def runs(self) -> dict[Path, str]:
+        """The model that each held."""
+        with self._transaction() as connection:
+            return {Path(self._folder or "", path): model for path, model in connection.execute(select(runs))}
+
+    def erase(self, user: str) -> int:
+        """Delete a user's rows, and say how many there were."""
+        theirs = select(impressions.c.serial).where(impressions.c.user == user)
+        with self._transaction() as connection:  # a scan, so it is done before others must wait
+            last = connection.execute(select(site.c.serial)).scalar_one()
+            lists = set(connection.scalars(theirs))
+        with self._revising() as connection:
+            connection.execute(self._insert(erased).on_conflict_do_nothing(), {"digest": digest(user)})
+            if lists := lists | set(connection.scalars(theirs.where(impressions.c.serial > last))):
+                by_serial = impressions.delete().where(impressions.c.serial == bindparam("each"))
+                connection.execute(by_serial, [{"each": each} for each in lists])
+            return len(lists) + connection.execute(feedback.delete().where(feedback.c.user == user)).rowcount
+
+    def purge(self) -> None:
+        """Empty SQLite's write-ahead log, which still has the pages of what was deleted."""
+        if self._file:
+            with self._transaction() as connection:
+                if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                    raise StoreError(
+                        f"{self.name}: another reader keeps deleted rows in the write-ahead log."
+                    )
+
+    @property
+    def _folder(self) -> Path | None:
+        """Runs are found from a store's file, so that a site can be moved or copied whole."""
+        return self._file and self._file.parent
+
+    def _put(self, connection: Connection, table: Table, records: Sequence[Mapping[str, Any]]) -> None:
+        insert, (key, value) = self._insert(table), table.c.keys()
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=[key], set_={value: insert.excluded[value]}), records
+        )

@@ -1,0 +1,87 @@
+"""What a run has yet to learn, from a later log or from its site's store."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+import polars as pl
+
+from rlrecsys.core.errors import InputError
+from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.data.io.tables import NamedRows, Source
+from rlrecsys.evaluation.seen import unlearned_rows
+from rlrecsys.inference.growth import grown_encoder
+from rlrecsys.serving.store.erasure import is_erased
+from rlrecsys.serving.store.feedback_store import Activity, Store
+from rlrecsys.serving.store.location import Watermark
+from rlrecsys.serving.store.rows import scan_log, unlearned, withdrawn
+
+MAX_NEW_ROWS = 25_000_000
+
+
+@dataclass(frozen=True)
+class NewRows:
+    rows: pl.DataFrame
+    encoder: LogEncoder
+    """It knows the items of the catalogues, and those that `rows` bring."""
+    left_out: dict[str, int]
+    """How many rows, by the reason."""
+    withdrawn: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """The `user`, `item` and `time` of the clicks that the run has, and that have been taken back."""
+
+    def __post_init__(self) -> None:
+        if len(self.rows) > MAX_NEW_ROWS:
+            raise InputError(
+                f"{len(self.rows):,} rows are new, and retraining takes {MAX_NEW_ROWS:,} at once. "
+                "Retrain on them in parts, oldest first, or run train on them."
+            )
+
+    @property
+    def omissions(self) -> list[str]:
+        return [f"{count:,} rows {why} are left out." for why, count in self.left_out.items() if count]
+
+
+def from_log(
+    log: Source,
+    encoder: LogEncoder,
+    catalogues: Sequence[Source],
+    seen: pl.DataFrame,
+    erased: Collection[str],
+) -> NewRows:
+    rows = encoder.read(log)
+    permitted = rows.filter(~is_erased(rows["user"], erased))
+    new = permitted.filter(unlearned_rows(permitted, seen, encoder.conventions.options.gap_seconds))
+    left_out = {
+        "of erased users": len(rows) - len(permitted),
+        "that it has learned from already": len(permitted) - len(new),
+    }
+    return NewRows(new, _grown(encoder, catalogues, new), left_out)
+
+
+def from_store(
+    store: Store, learned: Watermark, stop: Watermark, encoder: LogEncoder, catalogues: Sequence[Source]
+) -> NewRows:
+    """Anyone can report any text as an item, so only a catalogue or a served list brings a new one.
+
+    The reports on an item that was unknown wait in the store, and are learned once it has joined.
+    """
+
+    def read(parts: Iterable[Activity]) -> pl.DataFrame:
+        return encoder.read(NamedRows(scan_log(parts, encoder).collect()))
+
+    revisited = store.revisited(learned, stop)
+    rows = read(chain([unlearned(revisited, learned)], store.in_parts(learned.steps, stop)))
+    listed = rows.drop_nulls("impression") if "impression" in rows else rows.clear()
+    grown = _grown(encoder, catalogues, listed)
+    joined = grown.items[len(encoder.items) :].cast(pl.String).to_list()
+    if len(waiting := read([store.outside_lists(joined, learned.steps)])):
+        rows = pl.concat([waiting, rows], how="diagonal_relaxed")
+    known = rows.filter(grown.item_numbers(rows["item"]).numpy() >= 0)
+    left_out = {"about items that are in no catalogue": len(rows) - len(known)}
+    return NewRows(known, grown, left_out, withdrawn(revisited, learned))
+
+
+def _grown(encoder: LogEncoder, catalogues: Sequence[Source], rows: pl.DataFrame) -> LogEncoder:
+    for catalogue in (*catalogues, NamedRows(rows.select("item").unique(maintain_order=True))):
+        encoder = grown_encoder(encoder, catalogue)
+    return encoder

@@ -1,0 +1,22 @@
+-- A store as format 2 wrote it, in SQL that both databases take. Never change this file.
+CREATE TABLE rlrecsys_added ( item TEXT NOT NULL, metadata TEXT NOT NULL, PRIMARY KEY (item) );
+INSERT INTO rlrecsys_added VALUES ('40', '{"item":40,"title":"New"}');
+CREATE TABLE rlrecsys_blocked ( item TEXT NOT NULL, reason TEXT, PRIMARY KEY (item) );
+INSERT INTO rlrecsys_blocked VALUES ('4', 'broken');
+CREATE TABLE rlrecsys_erased ( digest TEXT NOT NULL, PRIMARY KEY (digest) );
+INSERT INTO rlrecsys_erased VALUES ('2aaa0d08e3a122ebeb3a8ad58d25d4f9');
+CREATE TABLE rlrecsys_feedback ( digest TEXT NOT NULL, "user" TEXT NOT NULL, time BIGINT NOT NULL, session TEXT, impression TEXT, item TEXT, click BOOLEAN NOT NULL, event TEXT, dwell DOUBLE PRECISION, rating DOUBLE PRECISION, reward DOUBLE PRECISION, PRIMARY KEY (digest) );
+CREATE INDEX ix_rlrecsys_feedback_impression ON rlrecsys_feedback (impression);
+CREATE INDEX ix_rlrecsys_feedback_time ON rlrecsys_feedback (time);
+CREATE INDEX ix_rlrecsys_feedback_user ON rlrecsys_feedback ("user");
+INSERT INTO rlrecsys_feedback VALUES ('ec721080efa3ebdd9c61cd77c749f9c4', 'bob', 1799071965120755, 't', NULL, '9', TRUE, 'purchase', NULL, NULL, 3.0);
+INSERT INTO rlrecsys_feedback VALUES ('a423b8143c9e8485f164ec49f382b689', 'bob', 1799071965207574, NULL, '06643f1569394cb4b0a72c97848cb8db', NULL, FALSE, NULL, NULL, NULL, NULL);
+INSERT INTO rlrecsys_feedback VALUES ('3578e9329b9f73933a9b39e4efb4673c', 'ann', 1799071965215155, NULL, '06643f1567e70657c98a0d119d01523c', '2', TRUE, NULL, NULL, NULL, NULL);
+INSERT INTO rlrecsys_feedback VALUES ('a8aa7f2d404f95a77df06d3a2f4f7140', 'ann', 1799071965223337, NULL, '06643f1567e70657c98a0d119d01523c', '2', TRUE, NULL, 4.0, 5.0, NULL);
+INSERT INTO rlrecsys_feedback VALUES ('0f4310e5d65c466386ba38505874edfa', 'ann', 1799071965226309, NULL, '06643f1567e70657c98a0d119d01523c', '16', FALSE, NULL, NULL, NULL, NULL);
+CREATE TABLE rlrecsys_impressions ( impression TEXT NOT NULL, "user" TEXT NOT NULL, time BIGINT NOT NULL, session TEXT, page TEXT, model TEXT NOT NULL, items TEXT NOT NULL, propensities TEXT NOT NULL, context TEXT, unconfounded BOOLEAN, PRIMARY KEY (impression) );
+CREATE INDEX ix_rlrecsys_impressions_time ON rlrecsys_impressions (time);
+INSERT INTO rlrecsys_impressions VALUES ('06643f1567e70657c98a0d119d01523c', 'ann', 1799071965112135, 's', 'home', 'click-greedy-e2cab819266c', '["16","2"]', '[0.8050000071525574,0.0051282052882015705]', '{"device":"desk"}', TRUE);
+INSERT INTO rlrecsys_impressions VALUES ('06643f1569394cb4b0a72c97848cb8db', 'bob', 1799071965198774, NULL, NULL, 'click-greedy-e2cab819266c', '["33","2"]', '[0.8051282167434692,0.8052631616592407]', NULL, FALSE);
+CREATE TABLE rlrecsys_site ( id INTEGER NOT NULL, format INTEGER NOT NULL, revision BIGINT NOT NULL, lineup TEXT, PRIMARY KEY (id) );
+INSERT INTO rlrecsys_site VALUES (1, 2, 5, '{"started_with":"click-greedy-e2cab819266c","current":{"model":"click-greedy-e2cab819266c","run":"."},"earlier":[],"challenger":{"model":"click-greedy-e2cab819266c","run":"."},"share":0.5,"on_trial_since":1799071965182373,"explore":0.2}');
