@@ -72,7 +72,10 @@ class ShippedPolicy(nn.Module, Named, Explainable):
                 torch.arange(len(clicked)) / max(SHORTEST_HALF_LIFE, HALF_LIFE_SHARE * len(clicked))
             )
             ties = -1e-12 * torch.arange(self.spec.items)  # go to what training saw most
-            shares = ties.index_add_(0, clicked, weights / weights.sum())
+            weights /= weights.sum()
+            # An item's newest click does not count, or any one user could put it among the first.
+            newest = torch.zeros(self.spec.items).scatter_reduce(0, clicked, weights, "amax")
+            shares = torch.zeros(self.spec.items).index_add_(0, clicked, weights) - newest + ties
         self.recent_popularity = shares
 
     @property

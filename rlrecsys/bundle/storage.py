@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 import torch
 from pydantic import BaseModel
@@ -19,6 +20,7 @@ from rlrecsys.bundle.tables import read_sealed, write_sealed
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.seeding import seeded
+from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.inference.recommender import Recommender
@@ -94,12 +96,16 @@ def load_bundle(run: str | Path) -> Bundle:
 
 def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
     """Each user's last `steps` steps, and before those whatever must not be recommended again."""
-    log = dataset.sequences
-    later_steps = log.step_offsets[log.step_users + 1] - torch.arange(len(log.ends))
-    kept = (later_steps <= steps)[log.row_steps]
-    if not dataset.repeats:
-        kept |= log.clicks
-    write_sealed(dataset.table.filter(pl.Series(kept.numpy())), run / HISTORIES)
+
+    def kept(log: Sequences) -> np.ndarray:
+        later_steps = log.step_offsets[log.step_users + 1] - torch.arange(len(log.ends))
+        latest = (later_steps <= steps)[log.row_steps]
+        return (latest if dataset.repeats else latest | log.clicks).numpy()
+
+    rows = dataset.table.filter(kept(dataset.sequences))
+    if outliers := dataset.outliers:
+        rows = outliers.put_back(rows, kept(outliers.sequences))
+    write_sealed(rows, run / HISTORIES)
 
 
 def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:

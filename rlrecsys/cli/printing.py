@@ -59,7 +59,11 @@ def show_summary(summary: dict[str, Any]) -> None:
 def show_results(results: "Results") -> None:
     console.print(f"\n{results.verdict}\n", style="bold", soft_wrap=True)
     show_summary(
-        {key: results.data[key] for key in ("sample", "objective", "unused_columns") if key in results.data}
+        {
+            key: results.data[key]
+            for key in ("sample", "outliers", "objective", "unused_columns")
+            if key in results.data
+        }
     )
     for comparison in results.comparisons.values():
         show_comparison(comparison)

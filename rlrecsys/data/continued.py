@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.features.embeddings import item_embeddings
 from rlrecsys.data.schema.columns import EARNED
 from rlrecsys.data.schema.vocabulary import numbered, typed_like
+from rlrecsys.data.sessions.outliers import Outliers, bounded
 from rlrecsys.data.sessions.prepared import UNNAMED, prepared_table
 from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.data.splits import split_in_time
@@ -62,7 +64,9 @@ def continued_dataset(
     """`encoder` knows every item of both prepared tables. The later steps make the part NEW."""
     later = later.with_columns(typed_like(later[name], histories[name].dtype) for name in ("user", "item"))
     rows = pl.concat([histories, _after(histories, later)], how="diagonal_relaxed")
-    slots, users = _slots(encoder, rows)
+    whole, users = _slots(encoder, rows)
+    recent = np.bincount(whole.users[whole.rows >= len(histories)], minlength=len(users)) > 0
+    slots, unusual = bounded(whole, len(users), recent)
     table = prepared_table(rows, slots, encoder.first_position)
     context = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
     dataset = Dataset(
@@ -75,6 +79,7 @@ def continued_dataset(
         **kind_of_lists(slots),
         encoder=encoder,
         provenance={"rows": len(table)},
+        outliers=Outliers.of(whole, unusual, rows, encoder.first_position, [users, encoder.items]),
     )
     if not encoder.conventions.options.embeddings:
         return dataset

@@ -27,6 +27,7 @@ from rlrecsys.data.schema.times import EARLIEST_DATE
 from rlrecsys.data.schema.vocabulary import id_order, inverse, numbered
 from rlrecsys.data.sessions.baskets import PURCHASES, arrange_baskets, with_basket_ids
 from rlrecsys.data.sessions.grouping import changes, index, ordered, pair, totals
+from rlrecsys.data.sessions.outliers import Outliers, bounded
 from rlrecsys.data.sessions.prepared import prepared_table
 from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.data.sessions.steps import arrange
@@ -53,6 +54,7 @@ class Dataset:
     encoder: LogEncoder
     provenance: dict[str, Any]  # what became of the files' rows and columns
     late_rows: pl.DataFrame | None = None  # `user, item, time` of rows dated after their user's last step
+    outliers: Outliers | None = None  # the users of whom only a part is above
 
     @property
     def repeats(self) -> bool:
@@ -119,6 +121,9 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     del user_numbers, item_codes
     if not slots.clicks.any():
         raise InputError(f"{source.name}: no row was clicked or consumed. Check --column click=NAME.")
+    whole, (slots, unusual) = slots, bounded(slots, len(users))
+    outliers = Outliers.of(whole, unusual, source.rows, first_position, [users, items])
+    del whole
 
     steps = slots.sequences(len(users), np.zeros((len(slots.firsts), 0), np.float32))
     by_time = options.split == "time"
@@ -167,6 +172,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         encoder=encoder,
         provenance=provenance(source, table, objective, catalogue, profiles) | blank_ids(users, items),
         late_rows=late_rows,
+        outliers=outliers,
     )
 
 

@@ -1,11 +1,13 @@
 """What was understood of a log, in terms that JSON can hold."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from rlrecsys.core.observation import OUTSIDE_LIST
+from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.features.catalogue import SideTable
 from rlrecsys.data.io.tables import Table
 from rlrecsys.data.schema.columns import LOG
@@ -65,18 +67,25 @@ def _sample(source: Table) -> dict[str, Any]:
 def summarise(dataset: "Dataset") -> dict[str, Any]:
     sequences, conventions = dataset.sequences, dataset.encoder.conventions
     times = (float(sequences.times.min()), float(sequences.times.max()))
+    parts = [(1, sequences)]  # the totals are those of the log, outliers included
+    if outliers := dataset.outliers:
+        parts += [(1, outliers.sequences), (-1, sequences.of_users(outliers.numbers))]
+
+    def total(count: Callable[[Sequences], Any], kind: type = int) -> Any:
+        return sum(sign * kind(count(log)) for sign, log in parts)
+
     return {
         "rows": dataset.provenance["rows"],
         "users": len(dataset.users),
         "items": len(dataset.encoder.items),
         "trained_items": dataset.trained_items,
-        "visits": int(sequences.ends.sum()),
-        "steps": len(sequences.ends),
-        **({"baskets": len(sequences.ends)} if conventions.options.baskets else {}),
-        "impressions": int((sequences.positions[sequences.row_offsets[:-1]] != OUTSIDE_LIST).sum()),
-        "clicks": int(sequences.clicks.sum()),
+        "visits": total(lambda log: log.ends.sum()),
+        "steps": (steps := total(lambda log: len(log.ends))),
+        **({"baskets": steps} if conventions.options.baskets else {}),
+        "impressions": total(lambda log: (log.positions[log.row_offsets[:-1]] != OUTSIDE_LIST).sum()),
+        "clicks": total(lambda log: log.clicks.sum()),
         "objective": str(conventions.objective),
-        "total_reward": round(float(sequences.rewards.double().sum()), 3),
+        "total_reward": round(total(lambda log: log.rewards.double().sum(), float), 3),
         "repeats": dataset.repeats,
         "slate_size": dataset.slate_size,
         "time_range": list(map(_readable, times)) if "time" in dataset.table else None,
@@ -84,7 +93,20 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         "split_steps": {part.name.lower(): int((dataset.parts == part).sum()) for part in SPLIT},
         "context_columns": {name: type(fit).__name__.lower() for name, fit in conventions.context.items()},
         **dataset.provenance,
+        **outlier_summary(dataset),
     }
+
+
+def outlier_summary(dataset: "Dataset") -> dict[str, Any]:
+    if (outliers := dataset.outliers) is None:
+        return {}
+    rows, kept = len(outliers.table), len(dataset.sequences.of_users(outliers.numbers).items)
+    sentence = (
+        f"{len(outliers.numbers):,} users far outweigh the others, so models learn from {kept:,} of their "
+        f"{rows:,} rows, with a bounded reward."
+    )
+    merged = dataset.provenance.get("merged_rows")
+    return {"outliers": sentence} | ({} if merged is None else {"merged_rows": merged - (rows - kept)})
 
 
 def _readable(time: float) -> str | float:

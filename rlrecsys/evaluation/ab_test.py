@@ -7,6 +7,7 @@ import numpy as np
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.schema.times import DAY
 from rlrecsys.data.sessions.grouping import changes
+from rlrecsys.data.sessions.outliers import bounded
 from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.evaluation.off_policy.answers import Gate, Unit, verdict_on
 from rlrecsys.evaluation.off_policy.impressions import Impressions
@@ -32,6 +33,7 @@ def compare_arms(
         slots = _within(slots, period, len(challenged))
     if not len(slots.users):
         return Gate.undecided("no user has been in the A/B test for the whole period", against, by)
+    slots, _ = bounded(slots, len(challenged))
     steps = slots.firsts
     rewards = np.add.reduceat(slots.rewards.astype(float), steps)[:, None]
     listed = slots.positions[steps] != OUTSIDE_LIST

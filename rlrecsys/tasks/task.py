@@ -131,7 +131,8 @@ def save_run(folder: Path, policy: ShippedPolicy, algo: str, dataset: Dataset) -
     """The bundle, with the users' histories and the record of what it learned from."""
     save_bundle(folder, policy, dataset.encoder, algo=algo)
     save_histories(folder, dataset, policy.memory)
-    save_seen(folder, dataset.table, dataset.late_rows)
+    table = dataset.outliers.put_back(dataset.table) if dataset.outliers else dataset.table
+    save_seen(folder, table, dataset.late_rows)
 
 
 def results_of(

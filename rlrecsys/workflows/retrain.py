@@ -24,6 +24,7 @@ from rlrecsys.data.continued import (
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.io.tables import NamedRows, Source
 from rlrecsys.data.schema.vocabulary import typed_like
+from rlrecsys.data.summary import outlier_summary
 from rlrecsys.evaluation.cold_start import with_cold_start_of
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.evaluation.seen import read_seen, save_seen
@@ -153,6 +154,7 @@ class Retraining:
                 "new_items": len(encoder.items) - known,
             }
             summary = _summary(old.model, counts, new, kept["user"].n_unique() - remembered)
+            summary += f" {outlier_summary(dataset)['outliers']}" if dataset.outliers else ""
             results.verdict, results.data = f"{summary} {results.verdict}", results.data | counts
             self._save_seen(draft.folder, later, new)
             self._link(draft, learned)

@@ -1,0 +1,104 @@
+"""Bounding any one user's weight, once, for every count and loss that reads a dataset.
+
+A user is an outlier with over `TOLERANCE` times the rows, the clicks, the clicks on one item or the reward
+of the user at the 99th percentile. Past that limit their weight falls, as in a redescending M-estimator: at
+twice the limit they keep half of it, and a robot is left with no more than the median user.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+import torch
+
+from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.sessions.grouping import changes, ordered, pair
+from rlrecsys.data.sessions.prepared import prepared_table
+from rlrecsys.data.sessions.slots import Slots
+
+TOLERANCE, HEAVIEST = 3, 0.01
+FEWEST_USERS = 10
+"""Among fewer, nobody can be called unusual."""
+USUAL_ROWS = 50
+"""Nor can a user with so many rows, clicks or rewards, however short the others' histories are."""
+
+
+@dataclass(frozen=True)
+class Outliers:
+    """All their rows. Models learn from only some, but their own histories stay whole."""
+
+    numbers: torch.Tensor
+    sequences: Sequences  # with the items' codes of the slots
+    table: pl.DataFrame
+
+    @classmethod
+    def of(
+        cls, slots: Slots, marked: np.ndarray, rows: pl.DataFrame, first_position: int, ids: list[pl.Series]
+    ) -> Self | None:
+        """`marked` [U] are the outliers, and `ids` the users and the items by their codes in `slots`."""
+        if not marked.any():
+            return None
+        theirs, numbers = slots.where(marked[slots.users]), torch.from_numpy(np.flatnonzero(marked))
+        named = {"user": ids[0].gather(theirs.users), "item": ids[1].gather(theirs.items)}
+        sequences = theirs.sequences(len(marked), np.zeros((len(theirs.firsts), 0), np.float32))
+        return cls(numbers, sequences.of_users(numbers), prepared_table(rows, theirs, first_position, named))
+
+    def put_back(self, table: pl.DataFrame, kept: np.ndarray | None = None) -> pl.DataFrame:
+        """`table` with these rows, or those marked `kept`, in place of what it has of these users."""
+        others = table.filter(~pl.col("user").is_in(self.table["user"].unique().implode()))
+        return pl.concat(
+            [others, self.table if kept is None else self.table.filter(kept)], how="diagonal_relaxed"
+        )
+
+
+def bounded(slots: Slots, user_count: int, recent: np.ndarray | None = None) -> tuple[Slots, np.ndarray]:
+    """`slots` with outliers cut to their latest rows and their rewards scaled down, and who they are [U].
+
+    What is usual among the `recent` users [U] is allowed too, since a server may log more than a log did.
+    """
+
+    def allowed(totals: np.ndarray, usual: float = 0) -> np.ndarray:
+        return _allowances(totals, usual, recent)
+
+    users, clicks, kept = slots.users, slots.clicks, np.ones(len(slots.users), bool)
+    pairs = ordered(pair(users[clicks], slots.items[clicks]))
+    starts, repeats = np.flatnonzero(changes(pairs)), np.zeros(user_count, np.int64)
+    np.maximum.at(repeats, pairs[starts] >> 32, np.diff(starts, append=len(pairs)))
+    rows, clicked = np.bincount(users, minlength=user_count), np.bincount(users[clicks], minlength=user_count)
+    outliers = np.zeros(user_count, bool)
+    for totals, most, counted, by in (
+        (repeats, allowed(repeats), clicks, slots.items),
+        (clicked, allowed(clicked, USUAL_ROWS), clicks, users),
+        (rows, allowed(rows, USUAL_ROWS), kept, users),
+    ):
+        outliers |= (over := most < totals)
+        theirs = np.flatnonzero(over[users] & counted & kept)
+        kept[theirs] = _later_ones(pair(users[theirs], by[theirs])) < most[users[theirs]]
+    slots = slots.where(kept) if outliers.any() else slots
+
+    earned = np.bincount(slots.users, np.abs(slots.rewards), user_count)
+    paid = np.bincount(slots.users[slots.rewards != 0], minlength=user_count)
+    a_row = np.median(earned[paid > 0] / paid[paid > 0]) if paid.any() else 0
+    most = allowed(earned, USUAL_ROWS * a_row)
+    if (over := most < earned).any():
+        scales = np.divide(most, earned, out=np.ones(user_count), where=over).astype(np.float32)
+        slots = replace(slots, rewards=slots.rewards * scales[slots.users])
+    return slots, outliers | over
+
+
+def _allowances(totals: np.ndarray, usual: float, recent: np.ndarray | None) -> np.ndarray:
+    """How much of their total each user keeps."""
+    some = totals[totals > 0]
+    if len(some) < FEWEST_USERS:
+        return totals
+    groups = [some] if recent is None else [some, totals[recent & (totals > 0)]]
+    heavy = max(np.quantile(group, 1 - HEAVIEST, method="lower") for group in groups if len(group) > 1)
+    limit = float(max(usual, TOLERANCE * heavy))
+    return np.where(totals > limit, np.maximum(limit**2 / np.maximum(totals, limit), np.median(some)), totals)
+
+
+def _later_ones(keys: np.ndarray) -> np.ndarray:
+    """How many later entries have the same key."""
+    later = pl.int_range(pl.len()).reverse().over("key")
+    return pl.DataFrame({"key": keys}).select(later).to_series().to_numpy()
