@@ -1,4 +1,4 @@
-# A cluster on AWS. Fill in the three CHANGE-ME values (docs/cluster.md says how), then run from this folder:
+# A cluster on AWS. Fill in the four CHANGE-ME values (docs/cluster.md says how), then run from this folder:
 #   ray up -y cluster.yaml
 # It passes Ray's schema check, but has not been run on AWS.
 cluster_name: rlrecsys
@@ -26,6 +26,8 @@ available_node_types:
         MetadataOptions: {HttpTokens: required}
         BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 150, VolumeType: gp3, Encrypted: true}}]
       InstanceType: m7i.2xlarge
+      # Your own role. The one that Ray would make has full access to EC2 and S3.
+      IamInstanceProfile: {Name: head-CHANGE-ME}
   cpu_worker:
     min_workers: 0
     max_workers: 8
@@ -55,7 +57,9 @@ file_mounts:
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - sudo apt-get -o DPkg::Lock::Timeout=600 update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y nfs-common python3-venv
+  # A new node updates its own packages first, and `apt-get update` cannot be told to wait for the lock.
+  - for attempt in $(seq 60); do sudo apt-get update && break; sleep 10; done
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y nfs-common python3-venv
   # Shared storage: an EFS file system.
   - >-
     sudo mkdir -p /mnt/shared && (mountpoint -q /mnt/shared ||

@@ -1,3 +1,5 @@
+import os
+
 import hypothesis
 import pytest
 import torch
@@ -5,6 +7,7 @@ import torch
 import rlrecsys
 from rlrecsys.core.local_ray import local_ray
 
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # only the CPU gives the same weights twice
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tensors are tiny, and threads only wait for each other

@@ -57,3 +57,7 @@ def test_the_deployment_serves_what_the_documented_sweep_writes():
     config = ServeDeploySchema.model_validate(yaml.safe_load((ROOT / "serve/cluster.yaml").read_bytes()))
     assert config.http_options.host == "127.0.0.1"
     assert f"--out {config.applications[0].args['run']} " in (ROOT / "docs/cluster.md").read_text("utf-8")
+
+
+def test_the_head_does_not_get_rays_own_broad_role():
+    assert prepared("cluster.yaml")["available_node_types"]["head"]["node_config"]["IamInstanceProfile"]

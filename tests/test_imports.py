@@ -41,3 +41,10 @@ def test_methods_and_worlds_load_without_the_slow_libraries():
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert "rlrecsys.agents.slate.ppo" in loaded
     assert not {"ray", "polars", "scipy", "sklearn"}.intersection(loaded)
+
+
+def test_private_names_of_ray_stay_in_one_module_and_those_of_torch_are_unused():
+    private = re.compile(r"\b(ray|torch)(\.\w+)*(\.| import )_[a-zA-Z]|\._(modules|values|indices|apply)\b")
+    files = (ROOT / "rlrecsys").rglob("*.py")
+    found = {(file.name, match[1]) for file in files for match in private.finditer(file.read_text("utf-8"))}
+    assert found == {("ray_internals.py", "ray")}

@@ -32,12 +32,11 @@ def local_ray(address: str | None = None, **init_options: Any) -> Iterator[None]
     `ray.put`, which otherwise starts a Ray with none of these precautions.
     """
     import ray
-    from ray._private import ray_constants
-    from ray.tune.trainable import trainable
+
+    from rlrecsys.core import ray_internals
 
     with ExitStack() as stack:
-        results = stack.enter_context(scratch_folder())  # in place of ~/ray_results
-        stack.enter_context(_replaced(trainable, "DEFAULT_STORAGE_PATH", str(results)))
+        stack.enter_context(ray_internals.results_in(stack.enter_context(scratch_folder())))
         for logger in map(logging.getLogger, ["ray", "ray.rllib", "ray.serve"]):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
@@ -45,8 +44,7 @@ def local_ray(address: str | None = None, **init_options: Any) -> Iterator[None]
             if threading.current_thread() is threading.main_thread():
                 # Ray turns SIGTERM into SystemExit, which unwinds this block, but never undoes that.
                 stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-            # Its C++ handler would also print a stack trace.
-            stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
+            stack.enter_context(ray_internals.no_stack_trace_on_sigterm())
             options = QUIET | init_options
             stack.enter_context(_connected(address, options) if address else _started(options))
         yield
@@ -91,27 +89,17 @@ def _connected(address: str, options: dict[str, Any]) -> Iterator[None]:
 def _started(options: dict[str, Any]) -> Iterator[None]:
     import ray
 
-    tokens = ray._raylet.AuthenticationTokenLoader.instance()
+    from rlrecsys.core import ray_internals
+
     with ExitStack() as stack:
         home = stack.enter_context(scratch_folder())
         # Ray asks cloud metadata services where it runs unless its home holds this file. There is no switch.
         (home / "ray_bootstrap_config.yaml").write_text("{}")
-        stack.callback(tokens.reset_cache)
+        stack.callback(ray_internals.forget_token)
         stack.enter_context(environment(**PRIVATE, RAY_AUTH_TOKEN=secrets.token_hex(32)))
-        tokens.reset_cache()
-        stack.enter_context(_replaced(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
+        ray_internals.forget_token()
+        stack.enter_context(ray_internals.on_loopback())
         stack.callback(ray.shutdown, wait_for_processes=True)
         with environment(HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
             ray.init("local", **{"include_dashboard": False, "_temp_dir": str(home)} | options)
         yield
-
-
-@contextmanager
-def _replaced(module: Any, name: str, value: Any) -> Iterator[None]:
-    """Ray reads some switches once, on import, so the environment is too late for them."""
-    before = getattr(module, name)
-    setattr(module, name, value)
-    try:
-        yield
-    finally:
-        setattr(module, name, before)

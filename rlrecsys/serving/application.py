@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from fastapi import FastAPI
 from ray import serve
-from ray.serve.context import _get_global_client
 
+from rlrecsys.core.ray_internals import serve_host
 from rlrecsys.serving.answers import Reply
 from rlrecsys.serving.fast_path import CONNECTIONS
 from rlrecsys.serving.http.api import build_api, isolated
@@ -30,7 +30,7 @@ MAX_BATCH = 128
 @serve.ingress()
 class Recommendations:
     def __init__(self, options: ServeOptions) -> None:
-        options.check_host(_get_global_client().http_config.host)  # a config file may name any address
+        options.check_host(serve_host())  # a config file may name any address
         self.service = Service(options)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

@@ -16,6 +16,7 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS, NUM_ENV
 from torch import Tensor
 
 from rlrecsys.agents.agent import Agent, AgentConfig, Layout, ReplayConfig
+from rlrecsys.core.ray_internals import stop_syncing_runners
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.training.job import Resources, TrainingJob
 from rlrecsys.training.learner import AgentLearner, AgentModule
@@ -42,7 +43,7 @@ class SlateAlgorithmConfig(AlgorithmConfig):
         self.framework(torch_ddp_kwargs={"find_unused_parameters": True})
         self.reporting(min_sample_timesteps_per_iteration=math.ceil(settings.steps / settings.validations))
         self.debugging(log_sys_usage=False)
-        self._dont_auto_sync_env_runner_states = True
+        stop_syncing_runners(self)
         return self
 
     @property

@@ -1,7 +1,8 @@
 """Can the cluster do what is asked? Ray itself would wait for ever."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import ray
@@ -10,7 +11,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.location import Location
+from rlrecsys.core.ray_internals import autoscaling_config
 from rlrecsys.training.job import Resources
+
+MARK = "shared"
+DEFAULT_MAX_WORKERS = 2
+"""Ray's own."""
 
 
 class Share(NamedTuple):
@@ -18,6 +24,10 @@ class Share(NamedTuple):
 
     GPU: float = 0
     CPU: float = 0
+
+    @classmethod
+    def of(cls, resources: Mapping[str, float]) -> "Share":
+        return cls(resources.get("GPU", 0), resources.get("CPU", 0))
 
     def __str__(self) -> str:
         return f"{self.CPU:g} CPU" + f" and {self.GPU:g} GPU" * bool(self.GPU)
@@ -48,12 +58,10 @@ def require_for_run(resources: Resources) -> None:
 
 def require(shares: Sequence[Share], who: str) -> None:
     """Counts every node that is alive or that the autoscaler may add."""
-    nodes = _possible_nodes(len(shares))
-    if not fits(shares, nodes):
-        total = Share(*map(sum, zip(*shares, strict=True)))
+    if not fits(shares, live_nodes()) and not fits(shares, nodes := possible_nodes()):
         offer = "; ".join(f"{count} node(s) with {node}" for node, count in Counter(nodes).items())
         raise InputError(
-            f"resources: {who} needs {total} at once, and the cluster can give at most {offer}. "
+            f"resources: {who} needs {total(shares)} at once, and the cluster can give at most {offer}. "
             "Ask for fewer runners, learners or GPUs."
         )
 
@@ -70,29 +78,48 @@ def fits(shares: Sequence[Share], nodes: Sequence[Share]) -> bool:
     return True
 
 
-def require_shared(file: Location) -> None:
+def trials_to_come(resources: Resources) -> int:
+    """About how many more trials could run at once on the nodes that the autoscaler may yet add."""
+    more = (Counter(possible_nodes()) - Counter(live_nodes())).elements()
+    room, needed = total(more), total(trial_shares(resources))
+    return int(min(have // need for have, need in zip(room, needed, strict=True) if need))
+
+
+def require_shared(folder: Location) -> None:
     """A trial on a node that cannot see the run's folder would keep its checkpoints to itself."""
-    here = ray.get_runtime_context().get_node_id()
-    look = ray.remote(num_cpus=0)(lambda: file.is_file())
+    (folder / MARK).write(b"")
+    here, look = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(cannot_see)
     for node in ray.nodes():
-        if file.on_disk and node["Alive"] and node["NodeID"] != here and node["Resources"].get("CPU"):
+        if folder.on_disk and node["Alive"] and node["NodeID"] != here and node["Resources"].get("CPU"):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-            if not ray.get(look.options(scheduling_strategy=there).remote()):
-                raise InputError(
-                    f"the node at {node['NodeManagerAddress']} cannot see {file}. "
-                    "Put --out in a folder that all nodes share, or in object storage."
-                )
+            if reason := ray.get(look.options(scheduling_strategy=there).remote(folder)):
+                raise InputError(reason)
 
 
-def _possible_nodes(enough: int) -> list[Share]:
-    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    scaling = ray._private.state.state.get_cluster_config()
-    planned = [
-        group.resources
-        for group in (scaling.node_group_configs if scaling else ())
-        for _ in range(enough if group.max_count < 0 else group.max_count)
-    ]
-    present, future = (
-        Counter(Share(node.get("GPU", 0), node.get("CPU", 0)) for node in nodes) for nodes in (alive, planned)
+def cannot_see(folder: Location) -> str | None:
+    """What is wrong, if this node does not have the `folder` that `require_shared` has marked."""
+    if (folder / MARK).is_file():
+        return None
+    return (
+        f"the node at {ray.util.get_node_ip_address()} cannot see {folder}. "
+        "Put --out in a folder that all nodes share, or in object storage."
     )
-    return list((present | future).elements())  # the autoscaler's limits include the nodes that are up
+
+
+def total(shares: Iterable[Share]) -> Share:
+    return Share(*map(sum, zip(*shares, strict=True)))
+
+
+def live_nodes() -> list[Share]:
+    return [Share.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+def possible_nodes() -> list[Share]:
+    """Those that are alive, and those that the autoscaler may add."""
+    config, planned = autoscaling_config(), Counter[Share]()
+    for name, kind in config.get("available_node_types", {}).items():
+        workers = min(kind.get("max_workers", math.inf), config.get("max_workers", DEFAULT_MAX_WORKERS))
+        count = 1 + kind.get("max_workers", 0) if name == config["head_node_type"] else workers
+        planned[Share.of(kind.get("resources", {}))] += count
+    del planned[Share()]  # a provider that does not say what its nodes have
+    return list((Counter(live_nodes()) | planned).elements())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
 from rlrecsys.agents.agent import Transitions
@@ -55,4 +55,14 @@ class Resources(Settings):
 
     runners: NonNegativeInt = Field(0, description="remote processes that simulate, one CPU each")
     learners: NonNegativeInt = Field(0, description="remote processes that learn; several use DDP")
-    gpus_per_learner: NonNegativeFloat = Field(0, description="with no runners or learners, it simulates too")
+    gpus_per_learner: float = Field(0, ge=0, description="with no runners or learners, it simulates too")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.gpus_per_learner > 1:
+            raise ValueError("a learner uses one GPU at most. For more GPUs, set learners to their number.")
+        if self.learners > 1 and 0 < self.gpus_per_learner < 1:
+            raise ValueError(
+                "the learners of one run cannot share a GPU. Set gpus_per_learner or learners to 1."
+            )
+        return self

@@ -31,6 +31,7 @@ class ReplayBuffer:
         for name, column in steps.items():
             if name not in self.columns:
                 self.columns[name] = column.new_zeros((self.capacity, *column.shape[1:]))
+            self.columns[name] = self.columns[name].to(column.device)  # a checkpoint is read onto the CPU
             self.columns[name].index_copy_(0, rows.to(column.device), column[-count:])
         self.priorities[rows] = self.priorities[: max(1, len(self))].max()
         self.added += count

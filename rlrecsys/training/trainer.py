@@ -8,11 +8,14 @@ import torch
 
 from rlrecsys.agents.agent import Agent, AgentConfig
 from rlrecsys.core.errors import TrainingError
-from rlrecsys.core.local_ray import local_ray
+from rlrecsys.core.local_ray import environment, local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.training.algorithm import Record, SlateAlgorithm, SlateAlgorithmConfig
 from rlrecsys.training.job import Resources, SharedJob, TrainingJob
+
+NODE_START_SECONDS = 1800
+"""RLlib waits 100 seconds for its learners, in which no cloud starts a node."""
 
 
 def train_agent(
@@ -28,7 +31,9 @@ def train_agent(
     with local_ray():
         if resources.runners or resources.learners:
             job = SharedJob(ray.put(job))
-        algorithm = SlateAlgorithmConfig().for_job(job, agent_class, settings, seed, resources).build_algo()
+        config = SlateAlgorithmConfig().for_job(job, agent_class, settings, seed, resources)
+        with environment(TRAIN_PLACEMENT_GROUP_TIMEOUT_S=str(NODE_START_SECONDS)):
+            algorithm = config.build_algo()
         try:
             restore(algorithm, checkpoint)
             while not algorithm.done:
@@ -58,13 +63,14 @@ def snapshot(algorithm: SlateAlgorithm) -> bytes:
     return buffer.getvalue()
 
 
-def read_snapshot(content: bytes, device: str = "cpu") -> dict[str, Any]:
-    return torch.load(BytesIO(content), device, weights_only=False)
+def read_snapshot(content: bytes) -> dict[str, Any]:
+    """On the CPU. The learner and replay move their own parts to wherever they now run."""
+    return torch.load(BytesIO(content), "cpu", weights_only=False)
 
 
 def restore(algorithm: SlateAlgorithm, checkpoint: Location | None) -> None:
     """Take up the checkpoint, if there is one that was written under the same settings."""
     if checkpoint and checkpoint.is_file():
-        state = read_snapshot(checkpoint.read(), algorithm.config.simulation_device)
+        state = read_snapshot(checkpoint.read())
         if state["settings"] == algorithm.config.settings:
             algorithm.set_state(state)

@@ -22,7 +22,7 @@ from rlrecsys.tasks.task import TrainedAgent
 from rlrecsys.training.job import SharedJob, TrainingJob
 from rlrecsys.training.sweeps.ledger import Ledger
 from rlrecsys.training.sweeps.search import Search
-from rlrecsys.workflows.runs import CONFIG, Draft, drafting, is_finished
+from rlrecsys.workflows.runs import Draft, drafting, is_finished
 from rlrecsys.workflows.train import prepare
 
 SWEEP, TRIALS, TENSORBOARD, SIMULATED_LOG = "sweep.json", "trials.csv", "tensorboard", "log.parquet"
@@ -84,7 +84,7 @@ def sweep(
 
     with drafting(out, plan.resolved(), resume, _has_results) as draft, local_ray(address):
         require(trial_shares(plan.resources), "each trial")
-        require_shared(draft.scratch / CONFIG)
+        require_shared(draft.scratch)
         problem = prepare(_with_log(plan, draft.folder), draft.models, progress)
         winner, trials = _best_trial(plan, problem.training_job(), draft, progress)
         results = problem.finish(winner, draft.folder).model_copy(update={"trials": trials})

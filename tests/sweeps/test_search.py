@@ -117,9 +117,15 @@ def test_pbt_varies_only_what_copied_weights_allow(tmp_path):
         ({"runners": 2, "learners": 1}, [Share(CPU=2), Share(CPU=2)], True),
         ({"runners": 3, "learners": 1}, [Share(CPU=2), Share(CPU=2)], False),
         ({"runners": 4, "gpus_per_learner": 1}, [Share(CPU=4), Share(CPU=1, GPU=1)], True),
-        ({"learners": 1, "gpus_per_learner": 2}, [Share(CPU=8, GPU=1)] * 2, False),
-        ({"learners": 10, "gpus_per_learner": 0.1}, [Share(CPU=1, GPU=1)], True),
+        ({"learners": 3, "gpus_per_learner": 1}, [Share(CPU=8, GPU=1)] * 2, False),
+        ({"learners": 1, "gpus_per_learner": 0.1}, [Share(CPU=1, GPU=1)], True),
     ],
 )
 def test_a_trial_fits_only_if_each_process_fits_on_a_node(resources, nodes, expected):
     assert fits(trial_shares(Resources(**resources)), nodes) is expected
+
+
+@pytest.mark.parametrize(("learners", "gpus"), [(1, 2), (0, 1.5), (2, 0.5)])
+def test_gpus_that_learners_cannot_use_are_refused(learners, gpus):
+    with pytest.raises(rlrecsys.InputError, match="GPU"):
+        Resources.parse({"learners": learners, "gpus_per_learner": gpus})

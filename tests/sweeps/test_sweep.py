@@ -2,10 +2,8 @@ import json
 
 import polars as pl
 import pytest
-import ray
 import torch
 from ray import tune
-from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
 import rlrecsys
 from rlrecsys.core.errors import TrainingError
@@ -13,7 +11,6 @@ from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks import slate_simulators
-from rlrecsys.training.cluster import Share, require
 from rlrecsys.training.job import Resources
 from rlrecsys.training.sweeps.trial import Study, Trial
 from tests.quick import SMALL_MODEL, task_in
@@ -116,7 +113,7 @@ def test_a_log_that_changed_is_not_resumed(shop_file, tmp_path):
         rlrecsys.train(log, tmp_path / "run", settings=SMALL_MODEL, resume=True)
 
 
-@pytest.mark.parametrize("resources", [{"runners": 2}, {"learners": 1, "gpus_per_learner": 64}])
+@pytest.mark.parametrize("resources", [{"runners": 2}, {"learners": 64, "gpus_per_learner": 1}])
 def test_resources_that_can_never_come_are_refused_before_the_log_is_read(tmp_path, resources):
     message = r"needs .* at once, and the cluster can give at most 1 node\(s\) with 1 CPU"
     with pytest.raises(rlrecsys.InputError, match=message):
@@ -125,12 +122,7 @@ def test_resources_that_can_never_come_are_refused_before_the_log_is_read(tmp_pa
         rlrecsys.train("absent.csv", tmp_path / "run", settings={"resources": resources})
 
 
-def test_nodes_that_the_autoscaler_may_add_count():
-    groups = [NodeGroupConfig(resources={"CPU": 4, "GPU": 1}, max_count=2)]
-    key, space = ray._raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, ray._raylet.GCS_AUTOSCALER_STATE_NAMESPACE
-    store = ray.experimental.internal_kv
-    store._internal_kv_put(key, ClusterConfig(node_group_configs=groups).SerializeToString(), namespace=space)
-    require([Share(GPU=1)] * 2, "the run")
-    with pytest.raises(rlrecsys.InputError, match=r"2 node\(s\) with 4 CPU and 1 GPU"):
-        require([Share(GPU=1)] * 3, "the run")
-    store._internal_kv_del(key, namespace=space)
+def test_a_trial_on_a_node_without_the_folder_fails_before_it_trains(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlrecsys.training.cluster.require_shared", lambda folder: None)  # it joined later
+    with pytest.raises(TrainingError, match=r"no trial succeeded.*cannot see"):
+        rlrecsys.sweep(tiny(trials=1), tmp_path / "run")

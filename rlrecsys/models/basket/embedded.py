@@ -50,12 +50,14 @@ class Embedded(nn.Module, ABC):
 
     def rough_scores(self, purchases: Purchases, mask: Tensor) -> Tensor:
         items = mask.shape[1]
-        return self.biases(torch.arange(items)).addmm(self.users(purchases), self.vectors[:items].T)
+        return self.biases(torch.arange(items, device=mask.device)).addmm(
+            self.users(purchases), self.vectors[:items].T
+        )
 
     def loss(self, purchases: Purchases, bought: Tensor, generator: torch.Generator) -> Tensor:
         """A sampled softmax for each item of the next baskets [B, S]. Each basket counts the same."""
         users, draws = self.users(purchases), self.counts.sqrt()
-        others = draws.multinomial(NEGATIVES, True, generator=generator)
+        others = draws.cpu().multinomial(NEGATIVES, True, generator=generator).to(draws.device)
         rivals = (
             users @ self.of(others).T + self.biases(others) - (NEGATIVES * draws[others] / draws.sum()).log()
         )

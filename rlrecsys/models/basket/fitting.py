@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrecsys.core.batch import Batch
+from rlrecsys.core.devices import accelerated
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import at_most
 from rlrecsys.core.sequences import Sequences
@@ -45,7 +46,8 @@ class BasketExamples(Batch):
 
     def loss(self, model: Habits) -> Tensor:
         """Cross-entropy with each basket's shares. Its optimum ranks by expected recall."""
-        return -(self.shares * model(self.features.float()).log_softmax(1)).sum() / max(1, len(self))
+        moved = self.to(model.centre.device)
+        return -(moved.shares * model(moved.features.float()).log_softmax(1)).sum() / max(1, len(self))
 
 
 def fit_habits(
@@ -93,9 +95,7 @@ def fit_habits(
     epoch = math.ceil(len(training) / HABITS_BATCH)
     updates = max(FEWEST_UPDATES, config.epochs * epoch) if afresh else 2 * epoch
     lr = config.lr if afresh else config.lr / 4
-    _descend_to_best(
-        model.network, losses(), updates, lr, validate if any(map(len, validation)) else None, progress
-    )
+    _descend_to_best(model, losses(), updates, lr, validate if any(map(len, validation)) else None, progress)
 
 
 def fit_embedded(
@@ -114,10 +114,12 @@ def fit_embedded(
     validation = list(histories(log, at_most(held_out, VALIDATION_BASKETS, generator), config.memory))
 
     def missed() -> float:
-        everything, total = torch.ones((1, len(model.counts)), dtype=torch.bool), 0.0
+        everything, total = torch.ones_like(model.counts, dtype=torch.bool)[None], 0.0
         for some, purchases in validation:
-            best = model.rough_scores(purchases, everything).topk(min(10, everything.shape[1])).indices
-            total += float(basket_shares(log, some, best).sum())
+            scores = model.rough_scores(purchases.to(everything.device), everything)
+            total += float(
+                basket_shares(log, some, scores.topk(min(10, scores.shape[1])).indices.cpu()).sum()
+            )
         return 1 - total / min(len(held_out), VALIDATION_BASKETS)
 
     def losses() -> Iterator[Tensor]:
@@ -127,8 +129,8 @@ def fit_embedded(
             batches = shuffled[lengths.argsort(stable=True)].split(BATCH)
             for number in torch.randperm(len(batches), generator=generator):
                 batch = batches[number]
-                purchases = Purchases.before(log, batch, config.memory)
-                yield model.loss(purchases, basket_items(log, batch), generator)
+                purchases = Purchases.before(log, batch, config.memory).to(model.counts.device)
+                yield model.loss(purchases, basket_items(log, batch).to(model.counts.device), generator)
 
     if len(steps):
         updates = config.updates if afresh else min(config.updates, len(steps) // BATCH + 1)
@@ -145,6 +147,6 @@ def _descend_to_best(
     progress: Progress,
 ) -> None:
     stopping = EarlyStopping(model, validate, math.ceil(updates / CHECKS)) if validate else None
-    descend(
-        model.parameters(), losses.__next__, updates, lr, 0.05, 20, stopping, partial(progress, "recommender")
-    )
+    with accelerated(model):
+        report = partial(progress, "recommender")
+        descend(model.parameters(), losses.__next__, updates, lr, 0.05, 20, stopping, report)

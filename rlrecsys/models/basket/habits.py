@@ -65,11 +65,8 @@ class Habits(BasketScorer):
 
     def as_of(self, log: Sequences, known: Tensor) -> Self:
         """The network is shared with the copy."""
-        earlier = copy.copy(self)
-        earlier._modules = self._modules | {
-            "market": Market.of(log, known, self.item_count, timed=bool(self.gap))
-        }
-        return earlier
+        market = Market.of(log, known, self.item_count, timed=bool(self.gap))
+        return copy.deepcopy(self, {id(self.network): self.network, id(self.market): market})
 
     def item_vectors(self) -> Tensor:
         return normalize(self.market.targets[:, 1], dim=1)
@@ -97,13 +94,13 @@ class Habits(BasketScorer):
 
     def weights(self, purchases: Purchases) -> Tensor:
         ages, elapsed = purchases.ages[..., None], self._elapsed(purchases)[..., None]
-        decayed, shares = torch.tensor(BASKET_DECAYS) ** ages, 1 / purchases.sizes[..., None]
+        decayed, shares = elapsed.new_tensor(BASKET_DECAYS) ** ages, 1 / purchases.sizes[..., None]
         weights = [
             decayed[..., :3],
             decayed[..., :2] * shares,  # an item that is bought by itself is all of its basket
             decayed[..., 3:],
-            (-elapsed / torch.tensor(TIME_SCALES)).exp(),
-            ages == torch.arange(LAST_BASKETS),
+            (-elapsed / elapsed.new_tensor(TIME_SCALES)).exp(),
+            ages == torch.arange(LAST_BASKETS, device=ages.device),
             ages / 10,  # with the count, these two tell the interval between purchases
             elapsed / 10,
         ]

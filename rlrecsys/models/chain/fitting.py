@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from rlrecsys.core.devices import accelerated
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
@@ -88,9 +89,9 @@ def _fit(
         model.tastes,
     ]
 
-    def losses() -> Iterator[Tensor]:
+    def losses(features: Tensor, showings: Tensor) -> Iterator[Tensor]:
         for done, lists in enumerate(log.batches(steps, upto, size, torch.default_generator)):
-            parts = chain_losses(model, model.items.drawn(features), lists, showings)
+            parts = chain_losses(model, model.items.drawn(features), lists.to(features.device), showings)
             misfit = (
                 parts.shown + parts.choice + parts.purchase + parts.size + parts.next_page + parts.leaving
             )
@@ -103,8 +104,12 @@ def _fit(
         return min(1, 2 * (1 - done / updates))
 
     if count:
-        optimisers = [_optimiser(model, effort)]
-        minimise(optimisers, losses().__next__, updates, schedule, report=report, setting="user_model.lr")
+        with accelerated(model) as device:
+            optimisers, batches = (
+                [_optimiser(model, effort)],
+                losses(features.to(device), showings.to(device)),
+            )
+            minimise(optimisers, batches.__next__, updates, schedule, report=report, setting="user_model.lr")
 
 
 def _optimiser(model: ChainModel, effort: float) -> torch.optim.Optimizer:

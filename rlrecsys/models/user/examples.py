@@ -1,7 +1,7 @@
 """Batches of histories to learn from or to score, cut from a log."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,10 @@ class ExampleBatch:
     users: Tensor  # [n] long, for the n targets
     leave_known: Tensor  # [n] bool
     catalogue: int  # display sets are drawn from the items numbered below this
+
+    def to(self, device: torch.device) -> "ExampleBatch":
+        moved = {name: value.to(device) for name, value in vars(self).items() if name != "catalogue"}
+        return replace(self, **moved)
 
 
 class Examples:

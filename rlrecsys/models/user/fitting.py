@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, count, islice, repeat
 from typing import Any, Self
@@ -9,6 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from rlrecsys.core.devices import accelerated
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
@@ -79,7 +81,7 @@ def fit_user_model(
         nn.init.normal_(model.vectors.data[: dataset.trained_items], std=0.02)
         if start is not None:
             model.load_state_dict(start.state_dict())
-        with _Fit(model, dataset, training) as fit:
+        with _Fit(model, dataset, training).opened() as fit:
             fit.until_stalled(
                 validation if validation.steps else training, partial(progress, stage), afresh=start is None
             )
@@ -101,13 +103,13 @@ def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only:
             users = torch.zeros(sequences.user_count, dtype=torch.bool).index_fill(0, meeting_new, True)
             with _Fit(
                 model, dataset, examples(dataset, config.memory, list(Part), users), items_only=True
-            ) as fit:
+            ).opened() as fit:
                 fit.anneal(
                     NEW_ITEM_RATE,
                     min(NEW_ITEM_UPDATES + 2 * fit.epoch, config.updates // 10 + 1),
                     dataset.trained_items,
                 )
-        with _Fit(model, dataset, examples(dataset, config.memory, list(Part)), items_only) as fit:
+        with _Fit(model, dataset, examples(dataset, config.memory, list(Part)), items_only).opened() as fit:
             fit.anneal(0.2, min(2 * fit.epoch, config.updates // 5 + 1))
 
 
@@ -118,7 +120,7 @@ def continue_user_model(model: UserModel, dataset: Dataset, seed: int, items_onl
     training = examples(dataset, memory, list(Part), ~aside)
     validation = examples(dataset, memory, [Part.NEW], aside)
     if training.steps and validation.steps >= FEWEST_TO_VALIDATE:
-        with seeded(seed, "continue"), _Fit(model, dataset, training, items_only) as fit:
+        with seeded(seed, "continue"), _Fit(model, dataset, training, items_only).opened() as fit:
             fit.until_stalled(validation, partial(silent, ""), afresh=False)
     update_user_model(model, dataset, seed, items_only)
 
@@ -142,13 +144,14 @@ class _Fit:
         in_a_batch = -(-counts / self.epoch).expm1() if dataset.has_impressions else torch.ones(len(counts))
         self.prior_weights = model.item_decay / (int(seen.sum()) * in_a_batch)
 
-    def __enter__(self) -> Self:
-        self.model.train().vectors.data -= self.features @ self.model.feature_map.data
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.model.eval().vectors.data += self.features @ self.model.feature_map.data
-        self.model.zero_grad()
+    @contextmanager
+    def opened(self) -> Iterator[Self]:
+        with accelerated(model := self.model) as device:
+            self.features, self.prior_weights = self.features.to(device), self.prior_weights.to(device)
+            model.train().vectors.data -= self.features @ model.feature_map.data
+            yield self
+            model.eval().vectors.data += self.features @ model.feature_map.data
+            model.zero_grad()
 
     def anneal(self, rate: float, updates: int, first_item: int = 0) -> None:
         """From this share of the learning rate to none, moving only the items from `first_item` on."""

@@ -85,6 +85,9 @@ def replay(
         (batch.history.shown & ~batch.history.listed).any()
     )
     history, items, log_weights = _renumbered(batch, outside_lists, generator)
+    device = model.vectors.device
+    history, items, log_weights = history.to(device), items.to(device), log_weights.to(device)
+    batch = batch.to(device)
     own_vectors = embedding(items, model.vectors, sparse=True)
     vectors = own_vectors if features is None else own_vectors + features[items] @ model.feature_map
     start, carry = model.tracker.blank(len(history), vectors.device)

@@ -36,7 +36,7 @@ class Satiation(nn.Module):
         points = normalize(vectors[:CLUSTERED_ITEMS]).repeat(-(-GROUPS // len(vectors)), 1)
         with warnings.catch_warnings(action="ignore"):  # a catalogue may have fewer items than groups
             centres = torch.from_numpy(
-                KMeans(GROUPS, n_init=3, random_state=0).fit(points.numpy()).cluster_centers_
+                KMeans(GROUPS, n_init=3, random_state=0).fit(points.cpu().numpy()).cluster_centers_
             )
         closeness = -centres.square().sum(1) / 2
         self.sorter.weight.copy_(centres - centres.mean(0))

@@ -8,10 +8,11 @@ import ray
 from ray import tune
 
 from rlrecsys.agents.agent import Agent, AgentConfig
-from rlrecsys.core.errors import TrainingError
+from rlrecsys.core.errors import InputError, TrainingError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.training.algorithm import SlateAlgorithm, SlateAlgorithmConfig
+from rlrecsys.training.cluster import cannot_see
 from rlrecsys.training.job import Resources, TrainingJob
 from rlrecsys.training.sweeps.search import Point, with_point
 from rlrecsys.training.trainer import advance, read_snapshot, restore, snapshot
@@ -52,6 +53,8 @@ class Trial(tune.Trainable):
         self.algorithm = None
 
     def step(self) -> dict[str, Any]:
+        if reason := cannot_see(self.study.folder):  # a node that joined after the sweep began
+            raise InputError(reason)
         checkpoint = self.study.checkpoint(self.trial_name)
         if (algorithm := self.algorithm) is None:
             restore(algorithm := self._build(), checkpoint)
@@ -68,7 +71,7 @@ class Trial(tune.Trainable):
 
     def load_checkpoint(self, checkpoint: dict[str, bytes]) -> None:
         algorithm = self.algorithm or self._build()
-        algorithm.set_state(read_snapshot(checkpoint["snapshot"], algorithm.config.simulation_device))
+        algorithm.set_state(read_snapshot(checkpoint["snapshot"]))
 
     def _build(self) -> SlateAlgorithm:
         self.stack.enter_context(local_ray())

@@ -13,7 +13,7 @@ from ray import tune
 from rlrecsys.core.local_ray import environment
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress
-from rlrecsys.training.cluster import trial_shares
+from rlrecsys.training.cluster import trial_shares, trials_to_come
 from rlrecsys.training.sweeps.ledger import Ledger, TrialRecord
 from rlrecsys.training.sweeps.schedulers import domain, scheduler_for, searcher_for
 from rlrecsys.training.sweeps.search import Search
@@ -78,7 +78,7 @@ def _run_round(search: Search, study: Study, bookkeeper: Bookkeeper, seconds: fl
     names = ledger.unsettled(search.trials)
     unnamed = iter(names)
     space = {name: domain(axis) for name, axis in search.axes(study.base).items()}
-    with _interruptible(), _quiet():
+    with _interruptible(), _quiet(), environment(TUNE_MAX_PENDING_TRIALS_PG=_most_waiting(search, study)):
         tune.run(
             tune.with_parameters(Trial, study=study),
             name=LOGS,
@@ -101,6 +101,16 @@ def _run_round(search: Search, study: Study, bookkeeper: Bookkeeper, seconds: fl
             callbacks=[bookkeeper],
             verbose=0,
         )
+
+
+def _most_waiting(search: Search, study: Study) -> str:
+    """The autoscaler adds nodes only for trials that wait, and Tune lets just one of Optuna's wait.
+
+    Those that wait are chosen blindly, so they are at most a third of the sweep.
+    """
+    if search.scheduler != "optuna" or search.parallel:
+        return "auto"
+    return str(max(1, min(trials_to_come(study.resources), search.trials // 3)))
 
 
 @contextmanager

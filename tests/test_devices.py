@@ -1,0 +1,151 @@
+"""No model, world, loss or checkpoint mixes devices."""
+
+import copy
+from functools import cache
+from io import BytesIO
+
+import polars as pl
+import pytest
+import torch
+
+import rlrecsys
+from rlrecsys.agents.agent import Layout, ReplayConfig, Transitions
+from rlrecsys.core.policy import RandomPolicy
+from rlrecsys.core.settings import nested
+from rlrecsys.data.dataset import Part
+from rlrecsys.envs.registry import WORLDS, make_world
+from rlrecsys.envs.retrieved import retrieving
+from rlrecsys.evaluation.rollouts import visit_totals
+from rlrecsys.recommenders.registry import AGENTS
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.task import task_class
+from rlrecsys.training.replay import ReplayBuffer
+from rlrecsys.training.runner import Sampler
+from rlrecsys.training.trainer import read_snapshot
+from tests.baskets.shops import SMALL_GROCER
+from tests.fake_gpu import GPU, MixedDevices, fake_gpu
+
+MODEL = {"user_model": {"updates": 2, "width": 8, "kinds": 2}, "simulator.judge_slates": 100}
+RECOMMENDER = {"width": 8, "baskets": 10}
+
+
+@pytest.fixture(scope="module")
+def task_for(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("devices")
+    shown = rlrecsys.simulate({"world": "shop", "items": 20, "price_spread": 0.3, "horizon": 4}, visits=100)
+    logs = {
+        "slate": shown,
+        "clicks": shown.filter(click=1).select("user", "item", "time"),
+        "chain": shown.with_columns(page=pl.col("impression") % 2),
+        "basket": rlrecsys.simulate(SMALL_GROCER, visits=150),
+    }
+
+    def task(log, settings):
+        logs[log].write_csv(file := folder / f"{log}.csv")
+        name = "slate" if log == "clicks" else log
+        return task_class(name)(TrainConfig.parse(nested(settings, {"log": str(file), "task": name})))
+
+    return task
+
+
+@pytest.fixture(scope="module")
+def world_for(task_for):
+    settings = {"slate": MODEL, "chain": MODEL, "basket": {"agent.recommender": RECOMMENDER}}
+    return cache(lambda task: task_for(task, settings[task]).training_job().world)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda there: there + torch.ones(3),
+        lambda there: torch.ones(3)[there.long()],
+        lambda there: there[1:].numpy(),
+        lambda there: torch.rand(3, device=there.device, generator=torch.Generator()),
+        lambda there: torch.nn.Linear(3, 1).to(GPU)(there.cpu()),
+    ],
+)
+def test_the_fake_gpu_catches_mistakes(mistake):
+    with fake_gpu(), pytest.raises(MixedDevices):
+        mistake(torch.ones(3).to(GPU))
+
+
+@pytest.mark.parametrize(
+    ("log", "settings"),
+    [
+        ("slate", {}),
+        ("slate", {"user_model.state": "position-weight", "user_model.game": "l2"}),
+        ("clicks", {"user_model.game": "l2"}),
+        ("chain", {}),
+    ],
+)
+def test_a_user_model_is_fitted_and_updated_on_the_gpu(log, settings, task_for, monkeypatch):
+    monkeypatch.setattr("rlrecsys.models.user.fitting.GAME_ROUNDS", 1)
+    monkeypatch.setattr("rlrecsys.models.user.fitting.GROUP_AFTER", 0)
+    task = task_for(log, MODEL | settings | {"algo": "click-greedy"})
+    with fake_gpu() as gpu:
+        policy = task.policies(None)["click-greedy"]
+        fitting = gpu.operations
+        policy = policy.refit(task.dataset, Part.ALL, 0, task.progress)
+        assert 0 < fitting < gpu.operations
+        assert all(weights.is_cpu for weights in policy.state_dict().values())
+        task.test.score(policy)
+
+
+@pytest.mark.parametrize("algo", ["r4ba", "r4ba-paper", "fpmc", "dream"])
+def test_a_basket_model_is_fitted_on_the_gpu(algo, task_for, monkeypatch):
+    monkeypatch.setattr("rlrecsys.models.basket.fitting.FEWEST_UPDATES", 2)
+    task = task_for("basket", {"algo": algo, "agent": RECOMMENDER if algo == "r4ba" else {"updates": 2}})
+    with fake_gpu() as gpu:
+        task.test.score(task.fitted_method())
+    assert gpu.operations
+
+
+def play_on_the_gpu(world):
+    with fake_gpu() as gpu:
+        world = copy.deepcopy(world).to(GPU)
+        world.horizon = min(world.horizon, 3)
+        visit_totals(world, RandomPolicy(), 4, 0)
+    assert gpu.operations
+
+
+@pytest.mark.parametrize("name", sorted(WORLDS.keys() - {"noisy-baskets", "radio"}))
+def test_a_known_world_runs_on_the_gpu(name):
+    play_on_the_gpu(retrieving(make_world({"world": name}), 40))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"cautious": True}, {"reward": "recovered"}, {"users": "nearest-history", "reward": "list"}],
+    ids=str,
+)
+def test_each_kind_of_learned_world_runs_on_the_gpu(settings, task_for):
+    play_on_the_gpu(task_for("slate", MODEL | {"simulator": settings}).training_job().world)
+
+
+@pytest.mark.parametrize("algo", sorted(AGENTS))
+def test_an_agent_samples_and_learns_on_the_gpu(algo, world_for):
+    method, world = AGENTS[algo], world_for(AGENTS[algo].task)
+    agent = method(method.config_class(), Layout.of(world), world.item_features)
+    with fake_gpu():
+        sampler = Sampler(copy.deepcopy(world).to(GPU), 8, torch.Generator(GPU))
+        agent.to(GPU)
+        with torch.no_grad():
+            steps = agent.prepare(Transitions.stack([sampler.step(agent, 0.5) for _ in range(2)]))
+        losses = agent.loss(steps[0], agent)
+        losses.mean().backward()
+        assert losses.device == GPU
+
+
+@pytest.mark.parametrize("settings", [{}, {"prioritised": True}, {"stratified": True}], ids=str)
+def test_replay_goes_on_from_a_checkpoint_of_the_gpu(settings):
+    with fake_gpu():
+        steps = {"done": torch.arange(3, device=GPU), "observation.context": torch.eye(3, device=GPU)}
+        replay = ReplayBuffer(ReplayConfig(capacity=6, **settings))
+        replay.add(steps)
+    torch.save({"replay": replay}, file := BytesIO())
+    with fake_gpu():
+        replay = read_snapshot(file.getvalue())["replay"]
+        replay.add(steps | {"done": steps["done"] + 3})
+        drawn = replay.sample(60, 0, torch.Generator())["done"]
+        assert drawn.device == GPU
+        assert set(drawn.tolist()) == set(range(6))
