@@ -8,8 +8,11 @@ applications:
     import_path: rlrecsys.serving.application:build
     args:
       run: run # on a cluster, an absolute path that every node can read
-      explore: 0 # likewise store, explore_among, cache and cache_seconds
+      store: ~/rlrecsys-store.sqlite # SQLite is unsafe on a shared folder. Without this line, RLRECSYS_STORE counts.
+      explore: 0 # likewise explore_among, cache, cache_seconds and retention_days
     deployments:
       - name: Recommendations
-        num_replicas: 1 # each takes one CPU; on several nodes, the store must be PostgreSQL
+        num_replicas: 1 # each takes one CPU
         max_surge_percent: 100 # on an update, new replicas start before the old ones stop
+        ray_actor_options:
+          resources: {"node:__internal_head__": 0.001} # beside the store; remove this with PostgreSQL

@@ -27,6 +27,21 @@ def prepared_later(encoder: LogEncoder, rows: pl.DataFrame, label: str) -> pl.Da
     )
 
 
+def with_lists(
+    encoder: LogEncoder, histories: pl.DataFrame, rows: pl.DataFrame, label: str
+) -> tuple[LogEncoder, pl.DataFrame, pl.DataFrame]:
+    """An encoder that reads skips too, `histories` less the clicks that `rows` repeat, and `rows` prepared."""
+    encoder = replace(encoder, conventions=encoder.conventions.model_copy(update={"skips": True}))
+    later, ids = prepared_later(encoder, rows, label), pl.col("user", "item").cast(pl.String)
+    if "time" in histories and "time" in later:
+        clicks = later.filter("click").group_by(ids).agg(first=pl.col("time").min())
+        firsts = histories.select(ids).join(clicks, on=["user", "item"], how="left", maintain_order="left")[
+            "first"
+        ]
+        histories = histories.filter((histories["time"] < firsts).fill_null(True))
+    return encoder, histories, later
+
+
 def without_clicks(histories: pl.DataFrame, withdrawn: pl.DataFrame) -> pl.DataFrame:
     """Undoes the first click on each `user, item` of `withdrawn` from its `time` on."""
     if withdrawn.is_empty() or "time" not in histories:

@@ -10,6 +10,7 @@ from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.io.writing import check_destination, write_table
 from rlrecsys.data.schema.columns import UNCONFOUNDED
+from rlrecsys.data.schema.values import UNFIT_ID
 from rlrecsys.evaluation.seen import tables_of
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.store.feedback_store import Store
@@ -49,6 +50,9 @@ def export(
         stop = opened.settled(wait_minutes)
         # The lists also followed from the run's histories, which an export lacks.
         log = scan_log(opened.in_parts(0, stop), encoder).drop(UNCONFOUNDED, strict=False)
+        # A store of format 2 may hold ids that no log may.
+        ids = pl.selectors.by_name("user", "item", "session", require_all=False) & pl.selectors.string()
+        log = log.with_columns(ids.str.replace(UNFIT_ID, "'$0'"))
         exported = Export(log, opened.count(impressions, stop.steps, stop.reports))
     if out is not None:
         if Path(out).suffix.lower() in (".csv", ".tsv"):

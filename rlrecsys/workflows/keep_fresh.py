@@ -1,9 +1,9 @@
 """Retraining beside a server, whenever enough feedback has come."""
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from time import sleep
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
@@ -18,7 +18,7 @@ from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.membership import watermark_of
 from rlrecsys.serving.store.schema import feedback
 from rlrecsys.workflows.rounds import Keeper, Round
-from rlrecsys.workflows.runs import read_config
+from rlrecsys.workflows.runs import CONFIG, read_config
 
 POLL_SECONDS = 5
 
@@ -57,7 +57,7 @@ def keep_fresh(
             with suppress(StoreError):  # it may be back by the next look
                 stop = _due(keeper, counted, begun, after_events, after_minutes)
             if stop is None:
-                time.sleep(POLL_SECONDS)
+                sleep(POLL_SECONDS)
             else:
                 finished = keeper.round(stop, trial)
                 counted, begun = stop.steps, now() - wait_minutes * MINUTE
@@ -88,7 +88,7 @@ def _horizon(run: Path, by: Unit, days: float | None, trial: float | None) -> fl
         return 0
     if trial is None:
         raise InputError("only an A/B test can be judged on reward per user: add --trial 0.5.")
-    days = read_config(Location.of(run)).get("horizon_days") if days is None else days
+    days = read_config(Location.of(run) / CONFIG).get("horizon_days") if days is None else days
     if not days or not 0 < days <= 10_000:
         raise InputError("--by user needs a period above 0 days. Give one with --horizon-days.")
     return days

@@ -17,6 +17,7 @@ from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.rows import scan_log, unlearned, withdrawn
 
 MAX_NEW_ROWS = 25_000_000
+FEWEST_LISTED_CLICKS, MOST_EARLIER_LISTS = 500, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,29 @@ def from_store(
     known = rows.filter(grown.item_numbers(rows["item"]).numpy() >= 0)
     left_out = {"about items that are in no catalogue": len(rows) - len(known)}
     return NewRows(known, grown, left_out, withdrawn(revisited, learned))
+
+
+def first_lists(new: NewRows, store: Store | None, stop: Watermark | None) -> pl.DataFrame | None:
+    """For a run that has learned only clicks so far, rows with enough lists to learn from skips too.
+
+    Where the new rows have too few, the store's earlier lists are read again.
+    """
+    if _has_enough_lists(new.rows):
+        return new.rows
+    if store is None or stop is None or store.listed_clicks(FEWEST_LISTED_CLICKS) < FEWEST_LISTED_CLICKS:
+        return None
+    start = Watermark(steps=store.serial_of_list(MOST_EARLIER_LISTS), reports=stop.reports)
+    rows = from_store(store, start, stop, new.encoder, []).rows
+    rows = rows.filter(new.encoder.item_numbers(rows["item"]).numpy() >= 0)
+    return rows if _has_enough_lists(rows) else None
+
+
+def _has_enough_lists(rows: pl.DataFrame) -> bool:
+    if not {"impression", "click"} <= set(rows.columns):
+        return False
+    clicks = rows.drop_nulls("impression").group_by("user").agg(pl.col("click").sum(), rows=pl.len())
+    counted = clicks["click"].clip(upper_bound=FEWEST_LISTED_CLICKS // 10).sum()  # so that it takes ten users
+    return counted >= FEWEST_LISTED_CLICKS and clicks["click"].sum() < clicks["rows"].sum()
 
 
 def _grown(encoder: LogEncoder, catalogues: Sequence[Source], rows: pl.DataFrame) -> LogEncoder:

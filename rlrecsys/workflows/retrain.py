@@ -19,9 +19,11 @@ from rlrecsys.data.continued import (
     lately_active,
     prepared_later,
     split_again,
+    with_lists,
     without_clicks,
 )
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.io.tables import NamedRows, Source
 from rlrecsys.data.schema.vocabulary import typed_like
 from rlrecsys.data.summary import outlier_summary
@@ -40,10 +42,10 @@ from rlrecsys.serving.store.location import Link, NoStoreError, Watermark
 from rlrecsys.serving.store.membership import enrol, link_to, recognised, watermark_of
 from rlrecsys.serving.store.site_store import Site
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.slate import SlateTask
+from rlrecsys.tasks.slate import GREEDY, SlateTask
 from rlrecsys.tasks.task import save_run
-from rlrecsys.workflows.new_rows import NewRows, from_log, from_store
-from rlrecsys.workflows.runs import Draft, drafting, read_config
+from rlrecsys.workflows.new_rows import NewRows, first_lists, from_log, from_store
+from rlrecsys.workflows.runs import CONFIG, Draft, drafting, read_config
 from rlrecsys.workflows.train import solve
 
 NOT_SCORED = "It has not been scored: use evaluate --log --against."
@@ -106,6 +108,34 @@ class Retraining:
     def site(self) -> Site | None:
         return self.store and self.store.site()
 
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """The new run's `config.json`."""
+        return read_config(Location.of(self.run) / CONFIG) | {
+            "retrained_from": self.old.model,
+            "seed": self.seed,
+        }
+
+    @cached_property
+    def config(self) -> TrainConfig | None:
+        """The settings that the run was trained with, if it has kept them."""
+        if not self.record.get("log"):
+            return None
+        names = TrainConfig.model_fields.keys() & self.record.keys() - {"resources"}
+        config = TrainConfig.parse({name: self.record[name] for name in names})
+        return (
+            config.model_copy(update={"algo": config.agent_name})
+            if self.insist and config.agent_name
+            else config
+        )
+
+    @property
+    def awaits_lists(self) -> bool:
+        """Whether the run has seen only clicks, though its method could learn from skips too."""
+        if self.old.encoder.conventions.skips is not False or (config := self.config) is None:
+            return False
+        return config.settled_task == "slate" and bool(config.agent_name or config.algo == GREEDY)
+
     @property
     def catalogues(self) -> list[Source]:
         added = [NamedRows(catalogue_of(self.site.added))] if self.site else []
@@ -130,36 +160,66 @@ class Retraining:
         return self._learn(new, out, stop)
 
     def _learn(self, new: NewRows, out: str | Path, learned: Watermark | None) -> Results:
-        old, encoder, known = self.old, new.encoder, len(self.old.encoder.items)
-        later = prepared_later(encoder, new.rows, old.model)
-        if not (clicked := later["click"].any()) and self.items is None:
+        old = self.old
+        later = prepared_later(new.encoder, new.rows, old.model)
+        if not later["click"].any() and self.items is None:
             raise InputError(f"no click is new to {self.run}, so there is nothing to learn from.")
-        record = read_config(Location.of(self.run)) | {"retrained_from": old.model, "seed": self.seed}
-        with drafting(out, record, resume=False) as draft:
-            features = item_features(encoder, np.arange(len(encoder.items)))
+        with drafting(out, self.record, resume=False) as draft:
             kept = without_clicks(self._permitted(old.known.rows), new.withdrawn)
-            histories = lately_active(kept, new.rows["user"], encoder.conventions.options.max_rows)
+            histories = lately_active(kept, new.rows["user"], new.encoder.conventions.options.max_rows)
+            if self.awaits_lists and (lists := first_lists(new, self.store, learned)) is not None:
+                dataset = self._dataset(*with_lists(new.encoder, histories, lists, old.model))
+                results = self._trained_on_lists(split_again(dataset), draft)
+            else:
+                dataset = self._dataset(new.encoder, histories, later)
+                results = self._continued(dataset, draft)
             remembered = histories["user"].n_unique()
-            dataset = continued_dataset(encoder, histories, later, features, known)
-            policy = grown_policy(old.policy, len(encoder.items), dataset.item_features)
-            results = _with_a_new_agent(policy, record, dataset, draft, self.progress, self.insist)
-            if results is None:
-                if clicked:
-                    policy = with_cold_start_of(policy, policy.updated(dataset, Part.NEW, self.seed), dataset)
-                save_run(draft.folder, policy, algo := read_results(self.run).algo, dataset)
-                results = Results(algo=algo, verdict=NOT_SCORED, comparisons={})
             counts = {
                 "new_rows": len(new.rows),
                 "new_users": len(dataset.users) - remembered,
-                "new_items": len(encoder.items) - known,
+                "new_items": len(new.encoder.items) - len(old.encoder.items),
             }
-            summary = _summary(old.model, counts, new, kept["user"].n_unique() - remembered)
-            summary += f" {outlier_summary(dataset)['outliers']}" if dataset.outliers else ""
+            summary = _summary(old.model, counts, new, kept["user"].n_unique() - remembered, dataset)
             results.verdict, results.data = f"{summary} {results.verdict}", results.data | counts
             self._save_seen(draft.folder, later, new)
             self._link(draft, learned)
-            draft.finish(record, results)
+            draft.finish(self.record, results)
         self._enrol(draft.run)
+        return results
+
+    def _dataset(self, encoder: LogEncoder, histories: pl.DataFrame, later: pl.DataFrame) -> Dataset:
+        features = item_features(encoder, np.arange(len(encoder.items)))
+        return continued_dataset(encoder, histories, later, features, len(self.old.encoder.items))
+
+    def _continued(self, dataset: Dataset, draft: Draft) -> Results:
+        policy = grown_policy(self.old.policy, len(dataset.encoder.items), dataset.item_features)
+        if (dataset.clicks(Part.NEW) > dataset.clicks(Part.TRAIN)).any():  # or only the catalogue is new
+            if results := self._with_a_new_agent(policy, dataset, draft):
+                return results
+            policy = with_cold_start_of(policy, policy.updated(dataset, Part.NEW, self.seed), dataset)
+        save_run(draft.folder, policy, algo := read_results(self.run).algo, dataset)
+        return Results(algo=algo, verdict=NOT_SCORED, comparisons={})
+
+    def _with_a_new_agent(self, policy: ShippedPolicy, dataset: Dataset, draft: Draft) -> Results | None:
+        """All that `train` does, from the present user model. None without a held-out simulator."""
+        if not isinstance(policy, ClickGreedyPolicy) or (config := self.config) is None:
+            return None
+        dataset = split_again(dataset)
+        held_out_clicks = (dataset.clicks(Part.ALL) - dataset.clicks(Part.TRAIN)).sum()
+        if not (config.agent_name and dataset.has_impressions and held_out_clicks >= FEWEST_HELD_OUT_CLICKS):
+            return None
+        problem = SlateTask(config, draft.models, self.progress, dataset)
+        problem.simulators.start = policy.model
+        return (
+            solve(problem, config, draft, self.progress) if problem.simulators.held_out_users.any() else None
+        )
+
+    def _trained_on_lists(self, dataset: Dataset, draft: Draft) -> Results:
+        """All that `train` does, from nothing: a model of lists has other weights than one of clicks."""
+        assert self.config is not None
+        problem = SlateTask(self.config, draft.models, self.progress, dataset)
+        results = solve(problem, self.config, draft, self.progress)
+        results.verdict = f"With enough lists, it has been trained anew on their skips too. {results.verdict}"
         return results
 
     def _permitted(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -192,33 +252,11 @@ class Retraining:
                 enrol(self.store, Path(run.path), model)
 
 
-def _summary(model: str, counts: dict[str, int], new: NewRows, idle_users: int) -> str:
+def _summary(model: str, counts: dict[str, int], new: NewRows, idle: int, dataset: Dataset) -> str:
     learned = "{} was retrained on {:,} rows, with {:,} new users and {:,} new items."
     sentences = [learned.format(model, *counts.values()), *new.omissions]
-    if idle_users:
-        sentences.append(
-            f"The histories of {idle_users:,} idle users were past data.max_rows, and are left out."
-        )
+    if idle:
+        sentences.append(f"The histories of {idle:,} idle users were past data.max_rows, and are left out.")
+    if dataset.outliers:
+        sentences.append(outlier_summary(dataset)["outliers"])
     return " ".join(sentences)
-
-
-def _with_a_new_agent(
-    policy: ShippedPolicy,
-    record: dict[str, Any],
-    dataset: Dataset,
-    draft: Draft,
-    progress: Progress,
-    insist: bool,
-) -> Results | None:
-    """All that `train` does for slates, from the present user model. None without a held-out simulator."""
-    if not isinstance(policy, ClickGreedyPolicy) or "log" not in record:
-        return None
-    as_trained = {key: record[key] for key in TrainConfig.model_fields.keys() & record.keys() - {"resources"}}
-    config, dataset = TrainConfig.parse(as_trained), split_again(dataset)
-    held_out_clicks = (dataset.clicks(Part.ALL) - dataset.clicks(Part.TRAIN)).sum()
-    if not (config.agent_name and dataset.has_impressions and held_out_clicks >= FEWEST_HELD_OUT_CLICKS):
-        return None
-    config = config.model_copy(update={"algo": config.agent_name}) if insist else config
-    problem = SlateTask(config, draft.models, progress, dataset)
-    problem.simulators.start = policy.model
-    return solve(problem, config, draft, progress) if problem.simulators.held_out_users.any() else None

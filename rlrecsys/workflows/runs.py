@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,10 +18,10 @@ from rlrecsys.evaluation.report.page import render_report
 from rlrecsys.evaluation.results import METRICS, Results
 from rlrecsys.serving.defaults import DEFAULT_FILE, LINK
 
-CONFIG, REPORT = "config.json", "report.html"
+CONFIG, REPORT, ROWS = "config.json", "report.html", "rows.hash"
 FREE_ON_RESUME = ("resources", "trials", "minutes", "parallel")
 """Settings that say where and for how long, rather than what."""
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 class Draft:
@@ -48,6 +49,8 @@ class Draft:
         (self.folder / CONFIG).write_text(json.dumps(config, indent=2), "utf-8")
         (self.folder / METRICS).write_text(results.model_dump_json(indent=2), "utf-8")
         (self.folder / REPORT).write_text(render_report(results), "utf-8")
+        if (self.models / ROWS).exists():
+            shutil.copy(self.models / ROWS, self.folder)
 
     def publish(self) -> None:
         if self.run.on_disk:
@@ -80,17 +83,17 @@ def drafting(
             if not resumed and not precious(draft.scratch):  # going on would only fail again
                 draft.scratch.remove_folder()
             raise
-        except OSError as error:
-            if error.errno not in NO_ROOM:
-                raise
-            raise InputError(f"cannot write {out}: {error.strerror}. Make room, and try again.") from None
+        except Exception as error:  # each library has a type of its own for it
+            if reason := next((reason for reason in NO_ROOM if reason in str(error)), None):
+                raise InputError(f"cannot write {out}: {reason}. Make room, and try again.") from None
+            raise
         with _writing(out):
             draft.publish()
 
 
-def read_config(run: Location) -> dict[str, Any]:
+def read_config(path: Location) -> dict[str, Any]:
     """The settings that a run or a draft was begun with. A run may have been shipped without them."""
-    if not (path := run / CONFIG).is_file():
+    if not path.is_file():
         return {}
     try:
         return dict(json.loads(path.read()))
@@ -98,11 +101,11 @@ def read_config(run: Location) -> dict[str, Any]:
         raise InputError(f"{path}: damaged ({error}). Copy the run again, or train again.") from None
 
 
-def check_same_settings(run: Location, begun_in: Location, config: dict[str, Any]) -> None:
-    before = read_config(begun_in)
+def check_same_settings(run: Location, record: Location, config: dict[str, Any]) -> None:
+    before = read_config(record)
     if changed := [key for key in config if key not in FREE_ON_RESUME and config[key] != before.get(key)]:
         raise InputError(
-            f"{run} was begun with other settings for {', '.join(changed)} (see {begun_in / CONFIG}). "
+            f"{run} was begun with other settings for {', '.join(changed)} (see {record}). "
             "Repeat them, or drop --resume."
         )
 
@@ -125,7 +128,7 @@ def _take_over(
         advice = ": a site's feedback depends on it." if served else ", or remove it."
         raise InputError(f"{run} already exists. Choose another --out{advice}")
     if resumed:
-        check_same_settings(run, draft.scratch, config)
+        check_same_settings(run, begun_with, config)
     elif precious(draft.scratch):
         raise InputError(
             f"{run} was interrupted. Go on with --resume, or remove {draft.scratch} to start again."

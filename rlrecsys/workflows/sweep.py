@@ -14,7 +14,7 @@ from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import Settings, nested, read_yaml
 from rlrecsys.envs.registry import describe_world
-from rlrecsys.evaluation.results import Results, read_results
+from rlrecsys.evaluation.results import Results
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.simulation import simulate
@@ -23,7 +23,7 @@ from rlrecsys.training.job import SharedJob, TrainingJob
 from rlrecsys.training.sweeps.ledger import Ledger
 from rlrecsys.training.sweeps.search import Search
 from rlrecsys.workflows.runs import Draft, drafting, is_finished
-from rlrecsys.workflows.train import prepare
+from rlrecsys.workflows.train import finished_results, prepare
 
 SWEEP, TRIALS, TENSORBOARD, SIMULATED_LOG = "sweep.json", "trials.csv", "tensorboard", "log.parquet"
 
@@ -78,7 +78,7 @@ def sweep(
     source, values = ("", config) if isinstance(config, Mapping) else (str(config), read_yaml(config))
     plan = SweepConfig.parse(nested(settings or {}, values), source)
     if resume and is_finished(out):
-        return read_results(out)
+        return finished_results(out, plan, plan.resolved(), SWEEP)
 
     from rlrecsys.training.cluster import require, require_shared, trial_shares  # Ray is slow to import
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from zlib import crc32
 
@@ -17,7 +18,7 @@ from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.task import Task, TrainedAgent, task_class
 from rlrecsys.training.job import Resources
-from rlrecsys.workflows.runs import Draft, drafting, is_finished
+from rlrecsys.workflows.runs import CONFIG, ROWS, Draft, check_same_settings, drafting, is_finished
 
 
 def train(
@@ -40,7 +41,7 @@ def train(
         nested(settings or {}, source | {"task": task, "algo": algo, "k": k, "seed": seed}), ""
     )
     if resume and is_finished(out):
-        return read_results(out)
+        return finished_results(out, config, config.resolved(), CONFIG)
     with drafting(out, config.resolved(), resume) as draft, ExitStack() as stack:
         if config.agent_name and (address or config.resources != Resources()):
             from rlrecsys.training.cluster import require_for_run
@@ -58,7 +59,7 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Task:
     if config.log is None:
         return kind.in_world(config)
     problem = kind(config, scratch, progress)
-    begun_on = Location.of(scratch) / "rows.hash"
+    begun_on = Location.of(scratch) / ROWS
     dataset = problem.dataset
     features = (crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context))
     rows = str([dataset.table.hash_rows().sum(), *features]).encode()
@@ -69,6 +70,20 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Task:
         )
     begun_on.write(rows)
     return problem
+
+
+def finished_results(out: str | Path, config: TrainConfig, settings: dict[str, Any], record: str) -> Results:
+    """Of a finished run, whose file `record` must have these settings, and its log be the same."""
+    run = Location.of(out)
+    with TemporaryDirectory(prefix="rlrecsys-") as scratch:
+        if (run / ROWS).is_file():
+            run.copy_files(Location.of(scratch), [ROWS])
+        elif config.log is not None:  # of format 1, whose defaults were others
+            settings = {key: settings[key] for key in ("log", "task", "algo", "k", "seed")}
+        check_same_settings(run, run / record, settings)
+        if config.log is not None:
+            prepare(config, Path(scratch), silent)
+    return read_results(out)
 
 
 def solve(problem: Task, config: TrainConfig, draft: Draft, progress: Progress) -> Results:

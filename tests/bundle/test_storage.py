@@ -1,16 +1,17 @@
 import json
 import shutil
+from contextlib import suppress
 
 import pytest
 import torch
 from polars.testing import assert_frame_equal
 
-from rlrecsys.bundle.storage import load, load_bundle, save_bundle
+from rlrecsys.bundle.storage import load, load_bundle, open_histories, save_bundle
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.registry import build_policy
-from tests.bundle.runs import film_log, lists, make_run, seeded_policy
+from tests.bundle.runs import film_log, lists, make_run, seeded_policy, shop_log
 
 FILMS = film_log()
 
@@ -79,3 +80,13 @@ def test_an_unservable_run_loads_but_does_not_recommend(tmp_path):
     assert load_bundle(tmp_path).policy.spec == policy.spec
     with pytest.raises(InputError, match="it reads minds"):
         load(tmp_path)
+
+
+def test_no_flipped_bit_of_the_histories_changes_a_list(tmp_path):
+    run = make_run(tmp_path, shop_log(users=8))
+    path, expected = run / "histories.parquet", load(run).known.rows
+    content = path.read_bytes()
+    for place in range(0, len(content), 41):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1 << place % 8]) + content[place + 1 :])
+        with suppress(InputError):
+            assert open_histories(run)().equals(expected)

@@ -4,6 +4,7 @@ import asyncio
 
 from fastapi.testclient import TestClient
 
+import rlrecsys
 from rlrecsys.serving.http.api import build_api, isolated
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.service import Service
@@ -44,6 +45,13 @@ class Site(TestClient):
     def caught_up(self):
         asyncio.run(self.service.follow()).result()
         return self
+
+
+def trained(folder, log, **settings):
+    log.write_parquet(folder / "log.parquet")
+    settings |= {"user_model.updates": 1, "user_model.width": 4}
+    rlrecsys.train(folder / "log.parquet", folder / "run", algo="popular", settings=settings)
+    return folder / "run"
 
 
 def items(reply):

@@ -9,6 +9,7 @@ from sqlalchemy import text
 import rlrecsys
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.dataset import load_dataset
 from rlrecsys.serving import feedback
 from rlrecsys.serving.http.messages import Feedback
 from rlrecsys.serving.store.database import StoreError
@@ -192,3 +193,35 @@ def test_unusable_stores_are_refused_with_a_reason(site, run, tmp_path):
             Store(run, location)
         assert "hunter2" not in str(refusal.value)
     assert (run / "store.sqlite").stat().st_mode & 0o077 == 0
+
+
+def test_the_latest_word_on_a_click_stands(site, run):
+    reply = site.ask(user=1, k=1)
+    slot = {"impression": reply["impression"], "item": items(reply)[0]}
+    for click in (1, 0, 1, 0):
+        assert [site.tell(**slot, click=click) for _ in range(2)] == [False, True]
+        assert exported(run)["click"].to_list() == [click]
+    receipts = site.ok("/feedback/bulk", feedback=[slot | {"click": click} for click in (1, 0, 0, 1)])[
+        "receipts"
+    ]
+    assert ([each["duplicate"] for each in receipts], exported(run)["click"].item()) == (
+        [False, False, True, False],
+        1,
+    )
+
+
+@pytest.mark.parametrize("unfit", [" ", "4.71009E+12"])
+def test_an_id_that_no_log_may_hold_is_refused_and_one_stored_earlier_is_quoted(site, run, tmp_path, unfit):
+    for field in ("user", "item", "session"):
+        response = site.post("/feedback", json={"user": 1, "item": 1, field: unfit})
+        assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", field])
+    assert site.post("/recommend", json={"user": unfit}).status_code == 422
+    asyncio.run(site.service.feedback([Feedback.model_construct(user=unfit, item=unfit, session=unfit)]))
+    rlrecsys.export(run, tmp_path / "log.csv", wait_minutes=0)
+    assert load_dataset(tmp_path / "log.csv").users.to_list() == [f"'{unfit}'"]
+
+
+def test_a_flood_of_reports_neither_counts_as_popular_nor_hides_what_is(site):
+    site.ok("/feedback/bulk", feedback=[{"user": user, "item": 5} for user in range(3)])
+    site.ok("/feedback/bulk", feedback=[{"user": "robot", "item": 10 + n % 30, "id": n} for n in range(250)])
+    assert site.service.store.latest_clicks(100) == [*map(str, range(19, 9, -1)), "5", "5", "5"]

@@ -1,22 +1,17 @@
 """Retraining beside a server, when something unusual happens. Counting clicks keeps it quick."""
 
 import shutil
+import time
 
 import polars as pl
 import pytest
 
 import rlrecsys
+from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.seen import read_seen
 from rlrecsys.recommenders.slate import PopularPolicy
 from tests.bundle.runs import shop_log
-from tests.serving.sites import items
-
-
-def trained(folder, log, **settings):
-    log.write_parquet(folder / "log.parquet")
-    settings |= {"user_model.updates": 1, "user_model.width": 4}
-    rlrecsys.train(folder / "log.parquet", folder / "run", algo="popular", settings=settings)
-    return folder / "run"
+from tests.serving.sites import items, trained
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +100,41 @@ def test_an_erased_user_who_came_back_keeps_their_new_history_after_retraining(s
     rlrecsys.retrain(run, tmp_path / "new", wait_minutes=0)
     site.admin("swap", run=str(tmp_path / "new"))
     assert item not in site.slate(user=7, k=99)
+
+
+def test_an_ab_test_on_reward_per_user_waits_for_the_period_and_sees_who_returns(site, run, monkeypatch):
+    """Under the new model a visit earns two thirds as much, and users come three times rather than once."""
+    click(site)
+    rounds = rlrecsys.keep_fresh(
+        run, after_events=100, after_minutes=0, wait_minutes=0, trial=0.5, by="user", horizon_days=7
+    )
+    tried, started, days = next(rounds).on_trial, time.time_ns(), [0]
+    deployment = site.caught_up().service.site.deployment
+    new = [user for user in map(str, range(100, 300)) if deployment.entry_for(user) is deployment.challenger]
+    monkeypatch.setattr(time, "time_ns", lambda: started + int(days[0] * 86_400e9))
+    monkeypatch.setattr("rlrecsys.workflows.keep_fresh.sleep", lambda _: days.insert(0, days[0] + 0.7))
+    for day, visitors in (
+        [(0, range(100, 300))] * 2
+        + [(0, set(map(str, range(100, 300))) - set(new))]
+        + [(2, new), (4, new)] * 2
+    ):
+        days.insert(0, day)
+        click(site, visitors)
+    ended = next(rounds)
+    a_click = rlrecsys.load(run).encoder.conventions.objective.blank_reward
+    assert (ended.swapped_in, ended.gate.gain.mean / a_click) == (tried, pytest.approx(6 - 3, rel=0.01))
+    assert days[0] == pytest.approx(7.5)
+    assert "per user over 7 days" in ended.gate.reason
+
+
+@pytest.mark.parametrize(
+    ("given", "missing"),
+    [
+        ({"by": "user", "horizon_days": 7}, "--trial"),
+        ({"by": "user", "trial": 0.5}, "--horizon-days"),
+        ({"horizon_days": 7}, "--by"),
+    ],
+)
+def test_a_period_needs_an_ab_test_by_user(site, run, given, missing):
+    with pytest.raises(InputError, match=missing):
+        next(rlrecsys.keep_fresh(run, **given))

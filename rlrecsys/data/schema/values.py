@@ -7,6 +7,9 @@ BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", 
 FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True)
 FLAGS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], False)
 FIRST_CELLS = 1000  # enough to tell what kind of column it is
+ROUNDED_ID = r"\d([.,]\d+)?E\+\d\d"
+UNFIT_ID = rf"^\s*({ROUNDED_ID}\s*)?$"
+"""A log with such an id is refused."""
 
 
 class CellError(Exception):
@@ -44,7 +47,7 @@ def refuse_gaps(cells: pl.Series, what: str) -> None:
 def refuse_rounded_ids(cells: pl.Series) -> None:
     if cells.dtype == pl.String:
         complaint = "is a long id that a spreadsheet rounded. Format the column as text and export it again."
-        refuse(cells, cells.head(FIRST_CELLS).str.contains(r"^\d([.,]\d+)?E\+\d\d$"), complaint)
+        refuse(cells, cells.head(FIRST_CELLS).str.contains(f"^{ROUNDED_ID}$"), complaint)
 
 
 def text(cells: pl.Series) -> pl.Series:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter, field_validator
 from rlrecsys.bundle.storage import load
 from rlrecsys.inference.growth import with_items
 from rlrecsys.serving.defaults import ADMIN_KEY
-from rlrecsys.serving.http.messages import Body, Name, Row, Text, check_columns
+from rlrecsys.serving.http.messages import Body, Logged, Name, Row, Text, check_columns
 from rlrecsys.serving.http.plumbing import bears, parsed, takes
 from rlrecsys.serving.models import catalogue_of
 from rlrecsys.serving.queries import blamed
@@ -21,7 +21,7 @@ from rlrecsys.serving.store.erasure import erase_from_site
 from rlrecsys.serving.store.membership import adopt
 
 MAX_ITEMS = 10_000
-NAME: TypeAdapter[Name] = TypeAdapter(Name)
+NAME: TypeAdapter[Logged] = TypeAdapter(Logged)
 
 
 class Items(Body):

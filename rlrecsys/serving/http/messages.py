@@ -1,13 +1,23 @@
 """The bodies of requests and replies, and their limits."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 from typing import Annotated, Any, Self
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.schema.values import UNFIT_ID
 from rlrecsys.inference.dialogue import Transcript
 from rlrecsys.inference.explanations import check_size
 
@@ -28,6 +38,16 @@ Row = dict[str, Cell]
 Value = Annotated[float, Field(ge=-MAX_VALUE, le=MAX_VALUE)]
 
 
+def _fit_for_a_log(name: str | int) -> str | int:
+    if isinstance(name, str) and re.match(UNFIT_ID, name):
+        raise ValueError("is blank, or is a long id that a spreadsheet rounded")
+    return name
+
+
+Logged = Annotated[Name, AfterValidator(_fit_for_a_log)]
+"""An id that an export will hold."""
+
+
 class FieldError(InputError):
     """A request is refused because of the field at `path`."""
 
@@ -43,7 +63,7 @@ class Body(BaseModel):
 class RecommendRequest(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user": "42", "k": 5}]})
 
-    user: Name | None = Field(
+    user: Logged | None = Field(
         None, description="starts from the run's record of them and their feedback since"
     )
     history: Annotated[list[Id | Row | list[Id]], Field(max_length=MAX_HISTORY)] | None = Field(
@@ -52,7 +72,7 @@ class RecommendRequest(Body):
     )
     k: int = Field(10, ge=1, le=MAX_K, description="for a chain, by default the page's own size")
     page: Name | None = Field(None, description="the kind of page; it is logged, and picks a chain's agent")
-    session: Name | None = Field(None, description="a visit opens if the history's last row names another")
+    session: Logged | None = Field(None, description="a visit opens if the history's last row names another")
     context: Row | None = Field(None, description="values of the columns that --context named")
     candidates: list[Id] | None = Field(None, description="only these items may be shown")
     exclude: list[Id] | None = Field(None, description="these items may not be shown")
@@ -133,9 +153,9 @@ class Feedback(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user": "42", "item": "7", "click": 1}]})
 
     impression: Text | None = Field(None, description="the list; alone, it says that the list was seen")
-    user: Name | None = Field(None, description="for what happened outside a list")
-    session: Name | None = Field(None, description="the visit, for what happened outside a list")
-    item: Name | None = None
+    user: Logged | None = Field(None, description="for what happened outside a list")
+    session: Logged | None = Field(None, description="the visit, for what happened outside a list")
+    item: Logged | None = None
     click: bool | Annotated[int, Field(ge=0, le=1)] | None = None
     event: Text | None = Field(None, description="view, cart, purchase and the like")
     dwell: Annotated[Value, Field(ge=0)] | None = None

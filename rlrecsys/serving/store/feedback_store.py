@@ -178,6 +178,11 @@ class Store(SiteStore):
         with self._transaction() as connection:
             return connection.scalar(select(func.count()).where(table.c.serial.between(start + 1, stop))) or 0
 
+    def listed_clicks(self, limit: int) -> int:
+        """How many clicks there are on lists, up to `limit`."""
+        clicks = select(feedback.c.serial).where(feedback.c.click, feedback.c.impression.is_not(None))
+        return len(self._scalars(clicks.limit(limit)))
+
     def latest_clicks(self, count: int) -> list[str]:
         """Their items, newest first. Nobody counts twice for an item, or for more than `ITEMS_A_USER`."""
         c = feedback.c
