@@ -30,7 +30,7 @@ def prepared_later(encoder: LogEncoder, rows: pl.DataFrame, label: str) -> pl.Da
 def with_lists(
     encoder: LogEncoder, histories: pl.DataFrame, rows: pl.DataFrame, label: str
 ) -> tuple[LogEncoder, pl.DataFrame, pl.DataFrame]:
-    """An encoder that reads skips too, `histories` less the clicks that `rows` repeat, and `rows` prepared."""
+    """An encoder that reads skips, `histories` less the clicks that `rows` repeat, and `rows` prepared."""
     encoder = replace(encoder, conventions=encoder.conventions.model_copy(update={"skips": True}))
     later, ids = prepared_later(encoder, rows, label), pl.col("user", "item").cast(pl.String)
     if "time" in histories and "time" in later:

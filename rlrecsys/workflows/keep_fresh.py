@@ -7,8 +7,8 @@ from time import sleep
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.location import Location
 from rlrecsys.evaluation.off_policy.answers import Unit
+from rlrecsys.evaluation.results import read_results
 from rlrecsys.serving.defaults import WAIT_MINUTES
 from rlrecsys.serving.store.clock import MINUTE, now
 from rlrecsys.serving.store.database import StoreError
@@ -18,7 +18,6 @@ from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.membership import watermark_of
 from rlrecsys.serving.store.schema import feedback
 from rlrecsys.workflows.rounds import Keeper, Round
-from rlrecsys.workflows.runs import CONFIG, read_config
 
 POLL_SECONDS = 5
 
@@ -88,7 +87,7 @@ def _horizon(run: Path, by: Unit, days: float | None, trial: float | None) -> fl
         return 0
     if trial is None:
         raise InputError("only an A/B test can be judged on reward per user: add --trial 0.5.")
-    days = read_config(Location.of(run) / CONFIG).get("horizon_days") if days is None else days
+    days = getattr(read_results(run), "horizon_days", 0) if days is None else days
     if not days or not 0 < days <= 10_000:
         raise InputError("--by user needs a period above 0 days. Give one with --horizon-days.")
     return days
