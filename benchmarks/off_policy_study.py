@@ -7,12 +7,12 @@ import argparse
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import torch
 from scipy.stats import binomtest
 
+from rlrecsys.core.observation import Slates
 from rlrecsys.core.policy import Policy, top_slates
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.sessions.grouping import changes
@@ -27,7 +27,7 @@ from rlrecsys.evaluation.off_policy.summary import per_episode, per_impression
 from rlrecsys.evaluation.off_policy.target import Target
 from rlrecsys.evaluation.off_policy.weights import Propensities
 from rlrecsys.evaluation.rollouts import mean_reward
-from rlrecsys.serving.live_policy import Exploring
+from rlrecsys.inference.steering import Ranking
 
 TRUTH_BATCHES, TRUTH_VISITS = 20, 10_000
 
@@ -40,6 +40,26 @@ class Browsing(Shop):
         clicks = torch.rand(appeal.shape, generator=generator) < appeal.sigmoid()
         state, response = super().step(state, choices, generator)
         return state, Response.observed(choices, clicks, clicks.float(), response.left)
+
+
+@dataclass(frozen=True)
+class Exploring:
+    """The server's draws among the best ten, for a rule that reads the world's own observations."""
+
+    rule: Policy
+    rate: float
+
+    def act(self, observation, k, generator):
+        items, scores, chances = (
+            each.numpy() for each in vars(self.rule.act(observation, 10, generator)).values()
+        )
+        rows, never = np.arange(len(items)), np.zeros(len(items), bool)
+        ranking, slots = Ranking(items, scores, chances, items >= 0, items >= 0, never, never), []
+        for luck in torch.rand((k, 2, len(rows)), generator=generator).numpy():
+            at, chance = ranking.draw(np.full(len(rows), self.rate), luck)
+            ranking.left[rows, at] = False
+            slots.append((items[rows, at], scores[rows, at], chance.astype(np.float32)))
+        return Slates(*(torch.from_numpy(np.stack(column, 1)) for column in zip(*slots, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -56,11 +76,7 @@ class Study:
     @property
     def logger(self) -> Policy:
         rule = ScoreRule(self.shop.click_scores, self.noise)
-        return (
-            Exploring(SimpleNamespace(recommend=rule.act, memory=0), self.explore, among=10)
-            if self.explore
-            else rule
-        )
+        return Exploring(rule, self.explore) if self.explore else rule
 
 
 SHORT = ShopConfig(items=4, topics=2, slate_size=2, horizon=3)

@@ -43,6 +43,7 @@ def files(tmp_path_factory):
     items.select(head="item", relation=pl.lit("is"), tail="size").write_csv(
         folder / "facts.tsv", separator="\t"
     )
+    pl.DataFrame({"user": [1, 2]}).write_csv(folder / "customers.csv")
     items.select("item", entity="item").write_csv(folder / "links.tsv", separator="\t")
     rlrecsys.train(
         folder / "clicks.csv",

@@ -7,9 +7,10 @@ import sys
 
 from typer import Typer
 
-from rlrecsys.cli.commands import demo, inspect, recommend, simulate, train
+from rlrecsys.cli.commands import demo, inspect, simulate, train
 from rlrecsys.cli.evaluate import evaluate
 from rlrecsys.cli.process import tune_process
+from rlrecsys.cli.recommend import recommend
 from rlrecsys.cli.serve import export, retrain, serve
 from rlrecsys.cli.sweep import sweep
 from rlrecsys.core.errors import RlrecsysError

@@ -1,4 +1,4 @@
-"""The commands that lead from a log to a run, and from a run to a file of lists."""
+"""The commands that lead from a log to a run."""
 
 import json
 from typing import Annotated, Any
@@ -83,16 +83,3 @@ def simulate(
     """Write a log from a known world."""
     log = rlrecsys.simulate(env or "shop", out, visits=visits, noise=noise, seed=seed)
     print(f"Wrote {len(log):,} rows to {out}.")
-
-
-def recommend(
-    run: options.RunToRead,
-    log: options.Log,
-    out: options.OutFile,
-    k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
-    explain: Annotated[bool, Option("--explain", help="Add the reasons for each item.")] = False,
-    page: Annotated[str | None, Option(help="For a chain. By default, the entrance.")] = None,
-    at: Annotated[str | None, Option(metavar="TIME", help="When the lists are shown.")] = None,
-) -> None:
-    """Write a list for every user in a log."""
-    print(f"Wrote {len(rlrecsys.recommend(run, log, k, out, explain, page, at=at)):,} rows to {out}.")

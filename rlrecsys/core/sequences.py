@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -15,6 +17,8 @@ WIDEST = 50
 
 WIDEST_BASKET = 200
 """And this many of a basket."""
+
+ROW_FIELDS, STEP_FIELDS = ("items", "clicks", "rewards", "positions"), ("ends", "times", "context")
 
 
 @dataclass(frozen=True)
@@ -92,13 +96,11 @@ class Sequences:
         wide = (self.row_offsets.diff() > WIDEST)[self.row_steps]
         return (2 * self.row_steps + (wide & ~self.clicks)).argsort(stable=True)
 
-    def consumed(self, users: Tensor, stops: Tensor, item_count: int) -> Tensor:
-        """Which of the first `item_count` items were clicked at any time before each point [B, C]."""
+    def consumed(self, users: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
+        """What was clicked at any time before each point, as pairs of the point's place and an item."""
         owners, rows = ranges(self.row_offsets[self.step_offsets[users]], self.row_offsets[stops])
-        kept = self.clicks[rows] & (self.items[rows] < item_count)
-        consumed = torch.zeros((len(users), item_count), dtype=torch.bool)
-        consumed[owners[kept], self.items[rows[kept]]] = True
-        return consumed
+        kept = self.clicks[rows]
+        return owners[kept], self.items[rows[kept]]
 
     def of_users(self, users: Tensor) -> "Sequences":
         """A copy in which they are numbered in this order."""
@@ -122,12 +124,29 @@ class Sequences:
 
         return cls(**{name: joined(name) for name in cls.__dataclass_fields__})
 
+    def split(self) -> list[tuple[np.ndarray, ...]]:
+        """A compact copy of each user's steps. `joined` puts any such together again."""
+        steps, rows = self.step_offsets.tolist(), self.row_offsets[self.step_offsets].tolist()
+        by_row = [getattr(self, name).numpy() for name in ROW_FIELDS]
+        by_step = [*(getattr(self, name).numpy() for name in STEP_FIELDS), self.row_offsets.diff().numpy()]
+        return [
+            (*(each[a:b].copy() for each in by_row), *(each[c:d].copy() for each in by_step))
+            for (a, b), (c, d) in zip(pairwise(rows), pairwise(steps), strict=True)
+        ]
+
+    @classmethod
+    def joined(cls, users: Sequence[tuple[np.ndarray, ...]]) -> "Sequences":
+        *fields, sizes = (np.concatenate(arrays) for arrays in zip(*users, strict=True))
+        offsets = np.append(0, sizes.cumsum()), np.cumsum([0, *(len(user[-1]) for user in users)])
+        names = (*ROW_FIELDS, *STEP_FIELDS, "row_offsets", "step_offsets")
+        return cls(**dict(zip(names, map(torch.from_numpy, (*fields, *offsets)), strict=True)))
+
     def _of_steps(self, steps: Tensor, step_offsets: Tensor) -> "Sequences":
         firsts, stops = self.row_offsets[steps], self.row_offsets[steps + 1]
         rows = ranges(firsts, stops)[1]
         return Sequences(
-            **{name: getattr(self, name)[rows] for name in ("items", "clicks", "rewards", "positions")},
-            **{name: getattr(self, name)[steps] for name in ("ends", "times", "context")},
+            **{name: getattr(self, name)[rows] for name in ROW_FIELDS},
+            **{name: getattr(self, name)[steps] for name in STEP_FIELDS},
             row_offsets=_offsets(stops - firsts),
             step_offsets=step_offsets,
         )
@@ -135,6 +154,12 @@ class Sequences:
 
 def _offsets(sizes: Tensor) -> Tensor:
     return pad(sizes.cumsum(0), (1, 0))
+
+
+def last_of(values: Tensor, starts: Tensor, stops: Tensor, most: int) -> Tensor:
+    """The last `most` of each range of `values` [B, up to `most`], padded on the left with NO_ITEM."""
+    places = stops[:, None] + torch.arange(-min(most, int(pad(stops - starts, (0, 1)).max())), 0)
+    return values[places.clamp(min=0)].where(places >= starts[:, None], NO_ITEM)
 
 
 def ranges(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:

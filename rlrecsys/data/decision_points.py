@@ -1,6 +1,6 @@
 """From histories and times to what a policy is told. Training, evaluation and serving all ask here."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,6 +12,7 @@ from rlrecsys.core.policy import HistoryPolicy
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.data.filters import Filter, bar
 from rlrecsys.data.schema.times import EARLIEST_DATE
 
 MAX_USERS, MAX_SCORES = 512, 2**23
@@ -19,9 +20,6 @@ MAX_USERS, MAX_SCORES = 512, 2**23
 
 SCORES_PER_SLOT = 64
 """A slot carries its item's vector, which takes the memory of about this many scores."""
-
-Filter = Callable[[Tensor], Tensor]
-"""From the places of B decision points to the items that may be shown there, [B, N] or [N]."""
 
 
 @dataclass(frozen=True)
@@ -36,18 +34,22 @@ class DecisionPoints:
     context: Tensor  # [B, F]
     opens_visit: Tensor  # [B] bool: the coming slate is the first of a visit
     filters: Sequence[Filter] = ()
-    shown_at: Tensor | None = None  # [1] double: the time for items' availability, where it is not `times`
+    logged: bool = False  # items' availability goes by `times`; otherwise it is among `filters`
+    passed: Tensor | None = None  # [B, P]: the items lately passed over, for a policy that cannot read skips
 
     @classmethod
     def before(cls, steps: Tensor, sequences: Sequences, encoder: LogEncoder) -> Self:
         """Just before logged steps."""
-        users, context, opens = (
-            sequences.step_users[steps],
-            sequences.context[steps],
-            sequences.ends[steps - 1],
-        )
+        users, opens = sequences.step_users[steps], sequences.ends[steps - 1]
         times = sequences.times[steps].where(torch.tensor(encoder.conventions.timed), torch.nan)
-        return cls(sequences, encoder, users, steps, times, context, opens)
+        return cls(sequences, encoder, users, steps, times, sequences.context[steps], opens, logged=True)
+
+    def __getitem__(self, places: Tensor) -> Self:
+        assert not self.filters, "they go by place"
+        by_point = ("users", "stops", "times", "context", "opens_visit", "passed")
+        return replace(
+            self, **{name: each[places] for name in by_point if (each := getattr(self, name)) is not None}
+        )
 
     @property
     def lengths(self) -> Tensor:
@@ -66,33 +68,50 @@ class DecisionPoints:
             history.times = times[:, None].where(shown & (history.times < EARLIEST_DATE), history.times)
         return Observation(self.mask(places, items), self.context[places], history, times=times)
 
-    def mask(self, places: Tensor, items: int | None = None) -> Tensor:
-        """Which of the first `items`, or of all, may be shown [B, N]."""
-        items = items or len(self.encoder.items)
-        if self.encoder.repeats:
-            mask = torch.ones((len(places), items), dtype=torch.bool)
-        else:
-            mask = self.sequences.consumed(self.users[places], self.stops[places], items).logical_not_()
-        times = self.times[places] if self.shown_at is None else self.shown_at
-        if (available := self.encoder.available(times, items)) is not None:
+    def mask(self, places: Tensor, items: int | None = None, candidates: Tensor | None = None) -> Tensor:
+        """What may be shown [B, C]: of `candidates` [B, C], or else of the first `items`, or of all."""
+        width = items or len(self.encoder.items)
+        mask = (
+            torch.ones((len(places), width), dtype=torch.bool)
+            if candidates is None
+            else candidates != NO_ITEM
+        )
+        if not self.encoder.repeats:
+            bar(mask, *self.sequences.consumed(self.users[places], self.stops[places]), candidates)
+        if (
+            self.logged
+            and (available := self.encoder.available(self.times[places], items, candidates)) is not None
+        ):
             mask &= available
-        for allowed in self.filters:
-            mask &= allowed(places)[..., :items]
+        for each in self.filters:
+            each.narrow(mask, places, candidates)
         return mask
 
-    def chunks(self, k: int = 1) -> Iterator[Tensor]:
-        """Places. Histories of like length go together, since a chunk is padded to its longest."""
+    def chunks(self, k: int = 1, places: Tensor | None = None) -> Iterator[Tensor]:
+        """Indices into `places`. Like lengths go together, since a chunk is padded to its longest."""
         size = max(1, min(MAX_USERS, MAX_SCORES // max(len(self.encoder.items), SCORES_PER_SLOT * k)))
-        return filter(len, self.lengths.argsort(stable=True).split(size))
+        count = len(self.users if places is None else places)
+        if count <= size:
+            return filter(len, [torch.arange(count)])
+        return iter(
+            (self.lengths if places is None else self.lengths[places]).argsort(stable=True).split(size)
+        )
 
     @torch.no_grad()
-    def recommend(self, policy: HistoryPolicy, k: int, generator: torch.Generator) -> Slates:
-        shape = len(self.users), k
-        slates = Slates(torch.full(shape, NO_ITEM), torch.zeros(shape), torch.zeros(shape))
-        for places in self.chunks(k):
-            chunk = policy.recommend(self.observation(policy.memory, places), k, generator)
-            slates.map(lambda whole, part, rows=places: whole.index_copy_(0, rows, part), chunk)
-        return slates
+    def recommend(
+        self, policy: HistoryPolicy, k: int, generator: torch.Generator, places: Tensor | None = None
+    ) -> Slates:
+        """Item numbers at `places`, or at all points."""
+        chunks = list(self.chunks(k, places))
+        parts = [
+            policy.recommend(
+                self.observation(policy.memory, rows if places is None else places[rows]), k, generator
+            )
+            for rows in chunks
+        ]
+        if not parts:
+            return Slates(torch.full((0, k), NO_ITEM), torch.zeros((0, k)), torch.zeros((0, k)))
+        return parts[0] if len(parts) == 1 else Slates.concatenate(parts)[torch.cat(chunks).argsort()]
 
     def slates(self, policy: HistoryPolicy, k: int) -> Tensor:
         """Item numbers [B, k], the same on every call."""
@@ -100,12 +119,9 @@ class DecisionPoints:
 
     def allowed(self, items: Tensor) -> tuple[Tensor, Tensor]:
         """How many items could be shown at each point [B], and which of `items` [B, K] are among them."""
-        counts, among = torch.zeros_like(self.users), items != NO_ITEM
-        for places in self.chunks():
-            mask = self.mask(places)
-            counts[places] = mask.sum(1)
-            among[places] &= mask.gather(1, items[places].clamp(min=0))
-        return counts, among
+        counts = [self.mask(places).sum(1) for places in self.chunks()]
+        order = torch.cat(list(self.chunks())).argsort()
+        return torch.cat(counts)[order], self.mask(torch.arange(len(items)), candidates=items)
 
     def within(self, *filters: Filter) -> Self:
-        return replace(self, filters=(*self.filters, *filters))
+        return replace(self, filters=(*self.filters, *filters)) if filters else self

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.features.matrix import Category, Number, with_blank_row
+from rlrecsys.data.features.matrix import Category, Number, describe, with_blank_row
 from rlrecsys.data.io.tables import Source, read_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import AVAILABILITY, LOG
+from rlrecsys.data.schema.columns import AVAILABILITY, CATALOGUE, LOG
 from rlrecsys.data.schema.objective import Events, Objective, numbers_in
 from rlrecsys.data.schema.vocabulary import Ids, Vocabulary, as_ids, factorize, numbered
 from rlrecsys.data.sessions.baskets import arrange_baskets, with_basket_ids
@@ -88,12 +88,40 @@ class LogEncoder:
         """NO_ITEM where an id is unknown."""
         return torch.from_numpy(self._items.numbers(ids))
 
-    def available(self, times: Tensor, items: int | None = None) -> Tensor | None:
-        """Which of the first `items` could be shown at each time, or None if the catalogue does not say."""
+    def item_features(self, numbers: np.ndarray) -> Tensor:
+        """Fitted to these items together, since a new one may bring a new word or category."""
+        ours = (*CATALOGUE.required, *CATALOGUE.optional)
+        if self.catalogue is None or not (columns := self.catalogue.drop(ours, strict=False)).width:
+            return torch.zeros((len(numbers), 0))
+        return torch.from_numpy(describe(columns[numbers], self.conventions.options)[0].astype(np.float32))
+
+    def available(
+        self, times: Tensor, items: int | None = None, candidates: Tensor | None = None
+    ) -> Tensor | None:
+        """Which of `candidates`, or of the first `items`, could be shown at each time. None if all."""
         if self._availability is None:
             return None
-        start, stop = (limits[:items] for limits in self._availability)
+        start, stop = (
+            limits[slice(items) if candidates is None else candidates] for limits in self._availability
+        )
         return ~((times[:, None] < start) | (times[:, None] > stop))  # NaN, a blank, sets no limit
+
+    def available_at(self, time: float) -> Tensor | None:
+        """[N]. The same mask serves until an item comes or goes."""
+        if self._availability is None:
+            return None
+        limits, masks = self._periods
+        period = int(limits.searchsorted(time, "left") + limits.searchsorted(time, "right"))
+        if (mask := masks.get(period)) is None:
+            masks.clear()
+            mask = masks[period] = self.available(torch.tensor([time], dtype=torch.double))[0]  # type: ignore[index]
+        return mask
+
+    def with_catalogue(self, catalogue: pl.DataFrame) -> Self:
+        """Of the same items, whose ids need not be indexed again."""
+        encoder = replace(self, catalogue=catalogue)
+        vars(encoder).update({name: vars(self)[name] for name in ("_items", "_users") if name in vars(self)})
+        return encoder
 
     def read(self, log: Source) -> pl.DataFrame:
         """`log` as a validated table under our column names."""
@@ -107,6 +135,12 @@ class LogEncoder:
             return rows
         clicked = self.conventions.objective.clicks(rows, Events(rows))
         return rows.filter(pl.Series(clicked)).drop("impression", "position", strict=False)
+
+    def unfamiliar(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """What `familiar` leaves out."""
+        if self.conventions.skips is not False:
+            return rows.clear()
+        return rows.filter(pl.Series(~self.conventions.objective.clicks(rows, Events(rows))))
 
     def arrange(self, table: pl.DataFrame, users: np.ndarray, items: np.ndarray) -> Slots:
         """The steps of `table` by the training log's rules. `users` and `items` hold a code for each row."""
@@ -203,6 +237,10 @@ class LogEncoder:
         if self.catalogue is None or not any(name in self.catalogue for name in AVAILABILITY):
             return None
         return [torch.tensor(numbers_in(self.catalogue, name)) for name in AVAILABILITY]
+
+    @cached_property
+    def _periods(self) -> tuple[np.ndarray, dict[int, Tensor]]:
+        return np.unique(torch.cat(self._availability or []).numpy()), {}
 
 
 def _rows_of(table: pl.DataFrame, users: pl.Series) -> tuple[pl.DataFrame, np.ndarray]:

@@ -12,16 +12,17 @@ from torch.nn.functional import pad
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST
-from rlrecsys.core.sequences import Sequences
+from rlrecsys.core.sequences import Sequences, last_of
 from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.io.tables import Source
+from rlrecsys.data.schema.columns import LIST_RULES
 from rlrecsys.data.schema.vocabulary import factorize, numbered
 from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.logs import COLUMNS, BanditLog
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.seen import read_seen, unseen, unseen_whatever_the_item
-from rlrecsys.inference.histories import Histories
+from rlrecsys.inference.histories import PASSED, Histories, reported
 from rlrecsys.inference.recommender import Recommender
 
 
@@ -60,7 +61,7 @@ class LaterLog:
         """Of the steps whose rows are all marked in `scored`."""
         rows = self.slots.rows
         steps = np.logical_and.reduceat(scored[rows], self.slots.firsts)
-        needed = self.table.select(name for name in ("item", *COLUMNS) if name in self.table)
+        needed = self.table.select(name for name in ("item", LIST_RULES, *COLUMNS) if name in self.table)
         log = BanditLog.of(self.sequences, needed[rows], steps, estimate)
         return log and replace(log, rows=np.where(log.impressions.shown, rows[log.rows], -1))
 
@@ -81,7 +82,8 @@ class LaterLog:
         last = pad(known_steps, (1, 0), value=-1)[taken]
         first = later.step_offsets[users]
         opens = (visits[steps] != visits[last.maximum(first)]) | ((last < first) & self._visit_ended[users])
-        return replace(points, sequences=history, stops=earlier[users + 1] + taken, opens_visit=opens)
+        stops, passed = earlier[users + 1] + taken, self._passed_over(first, steps)
+        return replace(points, sequences=history, stops=stops, opens_visit=opens, passed=passed)
 
     def held_out(self, scored: np.ndarray) -> HeldOut:
         """Among the steps that begin with a row marked in `scored`."""
@@ -103,7 +105,7 @@ class LaterLog:
     def _history(self) -> tuple[Sequences, torch.Tensor, torch.Tensor]:
         """All that the policy can read, the later steps among it, and the earlier steps' offsets."""
         slots, encoder = self.slots, self.shipped.encoder
-        known, steps = slots.items != NO_ITEM, self.sequences.row_steps
+        known, steps = (slots.items != NO_ITEM) & self._reported, self.sequences.row_steps
         if encoder.conventions.skips is False and not encoder.baskets:  # as `familiar` does for the server
             known &= slots.clicks
             slots = replace(slots, steps=np.arange(len(known)), positions=np.full(len(known), OUTSIDE_LIST))
@@ -112,6 +114,19 @@ class LaterLog:
         earlier.ends[earlier.step_offsets[1:][recorded] - 1] = self._visit_ended[recorded]
         steps = steps[np.flatnonzero(known)[slots.firsts]]
         return earlier.followed_by(self._sequences(slots)), steps, earlier.step_offsets
+
+    @cached_property
+    def _reported(self) -> np.ndarray:
+        return reported(self.table)[self.slots.rows]
+
+    def _passed_over(self, firsts: torch.Tensor, steps: torch.Tensor) -> torch.Tensor | None:
+        """Among each range of steps, for a policy that cannot read skips."""
+        later, known = self.sequences, torch.from_numpy(self._reported & (self.slots.items != NO_ITEM))
+        if self.shipped.encoder.conventions.skips is not False:
+            return None
+        rows = (~later.clicks & known).nonzero()[:, 0]
+        starts, stops = (torch.searchsorted(rows, later.row_offsets[each]) for each in (firsts, steps))
+        return last_of(later.items[rows].int(), starts, stops, PASSED)
 
     @cached_property
     def _recalled(self) -> Histories:

@@ -1,26 +1,33 @@
 """What a caller of `recommend` gives, checked and turned into numbers."""
 
+import warnings
+from collections.abc import Sequence
 from datetime import datetime
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import polars as pl
-import torch
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.decision_points import Filter
+from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.encoder import LogEncoder
-from rlrecsys.data.io.tables import Source
+from rlrecsys.data.filters import Filter, OwnLists, SharedMasks
+from rlrecsys.data.io.tables import Source, read_table
 from rlrecsys.data.options import DataOptions
+from rlrecsys.data.schema.columns import USERS
 from rlrecsys.data.schema.times import times
 from rlrecsys.data.schema.values import BadCell
 from rlrecsys.data.schema.vocabulary import Vocabulary, as_ids
-from rlrecsys.inference.filters import own_lists, shared_list
 
 MAX_SLOTS = 200_000_000
 """Users × k in one call. The result is held in memory."""
 
 Time = datetime | str | float
+
+
+class UnknownIdWarning(UserWarning):
+    """Something that was asked for is not in the run."""
 
 
 def list_size(k: Any) -> int:
@@ -64,19 +71,37 @@ def listed_ids(name: str, given: Any) -> pl.Series:
         raise InputError(f"{name}: expected a list of ids ({str(error).splitlines()[0]}).") from None
 
 
+def user_ids(encoder: LogEncoder, users: Any) -> pl.Series:
+    """From ids, or from a file or frame with a column of them."""
+    if isinstance(users, str | Path | pl.LazyFrame) or hasattr(users, "columns"):
+        users = read_table(users, USERS, encoder.conventions.options, training=False).rows["user"]
+    return listed_ids("users", users)
+
+
 def filters_of(encoder: LogEncoder, users: pl.Series, candidates: Any, exclude: Any) -> list[Filter]:
     lists = [("candidates", candidates, True), ("exclude", exclude, False)]
     return [_filter(encoder, name, ids, users, allows) for name, ids, allows in lists if ids is not None]
 
 
+def warn_of_unknown(name: str, ids: Sequence[str]) -> None:
+    if ids:
+        some = ", ".join(map(repr, ids[:5])) + f" and {len(ids) - 5:,} more" * (len(ids) > 5)
+        warnings.warn(
+            f"{name}: left out, as the run does not know them: {some}.", UnknownIdWarning, stacklevel=2
+        )
+
+
 def _filter(encoder: LogEncoder, name: str, listed: Any, users: pl.Series, allows: bool) -> Filter:
-    items = len(encoder.items)
-    if not isinstance(listed, pl.LazyFrame) and not hasattr(listed, "columns"):
-        return shared_list(encoder.item_numbers(listed_ids(name, listed)), items, allows)
-    try:
-        pairs = encoder.read(listed)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-    owners = torch.from_numpy(Vocabulary(users).numbers(pairs["user"]))
-    nobody = torch.zeros(len(users), dtype=torch.bool)
-    return own_lists(owners, encoder.item_numbers(pairs["item"]), items, allows, nobody)
+    pairs = None
+    if isinstance(listed, pl.LazyFrame) or hasattr(listed, "columns"):
+        try:
+            pairs = encoder.read(listed)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    ids = listed_ids(name, listed) if pairs is None else pairs["item"]
+    items = encoder.item_numbers(ids)
+    if allows and (unknown := items.numpy() == NO_ITEM).any():
+        warn_of_unknown(name, ids.filter(unknown).unique(maintain_order=True).cast(pl.String).to_list())
+    if pairs is None:
+        return SharedMasks.of_list(items, len(encoder.items), allows)
+    return OwnLists(Vocabulary(users).numbers(pairs["user"]), items.numpy(), allows)

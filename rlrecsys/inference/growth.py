@@ -14,7 +14,6 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.features.catalogue import with_whole_last_days
-from rlrecsys.data.features.matrix import describe
 from rlrecsys.data.io.tables import Source, read_table
 from rlrecsys.data.schema.columns import CATALOGUE
 from rlrecsys.data.schema.vocabulary import extended
@@ -35,7 +34,7 @@ def with_items(recommender: Recommender, catalogue: Source) -> Recommender:
     encoder = grown_encoder(recommender.encoder, catalogue)
     if len(encoder.items) == known:
         return recommender
-    features = item_features(encoder, np.r_[: min(known, EXAMPLES), known : len(encoder.items)])
+    features = encoder.item_features(np.r_[: min(known, EXAMPLES), known : len(encoder.items)])
     policy = grown_policy(recommender.policy, len(encoder.items), features)
     grown = Recommender(policy, encoder, model=recommender.model)
     grown.known = recommender.known  # no history holds a new item, so none is encoded again
@@ -60,16 +59,6 @@ def grown_encoder(encoder: LogEncoder, catalogue: Source) -> LogEncoder:
     updated[numbers[numbers >= 0]] = given[numbers >= 0]
     whole = whole[places].with_columns(whole.select(rows.columns)[updated]).with_columns(item=items)
     return replace(encoder, items=items, catalogue=whole)
-
-
-def item_features(encoder: LogEncoder, numbers: np.ndarray) -> Tensor:
-    """Features that are fitted to these items together, since a new one may bring a new word or category."""
-    if encoder.catalogue is None:
-        return torch.zeros((len(numbers), 0))
-    columns = encoder.catalogue[numbers].drop(*CATALOGUE.required, *CATALOGUE.optional, strict=False)
-    if not columns.width:
-        return torch.zeros((len(numbers), 0))
-    return torch.from_numpy(describe(columns, encoder.conventions.options)[0].astype(np.float32))
 
 
 def grown_policy(policy: ShippedPolicy, items: int, features: Tensor) -> ShippedPolicy:

@@ -3,103 +3,174 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from rlrecsys.core.sequences import Sequences
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.sequences import Sequences, last_of
 from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.encoder import Encoded, LogEncoder
+from rlrecsys.data.filters import SharedMasks
+from rlrecsys.data.schema.columns import UNREPORTED
 from rlrecsys.data.schema.objective import numbers_in
 from rlrecsys.data.schema.times import EARLIEST_DATE
+from rlrecsys.data.schema.vocabulary import Vocabulary
 
 NO_SESSION = 0
-BY_USER = ("context", "times", "sessions", "ongoing")
+PASSED = 200
+"""How many of the latest slots that a user passed over are remembered, where the policy cannot read them."""
 
 
-@dataclass(frozen=True)
-class Histories:
-    """Of U users. `context`, `times` and `sessions` are as of each one's last row."""
+@dataclass
+class Latest(Batch):
+    """How things stood at each user's last row."""
 
-    encoder: LogEncoder
-    sequences: Sequences
-    users: Tensor  # [U] long: numbers in `sequences`
     context: Tensor  # [U, F]
     times: Tensor  # [U] double: epoch seconds, or NaN
     sessions: Tensor  # [U] long: see `session_keys`
     ongoing: Tensor  # [U] bool: unless a time is named, the present is that of the last row
+    passed: Tensor  # [U, P] int: items, padded with NO_ITEM
+
+    def widened(self, width: int) -> Self:
+        return replace(self, passed=pad(self.passed, (width - self.passed.shape[1], 0), value=NO_ITEM))
+
+
+class UserHistory(NamedTuple):
+    """One user's, in few bytes."""
+
+    steps: tuple[np.ndarray, ...]
+    latest: tuple[np.ndarray, ...]
+    passed: np.ndarray
+
+
+@dataclass(frozen=True)
+class Histories:
+    encoder: LogEncoder
+    sequences: Sequences
+    users: Tensor  # [U] long: numbers in `sequences`
+    latest: Latest
 
     @classmethod
-    def of(cls, encoder: LogEncoder, encoded: Encoded, ongoing: bool = False, stored: bool = False) -> Self:
-        """The times of `stored` rows count even for a run that has no clock, since the server wrote them."""
-        times, sessions = stamps(encoded.rows, encoded.last_rows, stored or encoder.conventions.clock)
-        users = torch.arange(len(times))
-        return cls(
-            encoder, encoded.sequences, users, encoded.context, times, sessions, ongoing & ~times.isnan()
-        )
+    def of(cls, encoder: LogEncoder, encoded: Encoded, dated: bool, ongoing: bool = False) -> Self:
+        times, sessions = stamps(encoded.rows, encoded.last_rows, dated)
+        nothing = torch.zeros((len(times), 0), dtype=torch.int)
+        latest = Latest(encoded.context, times, sessions, ongoing & ~times.isnan(), nothing)
+        return cls(encoder, encoded.sequences, torch.arange(len(times)), latest)
+
+    @classmethod
+    def read(cls, encoder: LogEncoder, rows: pl.DataFrame, users: pl.Series, ongoing: bool = False) -> Self:
+        """From rows that `LogEncoder.read` returned."""
+        rows = rows.filter(reported(rows)) if UNREPORTED in rows else rows
+        encoded = encoder.encode(encoder.familiar(rows), users)
+        histories = cls.of(encoder, encoded, encoder.conventions.clock, ongoing)
+        histories.latest.passed = _passed_over(encoder, rows, encoded)
+        return histories
 
     @classmethod
     def gathered(cls, groups: Sequence[tuple[Sequence[int] | np.ndarray, Self]]) -> Self:
-        """From groups, each with its members' places in the whole."""
-        parts, order = (
-            [part for _, part in groups],
-            np.concatenate([places for places, _ in groups]).argsort(),
-        )
+        """From groups, each with its members' places in the whole, in order."""
+        places, parts = zip(*groups, strict=True)
         if len(parts) == 1:
-            return parts[0][torch.from_numpy(order)]
+            return parts[0]
+        order, width = np.concatenate(places).argsort(), max(part.latest.passed.shape[1] for part in parts)
         sequences = Sequences.concatenate([part.sequences.of_users(part.users) for part in parts])
-        rest = (torch.cat([getattr(part, name) for part in parts]) for name in BY_USER)
-        return cls(parts[0].encoder, sequences, torch.arange(len(order)), *rest)[torch.from_numpy(order)]
+        latest = Latest.concatenate([part.latest.widened(width) for part in parts])
+        return cls(parts[0].encoder, sequences, torch.arange(len(order)), latest)[torch.from_numpy(order)]
+
+    @classmethod
+    def joined(cls, encoder: LogEncoder, users: Sequence[UserHistory]) -> Self:
+        steps, latest, passed = zip(*users, strict=True)
+        padded = np.full((len(users), max(map(len, passed))), NO_ITEM, np.int32)
+        for row, items in zip(padded, passed, strict=True) if padded.size else ():
+            row[len(row) - len(items) :] = items
+        fields = (*(np.array(column) for column in zip(*latest, strict=True)), padded)
+        return cls(
+            encoder, Sequences.joined(steps), torch.arange(len(users)), Latest(*map(torch.from_numpy, fields))
+        )
+
+    def split(self) -> list[UserHistory]:
+        *latest, passed = (each.numpy() for each in vars(self.latest).values())
+        parts = zip(
+            self.sequences.of_users(self.users).split(), zip(*latest, strict=True), passed, strict=True
+        )
+        return [UserHistory(steps, last, items[items != NO_ITEM]) for steps, last, items in parts]
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return replace(self, **{name: getattr(self, name)[rows] for name in ("users", *BY_USER)})
+        return type(self)(self.encoder, self.sequences, self.users[rows], self.latest[rows])
 
-    def followed_by(self, later: Encoded) -> Self:
-        """With each user's stored rows after their own. The context stays."""
-        earlier, fresh = self.sequences.of_users(self.users), self.of(self.encoder, later, stored=True)
+    def followed_by(self, rows: pl.DataFrame, users: pl.Series) -> Self:
+        """With each user's `rows` of a store after their own. The context stays."""
+        encoder, earlier, before = self.encoder, self.sequences.of_users(self.users), self.latest
+        later = encoder.encode(encoder.familiar(rows), users)
+        times, sessions = stamps(later.rows, later.last_rows, dated=True)  # the server wrote them
         goes_on, stops = later.sequences.step_offsets.diff() > 0, earlier.step_offsets[1:]
         joins = goes_on & (earlier.step_offsets.diff() > 0)
         earlier.ends[stops[joins] - 1] = self.ended_before(later.rows, later.first_rows)[joins]
-        return replace(
-            self,
-            sequences=earlier.followed_by(later.sequences),
-            users=fresh.users,
-            times=fresh.times.where(goes_on, self.times),
-            sessions=fresh.sessions.where(goes_on, self.sessions),
-            ongoing=self.ongoing & ~goes_on,
-        )
+        passed = torch.cat([before.passed, _passed_over(encoder, rows, later)], 1)
+        passed = passed.gather(1, (passed != NO_ITEM).argsort(dim=1, stable=True))[:, -PASSED:]
+        times, sessions = times.where(goes_on, before.times), sessions.where(goes_on, before.sessions)
+        latest = Latest(before.context, times, sessions, before.ongoing & ~goes_on, passed)
+        return type(self)(encoder, earlier.followed_by(later.sequences), torch.arange(len(times)), latest)
 
     def ended_before(self, table: pl.DataFrame, rows: np.ndarray) -> Tensor:
         """Whether each user's visit was over by that user's row of a later log. Without a date, it was."""
         times, sessions = stamps(table, rows, dated=True)
-        return self._opens_visit((times - self.times).nan_to_num(torch.inf), sessions)
+        pauses = np.nan_to_num((times - self.latest.times).numpy(), nan=np.inf)
+        return self._opens_visit(pauses, sessions)
 
     def at(self, now: float | None = None, sessions: Tensor | None = None) -> DecisionPoints:
         """Waiting for a slate at a time, by default the present, and in `sessions` where those are known."""
-        shown_at = torch.tensor([time.time() if now is None else now], dtype=torch.double)
-        times = self.times.where(self.ongoing & (now is None), shown_at)
-        opens, stops = (
-            self._opens_visit(times - self.times, sessions),
-            self.sequences.step_offsets[self.users + 1],
-        )
+        latest, clock = self.latest, time.time() if now is None else now
+        times = np.where(latest.ongoing.numpy() & (now is None), latest.times.numpy(), clock)
+        available = self.encoder.available_at(clock)
         return DecisionPoints(
-            self.sequences, self.encoder, self.users, stops, times, self.context, opens, shown_at=shown_at
+            self.sequences,
+            self.encoder,
+            self.users,
+            stops=self.sequences.step_offsets[self.users + 1],
+            times=torch.from_numpy(times),
+            context=latest.context,
+            opens_visit=self._opens_visit(times - latest.times.numpy(), sessions),
+            filters=() if available is None else (SharedMasks.of(available),),
+            passed=latest.passed if latest.passed.shape[1] else None,
         )
 
-    def _opens_visit(self, pauses: Tensor, sessions: Tensor | None) -> Tensor:
+    def _opens_visit(self, pauses: np.ndarray, sessions: Tensor | None) -> Tensor:
         """By sessions where both are named, else by the pause. Without a clock, as most steps of the log."""
-        conventions = self.encoder.conventions
-        opens = (pauses > conventions.options.gap_seconds) | (
-            not (conventions.clock or conventions.visits_continue)
-        )
+        conventions, last = self.encoder.conventions, self.latest.sessions
+        always = not (conventions.clock or conventions.visits_continue)
+        opens = torch.from_numpy((pauses > conventions.options.gap_seconds) | always)
         if sessions is None:
             return opens
-        return opens.where(
-            (sessions == NO_SESSION) | (self.sessions == NO_SESSION), sessions != self.sessions
-        )
+        return opens.where((sessions == NO_SESSION) | (last == NO_SESSION), sessions != last)
+
+
+def reported(rows: pl.DataFrame) -> np.ndarray:
+    """Which joined their user's history. An export also has the lists that nobody said were seen."""
+    if UNREPORTED not in rows:
+        return np.ones(len(rows), bool)
+    return rows[UNREPORTED].cast(pl.Int8, strict=False).to_numpy() != 1
+
+
+def _passed_over(encoder: LogEncoder, rows: pl.DataFrame, encoded: Encoded) -> Tensor:
+    """The items of the `rows` that `LogEncoder.familiar` leaves out [U, P]."""
+    users = torch.arange(len(encoded.users))
+    if len(encoded.rows) == len(rows) or (rows := encoder.unfamiliar(rows)).is_empty():
+        return torch.zeros((len(users), 0), dtype=torch.int)
+    rows = rows.sort("time", maintain_order=True) if "time" in rows else rows
+    owners, items = (
+        torch.from_numpy(Vocabulary(encoded.users).numbers(rows["user"])),
+        encoder.item_numbers(rows["item"]),
+    )
+    owners, order = owners.where(items != NO_ITEM, -1).sort(stable=True)
+    items = items[order].int()
+    return last_of(items, torch.searchsorted(owners, users), torch.searchsorted(owners, users + 1), PASSED)
 
 
 def session_keys(sessions: pl.Series) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.schema.vocabulary import Vocabulary
 from rlrecsys.inference.histories import Histories
@@ -40,8 +41,12 @@ class KnownUsers:
         histories = self._everyone[torch.from_numpy(numbers)]
         if self._encoder.user_features is not None and (strangers := numbers < 0).any():
             features = self._encoder.context(users.filter(pl.Series(strangers)))
-            histories.context[torch.from_numpy(strangers)] = features
+            histories.latest.context[torch.from_numpy(strangers)] = features
         return histories
+
+    @property
+    def sequences(self) -> Sequences:
+        return self._everyone.sequences
 
     def has(self, users: pl.Series) -> np.ndarray:
         return self._index.numbers(users) >= 0
@@ -54,4 +59,6 @@ class KnownUsers:
     def _everyone(self) -> Histories:
         """The last has no rows, and stands for every stranger."""
         users = self.users.cast(pl.String).extend_constant(NOBODY, 1)
-        return Histories.of(self._encoder, self._encoder.encode(self.rows, users))
+        return Histories.of(
+            self._encoder, self._encoder.encode(self.rows, users), self._encoder.conventions.clock
+        )

@@ -93,10 +93,11 @@ class PageGreedyPolicy(ShippedPolicy):
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         return top_slates(self._scores(self._belief(observation), observation, LIKELY), observation.mask, k)
 
-    def at_home(self, observation: Observation) -> Tensor:
-        """Which items [B, N] the log has shown on each visitor's page. The others rank last."""
-        offered = self.chain.offered[self.chain.shape.pages_in(observation.context) % len(self.chain.offered)]
-        return resized(offered, observation.mask.shape[1])
+    def at_home(self, context: Tensor, items: Tensor) -> Tensor:
+        """Which of `items` [B, K] the log has shown on each visitor's page. The others rank last."""
+        offered = self.chain.offered
+        pages, modelled = self.chain.shape.pages_in(context) % len(offered), items < offered.shape[1]
+        return offered[pages[:, None], items * modelled] & modelled
 
     def _continued(self, dataset: "Dataset", upto: Part, seed: int, items: int) -> Self:
         """With a model that has gone on through all of `dataset`, and knows up to so many `items`."""

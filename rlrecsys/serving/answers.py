@@ -2,8 +2,8 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,142 +11,123 @@ import numpy as np
 import polars as pl
 import torch
 
-from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.data.decision_points import DecisionPoints, Filter
+from rlrecsys.core.observation import NO_ITEM, Slates
+from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.data.filters import Filter, OwnLists, SharedMasks
 from rlrecsys.inference.explanations import explanations
-from rlrecsys.inference.filters import own_lists, shared_list
 from rlrecsys.inference.histories import Histories, session_keys
-from rlrecsys.inference.recommender import Recommender
-from rlrecsys.serving.http.messages import Id, as_text
-from rlrecsys.serving.models import Model
+from rlrecsys.inference.steering import NO_EXPLORATION, Exploration, Steering
+from rlrecsys.serving.http.messages import as_text
+from rlrecsys.serving.kept_histories import Kept, User
 from rlrecsys.serving.queries import Query
 from rlrecsys.serving.store.clock import now
-from rlrecsys.serving.store.feedback_store import Activity
-from rlrecsys.serving.store.rows import context_columns, in_seconds, log_rows, unlearned
 
 Reply = dict[str, Any]
 PENDING = "explanations"
 """In a reply that is yet to be explained: a function that does the work, once the batch is answered."""
 
 
-def answer(queries: Sequence[Query], activity: Activity | None, blocked: frozenset[str]) -> list[Reply]:
-    """A `RecommendReply` for each query. `activity` is the stored feedback of their users."""
+def answer(queries: Sequence[Query], kept: Mapping[User, Kept], exploration: Exploration) -> list[Reply]:
+    """A `RecommendReply` for each query. `kept` has the users of those that bring no history."""
     # Sizes are answered apart, since the order of tied items may depend on k.
     groups = defaultdict(list)
     for place, query in enumerate(queries):
-        groups[query.model, query.request.k].append(place)
+        groups[query.recommender, query.request.k].append(place)
     replies: dict[int, Reply] = {}
-    for (model, k), places in groups.items():
+    for places in groups.values():
         alike = [queries[place] for place in places]
-        replies.update(zip(places, _replies(model, k, alike, activity, blocked), strict=True))
+        replies.update(zip(places, _replies(alike, steering_of(alike, kept, exploration)), strict=True))
     return [replies[place] for place in range(len(queries))]
 
 
-def decision_points(
-    queries: list[Query], activity: Activity | None, blocked: frozenset[str]
-) -> DecisionPoints:
+def steering_of(
+    queries: list[Query], kept: Mapping[User, Kept], exploration: Exploration = NO_EXPLORATION
+) -> Steering:
     """Of queries to one model. A history is rows or ids in the request, or else the run's and the store's."""
-    recommender, kinds = queries[0].model.recommender, defaultdict(list)
-    encoder, groups = recommender.encoder, []
+    encoder, kinds, groups = queries[0].recommender.encoder, defaultdict(list), []
     for place, query in enumerate(queries):
-        if query.encoded:
-            groups.append(([place], Histories.of(encoder, query.encoded)))
+        if query.history:
+            groups.append(([place], query.history))
         else:
             kinds[query.request.history is None].append(place)
-    for stored, places in kinds.items():
-        alike = [queries[place] for place in places]
+    if places := kinds[True]:
         groups.append(
-            (places, _recalled(recommender, alike, activity) if stored else _of_ids(encoder, alike))
+            (places, Histories.joined(encoder, [kept[queries[place].user].history for place in places]))
         )
-    histories = Histories.gathered(groups)
+    if places := kinds[False]:
+        groups.append((places, _of_ids(encoder, [queries[place] for place in places])))
+    histories, sessions = Histories.gathered(groups), [as_text(query.request.session) for query in queries]
     for place, query in enumerate(queries):
         if query.context is not None:
-            histories.context[place] = query.context
-    sessions = session_keys(pl.Series([as_text(query.request.session) for query in queries]))
-    return histories.at(now() / 1e6, sessions).within(*_filters(encoder, queries, blocked))
+            histories.latest.context[place] = query.context
+    points = histories.at(now() / 1e6, session_keys(pl.Series(sessions)) if any(sessions) else None)
+    return steered(points, queries, exploration)
 
 
-def _replies(
-    model: Model, k: int, queries: list[Query], activity: Activity | None, blocked: frozenset[str]
-) -> Iterator[Reply]:
-    recommender, encoder = model.recommender, model.recommender.encoder
-    points = decision_points(queries, activity, blocked)
-    slates = points.recommend(model.policy, min(k, len(encoder.items)), recommender.generator)
+def steered(
+    points: DecisionPoints, queries: list[Query], exploration: Exploration = NO_EXPLORATION
+) -> Steering:
+    numbers: dict[Any, int] = {}
+    which = np.array([numbers.setdefault(query.rules, len(numbers)) for query in queries])
+    return Steering(points.within(*_filters(queries)), list(numbers), which, exploration)
 
+
+def listed(encoder: LogEncoder, slates: Slates) -> list[list[dict[str, Any]]]:
+    """The `items` of each reply."""
     filled = slates.choices.numpy() != NO_ITEM
     ids = encoder.items.gather(slates.choices.numpy()[filled]).to_list()
     slots = zip(ids, *(t.numpy()[filled].tolist() for t in (slates.scores, slates.propensities)), strict=True)
     items = [{"item": item, "score": score, "propensity": chance} for item, score, chance in slots]
     stops = filled.sum(1).cumsum().tolist()
+    return [items[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
+
+
+def _replies(queries: list[Query], steering: Steering) -> Iterator[Reply]:
+    recommender, points = queries[0].recommender, steering.points
+    encoder, policy = recommender.encoder, recommender.policy
+    slates = steering.slates(policy, min(queries[0].request.k, len(encoder.items)), recommender.generator)
     moment = f"{now():014x}"  # ids that rise keep the store's index compact
-    for place, steps in enumerate(points.lengths.tolist()):
+    for place, (items, steps) in enumerate(
+        zip(listed(encoder, slates), points.lengths.tolist(), strict=True)
+    ):
+        query = queries[place]
         reply = {
             "impression": moment + secrets.token_hex(9),
-            "items": items[stops[place - 1] if place else 0 : stops[place]],
+            "items": items,
             "model": recommender.model,
             "fallback": not steps,
-            "unknown_items": queries[place].unknown_items,
+            "unknown_items": query.unknown_items,
+            "ignored": query.ignored,
         }
-        if queries[place].request.explain:
-            seen, shown = (
-                points.observation(model.policy.memory, torch.tensor([place])),
-                slates.choices[place],
-            )
-            reply[PENDING] = partial(explanations, recommender.policy, seen, shown[None], encoder.items)
+        if query.request.explain:
+            seen = points.observation(policy.memory, torch.tensor([place]))
+            reply[PENDING] = partial(explanations, policy, seen, slates.choices[place, None], encoder.items)
         yield reply
-
-
-def _recalled(recommender: Recommender, queries: list[Query], activity: Activity | None) -> Histories:
-    encoder, histories = recommender.encoder, recommender.recall(pl.Series([q.on_record for q in queries]))
-    if activity is None:
-        return histories
-    recorded = recommender.known.has(pl.Series([query.on_record for query in queries]))
-    strangers = [query.user for query, known in zip(queries, recorded, strict=True) if not known]
-    activity = unlearned(activity, queries[0].model.learned, strangers)
-    rows = in_seconds(encoder.familiar(log_rows(activity, encoder.first_position)))
-    if context := context_columns(encoder):
-        rows = rows.with_columns(**context)
-    return histories.followed_by(encoder.encode(rows, [query.user for query in queries]))
 
 
 def _of_ids(encoder: LogEncoder, queries: list[Query]) -> Histories:
     # Rows are keyed by place, as one user may be in a batch twice with different histories.
-    listed = [list(map(str, query.request.history or ())) for query in queries]
-    owners, items = _pairs(listed)
-    encoded = encoder.encode(pl.DataFrame({"user": owners, "item": items}), pl.Series(np.arange(len(listed))))
+    ids = [list(map(str, query.request.history or ())) for query in queries]
+    owners, items = (
+        np.arange(len(ids)).repeat(list(map(len, ids))),
+        pl.Series(list(chain(*ids)), dtype=pl.String),
+    )
+    encoded = encoder.encode(pl.DataFrame({"user": owners, "item": items}), pl.Series(np.arange(len(ids))))
     if encoder.user_features is not None:
-        encoded.context[:] = encoder.context([query.on_record for query in queries])
+        encoded.context[:] = encoder.context([query.user.on_record for query in queries])
     if strangers := set(encoded.unknown_items):
-        for query, ids in zip(queries, listed, strict=True):
-            query.unknown_items = [item for item in dict.fromkeys(ids) if item in strangers]
-    return Histories.of(encoder, encoded)
+        for query, own in zip(queries, ids, strict=True):
+            query.unknown_items = [item for item in dict.fromkeys(own) if item in strangers]
+    return Histories.of(encoder, encoded, dated=False)
 
 
-def _filters(encoder: LogEncoder, queries: list[Query], blocked: frozenset[str]) -> list[Filter]:
-    filters = [
-        *_filter(encoder, [query.request.candidates for query in queries], allows=True),
-        *_filter(encoder, [query.request.exclude for query in queries], allows=False),
-    ]
-    if blocked:
-        filters.append(_without(encoder, blocked))
-    return filters
-
-
-@lru_cache(maxsize=2)  # one for each side of a split
-def _without(encoder: LogEncoder, blocked: frozenset[str]) -> Filter:
-    return shared_list(encoder.item_numbers(blocked), len(encoder.items), allows=False)
-
-
-def _filter(encoder: LogEncoder, lists: list[list[Id] | None], allows: bool) -> Iterator[Filter]:
-    exempt = [ids is None for ids in lists]
-    if not all(exempt):
-        owners, ids = _pairs([list(map(str, ids or ())) for ids in lists])
-        numbers = encoder.item_numbers(ids)
-        yield own_lists(torch.from_numpy(owners), numbers, len(encoder.items), allows, torch.tensor(exempt))
-
-
-def _pairs(lists: list[list[str]]) -> tuple[np.ndarray, pl.Series]:
-    """The lists end to end, and which of them each id came from."""
-    owners = np.arange(len(lists)).repeat(list(map(len, lists)))
-    return owners, pl.Series(list(chain.from_iterable(lists)), dtype=pl.String)
+def _filters(queries: list[Query]) -> Iterator[Filter]:
+    recommender = queries[0].recommender
+    yield from recommender.blocked
+    if any(query.candidates is not None for query in queries):
+        which = np.array([-1 if query.candidates is None else place for place, query in enumerate(queries)])
+        yield SharedMasks(which, lambda place: None if place < 0 else queries[place].candidates)
+    if excluded := [(place, item) for place, query in enumerate(queries) for item in query.excluded]:
+        owners, items = zip(*excluded, strict=True)
+        yield OwnLists(np.array(owners), recommender.encoder.item_numbers(items).numpy(), allows=False)

@@ -12,11 +12,10 @@ from rlrecsys.agents.shipped import LATEST_CLICKS
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.core.policy import HistoryPolicy
 from rlrecsys.inference.growth import with_items
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.serving.http.messages import frame_of
-from rlrecsys.serving.live_policy import Exploring
+from rlrecsys.serving.kept_histories import KeptHistories
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.store.deployment import DeploymentState, Entry
 from rlrecsys.serving.store.feedback_store import Store
@@ -31,13 +30,20 @@ REFRESH_SECONDS = 30
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
 class Model:
-    trained: Recommender
-    learned: Watermark  # the part of the store that its record of users has
-    added: dict[str, dict[str, Any]]
-    recommender: Recommender  # `trained`, with the added items
-    policy: HistoryPolicy
+    """A run as a site has it. `learned` is the part of the store that its record of users has."""
+
+    def __init__(self, trained: Recommender, learned: Watermark, added: dict[str, dict[str, Any]]) -> None:
+        self.trained, self.learned, self.added, self._revision = trained, learned, added, -1
+        self.recommender = with_items(trained, catalogue_of(added)) if added else trained
+        self.histories = KeptHistories(self.recommender, learned)
+
+    def as_of(self, site: Site) -> Recommender:
+        """With the site's updates of the catalogue, and its blocks."""
+        if site.revision > self._revision:
+            self.recommender = self.recommender.with_updates(site.updated_after(self._revision), site.blocked)
+            self._revision = site.revision
+        return self.recommender
 
 
 @dataclass(frozen=True)
@@ -66,15 +72,16 @@ class Loader:
         enrol(store, options.run, first.model)
         # The run that was named serves if a swapped-in one has gone, so that a restart always comes up.
         alone = DeploymentState.on_start(None, first.model, options.explore)
-        self.models = Models(alone, {first.model: self._model_of(first, ".")})
+        self.models = Models(alone, {first.model: self._model_of(first, ".", {})})
         site = store.site()
         self._update(site)
         if self.failure:
             self._update(replace(site, deployment=alone))
 
     def follow(self, site: Site) -> Future[None]:
-        self._due = time.monotonic() + REFRESH_SECONDS
-        return self._thread.submit(self._update, site)
+        if refresh := self.stale:
+            self._due = time.monotonic() + REFRESH_SECONDS
+        return self._thread.submit(self._update, site, refresh)
 
     @property
     def stale(self) -> bool:
@@ -86,27 +93,23 @@ class Loader:
             raise InputError(f"{self._options.run / entry.run}: no longer holds the model {entry.model}.")
         return recommender
 
-    def _update(self, site: Site) -> None:
+    def _update(self, site: Site, refresh: bool = True) -> None:
         try:
-            self.models, self.failure = self._loaded(site, self.models.by_name), None
+            self.models, self.failure = self._loaded(site, self.models.by_name, refresh), None
         except Exception as error:  # whatever went wrong, the models in service stay
             self.failure = str(error)
             logger.exception("the models could not be brought up to date")
 
-    def _loaded(self, site: Site, at_hand: dict[str, Model]) -> Models:
+    def _loaded(self, site: Site, at_hand: dict[str, Model], refresh: bool) -> Models:
         models = {}
         for entry in site.deployment.serving:
-            model = at_hand.get(entry.model) or self._model_of(self.load(entry), entry.run)
-            if model.added != site.added:
-                grown = with_items(model.trained, catalogue_of(site.added))
-                model = replace(model, added=site.added, recommender=_warm(grown))
-            shipped, options = model.recommender.policy, self._options
-            if shipped.spec.cold_start:
+            model = before = at_hand.get(entry.model)
+            if model is None or model.added != site.added:
+                model = self._model_of(model.trained if model else self.load(entry), entry.run, site.added)
+                model.as_of(site)
+            if model.recommender.policy.spec.cold_start and (refresh or model is not before):
                 self._follow_popularity(model)
-            policy = (
-                Exploring(shipped, options.explore, options.explore_among) if options.explore else shipped
-            )
-            models[entry.model] = replace(model, policy=policy)
+            models[entry.model] = model
         return Models(site.deployment, models)
 
     def _follow_popularity(self, model: Model) -> None:
@@ -115,16 +118,12 @@ class Loader:
         if len(clicked := clicked[clicked != NO_ITEM]) >= FEWEST_CLICKS:
             model.recommender.policy.set_cold_start(clicked)
 
-    def _model_of(self, trained: Recommender, run: str) -> Model:
-        learned = watermark_of(self._store, self._options.run / run)
-        return Model(trained, learned, {}, _warm(trained), trained.policy)
+    def _model_of(self, trained: Recommender, run: str, added: dict[str, dict[str, Any]]) -> Model:
+        model = Model(trained, watermark_of(self._store, self._options.run / run), added)
+        # Histories are encoded and ids indexed on first use, which no visitor should wait for.
+        model.recommender.recommend(users=[0], exclude=[0])
+        return model
 
 
 def catalogue_of(added: dict[str, dict[str, Any]]) -> pl.DataFrame:
     return frame_of([metadata | {"item": item} for item, metadata in added.items()])
-
-
-def _warm(recommender: Recommender) -> Recommender:
-    """Histories are encoded and ids indexed on first use, which no visitor should wait for."""
-    recommender.recommend(users=[0], exclude=[0])
-    return recommender

@@ -1,6 +1,9 @@
-"""Slates for every user of a log, as a file."""
+"""Lists for many users at once, as a file. For a run that is served, they are what its site would show."""
 
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -8,24 +11,54 @@ from rlrecsys.bundle.storage import load
 from rlrecsys.data.io.tables import Source
 from rlrecsys.data.io.writing import check_destination, write_table
 from rlrecsys.evaluation.seen import tables_of
-from rlrecsys.inference.arguments import Time
+from rlrecsys.inference.arguments import Time, history_rows, seconds, user_ids
+from rlrecsys.inference.rules import Rules
+from rlrecsys.serving.defaults import DEFAULT_FILE, LINK, STORE
 
 
 def recommend(
     run: str | Path,
-    log: Source,
+    log: Source | None = None,
     k: int = 10,
     out: str | Path | None = None,
     explain: bool = False,
     page: str | None = None,
     *,
+    users: Iterable[str | int] | Source | None = None,
+    store: str | Path | None = None,
     at: Time | None = None,
+    filter: Mapping[str, Any] | None = None,
+    max_per: Mapping[str, int] | None = None,
+    boost: Sequence[Mapping[str, Any]] | None = None,
+    pin: Sequence[Mapping[str, Any]] | None = None,
+    offset: int = 0,
 ) -> pl.DataFrame:
-    """`user, rank, item, score` for each user in `log`, from their rows there, and with `explain` why."""
+    """`user, rank, item, score` for `users`: by default all in `log`, or without one all that are known.
+
+    `users` are ids, or a table of them. The other arguments are those of `Recommender.recommend`.
+    """
     if out is not None:
-        logs = [log] if isinstance(log, str | Path) else []
-        check_destination(out, *tables_of(run), *logs)
-    slates = load(run).recommend(log, k, page=page, explain=explain, at=at)
+        check_destination(
+            out, *tables_of(run), *(each for each in (log, users) if isinstance(each, str | Path))
+        )
+    layers = [Rules.text_of(filter=filter, max_per=max_per, boost=boost, pin=pin, offset=offset)]
+    recommender = load(run)
+    rows = None if log is None else history_rows(recommender.encoder, log)
+    named = None if users is None else user_ids(recommender.encoder, users)
+    if (
+        store
+        or os.environ.get(STORE)
+        or any(Path(run, name).expanduser().exists() for name in (DEFAULT_FILE, LINK))
+    ):
+        from rlrecsys.serving.campaigns import Campaign  # which takes a second to import
+
+        campaign = Campaign.read(Path(run).expanduser(), store, recommender, rows, named)
+        recommender, named, histories = campaign.recommender, campaign.users, campaign.histories
+        layers[:0] = campaign.site.rules_for(recommender.page(page))
+    else:
+        named, histories = recommender.histories(rows, named)
+    points = recommender.on_page(histories.at(seconds(at)), page)
+    slates = recommender.lists(named, points, k, recommender.rules(*layers), explain)
     if out is not None:
         write_table(slates, out)
     return slates

@@ -30,7 +30,7 @@ from rlrecsys.data.summary import outlier_summary
 from rlrecsys.evaluation.cold_start import with_cold_start_of
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.evaluation.seen import read_seen, save_seen
-from rlrecsys.inference.growth import grown_policy, item_features
+from rlrecsys.inference.growth import grown_policy
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.slate import ClickGreedyPolicy
 from rlrecsys.serving.defaults import WAIT_MINUTES
@@ -188,7 +188,7 @@ class Retraining:
         return results
 
     def _dataset(self, encoder: LogEncoder, histories: pl.DataFrame, later: pl.DataFrame) -> Dataset:
-        features = item_features(encoder, np.arange(len(encoder.items)))
+        features = encoder.item_features(np.arange(len(encoder.items)))
         return continued_dataset(encoder, histories, later, features, len(self.old.encoder.items))
 
     def _continued(self, dataset: Dataset, draft: Draft) -> Results:

@@ -54,6 +54,18 @@ def shop_log(users=30, items=40, length=8):
     return pl.DataFrame(rows)
 
 
+def catalogue(items=40):
+    item = pl.col("item")
+    return pl.DataFrame({"item": range(items)}).with_columns(
+        brand=pl.Series(list("abcd")).gather(np.arange(items) % 4),
+        price=(item + 0.1).round(1),
+        tags=pl.Series(["x|y", "y", "z|x"]).gather(np.arange(items) % 3),
+        shelf=pl.when(item % 20 > 0).then(item % 20),
+        new=item > 36,
+        since=pl.date(2026, 1, 1) + pl.duration(days=item),
+    )
+
+
 def seeded_policy(dataset, algo="click-greedy"):
     items = len(dataset.encoder.items)
     spec = {"algo": algo, "items": items}

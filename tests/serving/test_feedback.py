@@ -51,7 +51,8 @@ def test_a_model_that_never_saw_a_skip_is_told_only_of_clicks(start, tmp_path):
     site = start(make_run(tmp_path / "films", film_log()))
     reply = site.ask(user="new")
     site.tell(impression=reply["impression"], item=items(reply)[4])
-    assert site.slate(user="new") == site.slate(history=items(reply)[4:5])
+    unseen = {"exclude": items(reply)}  # what was passed over gives way
+    assert site.slate(user="new", **unseen) == site.slate(history=items(reply)[4:5], **unseen)
 
 
 def test_feedback_sent_twice_counts_once(start, run, store):

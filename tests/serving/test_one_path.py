@@ -1,5 +1,6 @@
 """What is evaluated is what is served: five ways of asking give the same lists, for every task."""
 
+import shutil
 import time
 from dataclasses import dataclass
 
@@ -32,7 +33,7 @@ AGES = {  # of each visitor's earlier steps, in seconds
 
 def slate_run(run):
     log = shop_log().drop("session").with_columns(pl.col("time") + DAY * (pl.col("impression") % 100 // 3))
-    return make_run(run, log, seeded_reranker, repeats=False)
+    return make_run(run / "run", log, seeded_reranker, repeats=False)
 
 
 def chain_run(run):
@@ -81,7 +82,7 @@ class Recorded(World):
 @pytest.mark.parametrize("make", [slate_run, chain_run, basket_run])
 def test_every_way_of_asking_gives_the_same_lists(make, tmp_path, monkeypatch):
     run, served = make(tmp_path), {}
-    recommender = rlrecsys.load(run)
+    recommender, unserved = rlrecsys.load(run), shutil.copytree(run, tmp_path / "unserved")
     baskets, page = recommender.encoder.baskets, recommender.page(None)
 
     def set_clock(seconds):
@@ -107,7 +108,7 @@ def test_every_way_of_asking_gives_the_same_lists(make, tmp_path, monkeypatch):
     unknown = past.head(1).with_columns(user=pl.lit("new"), item=pl.lit("unheard of"))
     pl.concat([past, unknown], how="vertical_relaxed").write_parquet(tmp_path / "past.parquet")
     arguments = [
-        run,
+        unserved,
         tmp_path / "past.parquet",
         "-k",
         K,
@@ -147,7 +148,7 @@ def test_the_present_is_a_given_historys_last_row_and_otherwise_the_clock(tmp_pa
 
 
 @pytest.mark.parametrize("trending", [True, False])
-def test_new_visitors_get_recent_popularity_only_where_it_predicts_better(trending, tmp_path):
+def test_new_visitors_get_recent_popularity_only_where_it_predicts_better(trending, tmp_path, monkeypatch):
     random, users = np.random.default_rng(0), np.arange(3000)
     firsts = random.integers(0, 10, len(users)) + 10 * trending * (users // 700)
     log = pl.concat(
@@ -168,5 +169,6 @@ def test_new_visitors_get_recent_popularity_only_where_it_predicts_better(trendi
             assert {int(item) // 10 for item in site.slate(user="new")} <= {3, 4, 6}
             for first in range(0, 1000, 250):
                 site.ok("/feedback/bulk", feedback=[{"user": first + fan, "item": 5} for fan in range(250)])
+            monkeypatch.setattr(type(site.service.loader), "stale", True)
             site.service.loader.follow(site.service.site).result()
             assert site.slate(user="new")[0] == "5"

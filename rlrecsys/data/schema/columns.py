@@ -9,6 +9,10 @@ EARNED = "objective_reward"
 """Added to prepared rows: what the row earned, together with the rows that were merged into it."""
 UNCONFOUNDED = "unconfounded"
 """True where the list was chosen from nothing but what the log holds."""
+LIST_RULES = "list_rules"
+"""In a server's export: the filters, caps, boosts and pins that the list was made under, as JSON."""
+UNREPORTED = "unreported"
+"""There too: true where no feedback came for the list, so that it never joined the user's history."""
 
 SPELLINGS = {
     "user": "user user_id uid customer_id customer visitor_id household_id member_id",
@@ -27,6 +31,8 @@ SPELLINGS = {
     "propensity": "propensity propensity_score pscore",
     "conditional_propensity": "conditional_propensity",
     UNCONFOUNDED: UNCONFOUNDED,
+    LIST_RULES: LIST_RULES,
+    UNREPORTED: UNREPORTED,
     "available_from": "available_from",
     "available_until": "available_until",
     EARNED: EARNED,

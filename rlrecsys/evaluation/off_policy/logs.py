@@ -11,10 +11,12 @@ from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.decision_points import DecisionPoints
+from rlrecsys.data.schema.columns import LIST_RULES
 from rlrecsys.data.schema.objective import numbers_in
 from rlrecsys.data.sessions.grouping import changes
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.impressions import Impressions
+from rlrecsys.evaluation.off_policy.served import as_served
 from rlrecsys.evaluation.off_policy.target import Target
 from rlrecsys.evaluation.off_policy.weights import Propensities
 
@@ -32,6 +34,7 @@ class BanditLog:
     propensities: Propensities
     clicks: np.ndarray  # [n, K] bool
     rows: np.ndarray  # [n, K]: the row of the table behind each slot, or -1
+    rules: pl.Series | None = None  # [n]: those that a server made each list under
 
     @classmethod
     def of(
@@ -64,17 +67,20 @@ class BanditLog:
             Propensities(marginal, conditional, estimated),
             log.clicks.numpy()[rows] & shown,
             rows,
+            table[LIST_RULES].gather(rows.max(1)) if LIST_RULES in table else None,
         )
 
     def assess(self, policy: ShippedPolicy, points: DecisionPoints, items: np.ndarray) -> Assessment:
         """`points` are those of the impressions, and `items` has the policy's number of each row's item."""
         shown = self.impressions.shown
         logged = np.where(shown, items[self.rows], NO_ITEM)
-        if type(policy) is ShippedPolicy:  # it is random, and its chances are known without drawing
+        if type(policy) is ShippedPolicy and self.rules is None:  # it is random, with chances that are known
             counts, allowed = points.allowed(torch.from_numpy(logged))
             target = Target.uniform(counts.numpy(), allowed.numpy(), shown)
         else:
-            target = Target.choosing(points.slates(policy, shown.shape[1]).numpy(), logged, shown)
+            target = Target.choosing(
+                as_served(policy, points, shown.shape[1], self.rules).numpy(), logged, shown
+            )
         return Assessment(self.impressions, target, self.propensities)
 
 

@@ -2,23 +2,30 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field, TypeAdapter, field_validator
+from pydantic_core import from_json
 
 from rlrecsys.bundle.storage import load
+from rlrecsys.core.errors import InputError
 from rlrecsys.inference.growth import with_items
+from rlrecsys.inference.recommender import Recommender
+from rlrecsys.inference.rules import Rules
+from rlrecsys.inference.updates import checked
 from rlrecsys.serving.defaults import ADMIN_KEY
-from rlrecsys.serving.http.messages import Body, Logged, Name, Row, Text, check_columns
+from rlrecsys.serving.http.messages import Body, FieldError, Logged, Name, Row, Text, check_columns
 from rlrecsys.serving.http.plumbing import bears, parsed, takes
-from rlrecsys.serving.models import catalogue_of
-from rlrecsys.serving.queries import blamed
+from rlrecsys.serving.models import Model, catalogue_of
+from rlrecsys.serving.queries import blamed, resolved
 from rlrecsys.serving.service import Service
 from rlrecsys.serving.store.deployment import DeploymentState, Entry
 from rlrecsys.serving.store.erasure import erase_from_site
+from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.membership import adopt
+from rlrecsys.serving.store.site_store import EVERY_PAGE
 
 MAX_ITEMS = 10_000
 NAME: TypeAdapter[Logged] = TypeAdapter(Logged)
@@ -49,7 +56,12 @@ class NewItems(Body):
 
 class Added(BaseModel):
     added: list[str]
-    known: list[str] = Field(description="the model has these already, and keeps what it learned of them")
+    known: list[str] = Field(description="these were there already, and have the given cells now")
+
+
+class PageRules(Rules, Body):
+    page: Name | None = Field(None, description="by default, every page")
+    offset: Literal[0] = 0
 
 
 class Swap(Body):
@@ -73,6 +85,8 @@ class Status(BaseModel):
     lineup: DeploymentState
     blocked: dict[str, str | None]
     added_items: int
+    updated_items: int
+    rules: dict[str, Any] = Field(description=f"for each page; those under {EVERY_PAGE} hold on all")
     failure: str | None = Field(description="why this replica has not loaded the deployment state")
 
 
@@ -95,7 +109,12 @@ class Administration:
         await asyncio.shield(asyncio.wrap_future(await self.service.follow()))
         site, failure = self.service.site, self.service.loader.failure
         return Status(
-            lineup=site.deployment, blocked=site.blocked, added_items=len(site.added), failure=failure
+            lineup=site.deployment,
+            blocked=site.blocked,
+            added_items=len(site.added),
+            updated_items=len(site.updates),
+            rules={page: from_json(rules) for page, rules in site.rules.items()},
+            failure=failure,
         )
 
     async def block(self, request: Request) -> Status:
@@ -110,20 +129,46 @@ class Administration:
         return await self.status()
 
     async def add_items(self, request: Request) -> Added:
-        """Offer new items, placed by their metadata."""
+        """Offer new items, placed by their metadata, and change the given cells of the others."""
         rows = {str(row["item"]): row for row in (await parsed(request, NewItems)).items}
-        trained = self.service.models.current.trained
-        known = [
-            item for item, number in zip(rows, trained.encoder.item_numbers(rows), strict=True) if number >= 0
-        ]
+        await self.service.follow()
+        model, site = self.service.models.current, self.service.site
+        trained, recommender = model.trained, model.as_of(site)
+        numbers = trained.encoder.item_numbers(rows).tolist()
+        known = {
+            i: row for (i, row), n in zip(rows.items(), numbers, strict=True) if n >= 0 or i in site.added
+        }
         new = {item: rows[item] for item in sorted(rows.keys() - known)}
+        with blamed("items"):  # tried first, so that the store never holds what cannot be served
+            cells = checked(known, recommender.catalogue.table.columns, trained.encoder.conventions.options)
+            await asyncio.to_thread(self._check_rules, recommender.with_updates(cells, ()), site.rules)
+            if new:
+                await asyncio.to_thread(with_items, trained, catalogue_of(new | site.added))
+        if cells := {item: row for item, row in cells.items() if row}:
+            await asyncio.to_thread(self.store.update_items, cells)
         if new:
-            catalogue = catalogue_of(new | (await asyncio.to_thread(self.store.site)).added | new)
-            with blamed("items"):  # tried first, so that the store never holds what cannot be served
-                await asyncio.to_thread(with_items, trained, catalogue)
             await asyncio.to_thread(self.store.add_items, new)
-            await self.status()
-        return Added(added=list(new), known=known)
+        await self.status()
+        return Added(added=list(new), known=list(known))
+
+    async def remove(self, request: Request) -> Status:
+        """End these items' availability. A later `available_until` in `/admin/items` brings one back."""
+        items = map(str, (await parsed(request, Items)).items)
+        await asyncio.to_thread(self.store.update_items, {item: {"available_until": 0.0} for item in items})
+        return await self.status()
+
+    async def set_rules(self, request: Request) -> Status:
+        """Replace the rules of a page, or without `page` those of every page. With none, they are removed."""
+        body = await parsed(request, PageRules)
+        await self.status()
+        page = EVERY_PAGE
+        for model in self.service.models.by_name.values():
+            recommender = model.as_of(self.service.site)
+            with blamed("page"):
+                page = EVERY_PAGE if body.page in (None, EVERY_PAGE) else str(recommender.page(body.page))
+            resolved(recommender, body.as_text())
+        await asyncio.to_thread(self.store.set_rules, page, body.as_text())
+        return await self.status()
 
     async def swap(self, request: Request) -> Status:
         """Serve another run to everyone."""
@@ -162,9 +207,21 @@ class Administration:
 
     async def _entry(self, run: str) -> Entry:
         with blamed("run"):
-            entry = Entry.of((await asyncio.to_thread(load, run)).model, run, self.home)
+            recommender = await asyncio.to_thread(load, run)
+            entry = Entry.of(recommender.model, run, self.home)
+            if (site := await asyncio.to_thread(self.store.site)).rules:
+                model = await asyncio.to_thread(Model, recommender, Watermark(), site.added)
+                await asyncio.to_thread(lambda: self._check_rules(model.as_of(site), site.rules))
             await asyncio.to_thread(adopt, self.store, self.home / entry.run, entry.model)
         return entry
+
+    @staticmethod
+    def _check_rules(recommender: Recommender, stored: dict[str, str]) -> None:
+        for page, rules in stored.items():
+            try:
+                resolved(recommender, rules)
+            except FieldError as error:
+                raise InputError(f"the rules of page '{page}' would no longer hold: {error}") from None
 
     async def _change(self, change: Callable[[DeploymentState], DeploymentState]) -> Status:
         await asyncio.to_thread(self.store.change_deployment, change)
@@ -179,6 +236,8 @@ def admin_routes(service: Service) -> APIRouter:
         "/block": (admin.block, takes(Block, Status)),
         "/unblock": (admin.unblock, takes(Items, Status)),
         "/items": (admin.add_items, takes(NewItems, Added)),
+        "/remove": (admin.remove, takes(Items, Status)),
+        "/rules": (admin.set_rules, takes(PageRules, Status)),
         "/swap": (admin.swap, takes(Swap, Status)),
         "/rollback": (admin.rollback, {}),
         "/split": (admin.split, takes(Split, Status)),

@@ -25,6 +25,8 @@ from rlrecsys.serving.http.messages import (
     Receipt,
     RecommendReply,
     RecommendRequest,
+    SimilarReply,
+    SimilarRequest,
 )
 from rlrecsys.serving.http.page import page_routes
 from rlrecsys.serving.http.plumbing import json_response, parsed, refusal, takes
@@ -47,7 +49,7 @@ def build_api(
     @api.post("/recommend", **takes(RecommendRequest, RecommendReply))
     async def recommend(request: Request) -> Response:
         """A list for one visitor."""
-        reply = _raised(await answer(service.query(await parsed(request, RecommendRequest))))
+        reply = _raised(await answer(await service.query(await parsed(request, RecommendRequest))))
         return json_response(await service.explained(reply))
 
     @api.post("/feedback", **takes(Feedback, Receipt))
@@ -61,7 +63,7 @@ def build_api(
         queries = []
         for place, each in enumerate((await parsed(request, BulkRequest)).requests):
             try:
-                queries.append(service.query(each))
+                queries.append(await service.query(each))
             except FieldError as error:
                 raise FieldError(str(error), "requests", place, *error.path) from None
         return json_response(
@@ -74,6 +76,11 @@ def build_api(
         outcomes = await service.feedback((await parsed(request, BulkFeedback)).feedback)
         receipts = [{"duplicate": each} if isinstance(each, bool) else refusal(each) for each in outcomes]
         return json_response({"receipts": receipts})
+
+    @api.post("/similar", **takes(SimilarRequest, SimilarReply))
+    async def similar(request: Request) -> Response:
+        """The items that the same users take; for baskets, those that are bought together with it."""
+        return json_response(await service.similar(await parsed(request, SimilarRequest)))
 
     @api.post("/dialogue", **takes(DialogueRequest, Turn))
     async def dialogue(request: Request) -> Response:

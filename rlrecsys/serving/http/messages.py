@@ -20,6 +20,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.schema.values import UNFIT_ID
 from rlrecsys.inference.dialogue import Transcript
 from rlrecsys.inference.explanations import check_size
+from rlrecsys.inference.rules import Rules
 
 MAX_BODY_BYTES = 2**20
 MAX_HISTORY = 5000
@@ -36,6 +37,10 @@ Name = Text | Annotated[int, Field(gt=-(2**64), lt=2**64)]
 Cell = bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | str | None
 Row = dict[str, Cell]
 Value = Annotated[float, Field(ge=-MAX_VALUE, le=MAX_VALUE)]
+Ignored = Annotated[
+    dict[str, list[str]],
+    Field(description="under `context`, `candidates` and `pin`, what the model does not know"),
+]
 
 
 def _fit_for_a_log(name: str | int) -> str | int:
@@ -60,7 +65,7 @@ class Body(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
-class RecommendRequest(Body):
+class RecommendRequest(Rules, Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user": "42", "k": 5}]})
 
     user: Logged | None = Field(
@@ -71,11 +76,14 @@ class RecommendRequest(Body):
         description="oldest first: item ids, baskets or log rows; it replaces record and feedback",
     )
     k: int = Field(10, ge=1, le=MAX_K, description="for a chain, by default the page's own size")
-    page: Name | None = Field(None, description="the kind of page; it is logged, and picks a chain's agent")
+    page: Name | None = Field(
+        None, description="the kind of page; it picks stored rules, and a chain's agent"
+    )
     session: Logged | None = Field(None, description="a visit opens if the history's last row names another")
     context: Row | None = Field(None, description="values of the columns that --context named")
     candidates: list[Id] | None = Field(None, description="only these items may be shown")
     exclude: list[Id] | None = Field(None, description="these items may not be shown")
+    after: Text | None = Field(None, description="the `impression` of the page before; no item of it returns")
     explain: bool = Field(False, description="add the reasons for each item")
 
     @field_validator("explain")
@@ -124,6 +132,26 @@ class RecommendReply(BaseModel):
     unknown_items: list[str] = Field(
         description="ids in the history that the model does not know, and left out"
     )
+    ignored: Ignored
+
+
+class SimilarRequest(Rules, Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"item": "7", "k": 5}]})
+
+    item: Id
+    k: int = Field(10, ge=1, le=MAX_K)
+    page: Name | None = Field(None, description="the kind of page, whose stored rules hold")
+    candidates: list[Id] | None = Field(None, description="only these items may be shown")
+    exclude: list[Id] | None = Field(None, description="these items may not be shown")
+
+    def for_a_list(self) -> RecommendRequest:
+        return RecommendRequest(**{name: value for name, value in self if name != "item"}, history=[])
+
+
+class SimilarReply(BaseModel):
+    items: list[Recommended]
+    model: str
+    ignored: Ignored
 
 
 class DialogueRequest(Transcript, Body):

@@ -4,10 +4,10 @@ import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, func, null, select
 
 from rlrecsys.serving.store.clock import MINUTE, now
 from rlrecsys.serving.store.location import Watermark
@@ -33,14 +33,23 @@ class Activity:
     feedback: pl.DataFrame
 
 
-def _latest_reports() -> Select:
-    age = func.row_number().over(partition_by=feedback.c.user, order_by=feedback.c.serial.desc()).label("age")
-    reports = select(feedback, age).where(feedback.c.user.in_(bindparam("users", expanding=True))).subquery()
-    return select(*reports.c[:-1]).where(reports.c.age <= REMEMBERED_REPORTS)
+class Version(NamedTuple):
+    """Of a user's feedback. It changes whenever a report is added or deleted."""
+
+    serial: int
+    reports: int
 
 
 # Built once, since every batch runs them.
-_REPORTS = _latest_reports()
+_THEIRS = feedback.c.user.in_(bindparam("users", expanding=True))
+_VERSIONS = (
+    select(feedback.c.user, func.max(feedback.c.serial), func.count())
+    .where(_THEIRS)
+    .group_by(feedback.c.user)
+    .union_all(select(null(), site.c.revision, null()))
+)
+_SERIALS = select(feedback.c.user, feedback.c.serial).where(_THEIRS, feedback.c.serial > bindparam("after"))
+_REPORTS = select(feedback).where(feedback.c.serial.in_(bindparam("ids", expanding=True)))
 _LISTS = select(impressions).where(impressions.c.impression.in_(bindparam("ids", expanding=True)))
 _DIGESTS = select(feedback.c.digest).where(feedback.c.digest.in_(bindparam("digests", expanding=True)))
 _ADD_LISTS, _ADD_REPORTS = impressions.insert(), feedback.insert()
@@ -96,16 +105,36 @@ class Store(SiteStore):
                 connection.execute(table.delete().where(table.c.serial == 0))
         self.refused_a_write = False
 
-    def answered_by(self, users: Collection[str]) -> Activity | None:
-        """The feedback of `users` with its lists, or None if they have given none."""
+    def versions(self, users: Collection[str]) -> tuple[int, dict[str, Version]]:
+        """The site's revision, and a version for each of `users` who has given feedback."""
         with self._transaction() as connection:
-            reports = connection.execute(_REPORTS, {"users": list(users)}).all()
-            if not reports:
-                return None
-            ids = list({report.impression for report in reports} - {None})
-            parts = (ids[first : first + _MOST_PARAMETERS] for first in range(0, len(ids), _MOST_PARAMETERS))
-            lists = [row for part in parts for row in connection.execute(_LISTS, {"ids": part})]
+            rows = connection.execute(_VERSIONS, {"users": list(users)}).all()
+        versions = {user: Version(serial, reports) for user, serial, reports in rows}
+        return versions.pop(None).serial, versions
+
+    def reports_between(self, serials: Mapping[str, tuple[int, int]]) -> Activity:
+        """Each user's latest reports after one serial and up to another, with their lists."""
+        theirs: dict[str, list[int]] = {user: [] for user in serials}
+        with self._transaction() as connection:
+            asked = {
+                "users": list(serials),
+                "after": min((after for after, _ in serials.values()), default=0),
+            }
+            for user, serial in connection.execute(_SERIALS, asked).all():
+                if serials[user][0] < serial <= serials[user][1]:
+                    theirs[user].append(serial)
+            latest = [serial for own in theirs.values() for serial in sorted(own)[-REMEMBERED_REPORTS:]]
+            reports = _by_id(connection, _REPORTS, latest)
+            lists = _by_id(connection, _LISTS, list({report.impression for report in reports} - {None}))
         return Activity(_frame(impressions, lists), _frame(feedback, reports))
+
+    def reporting_users(self) -> Sequence[str]:
+        return self._scalars(select(feedback.c.user).distinct().order_by(feedback.c.user))
+
+    def shown(self, impression: str) -> Any:
+        """The row of a list, or None."""
+        with self._transaction() as connection:
+            return connection.execute(_LISTS, {"ids": [impression]}).first()
 
     def settled(self, wait_minutes: float = 0) -> Watermark:
         """The steps up to the latest that has waited so long for feedback, with all their feedback so far."""
@@ -230,6 +259,11 @@ class Store(SiteStore):
             # Rows that die young spare the garbage collector, which otherwise takes half of the time.
             parts = connection.execute(select(table).where(condition)).partitions(500)
             return pl.concat([_frame(table, []), *(_frame(table, part) for part in parts)], rechunk=True)
+
+
+def _by_id(connection: Connection, query: Select, ids: Sequence[Any]) -> list[Any]:
+    parts = (ids[first : first + _MOST_PARAMETERS] for first in range(0, len(ids), _MOST_PARAMETERS))
+    return [row for part in parts for row in connection.execute(query, {"ids": part}).all()]
 
 
 def _frame(table: Table, rows: Sequence[Sequence[Any]]) -> pl.DataFrame:

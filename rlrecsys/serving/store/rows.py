@@ -6,7 +6,7 @@ from io import BytesIO
 import polars as pl
 
 from rlrecsys.data.encoder import LogEncoder
-from rlrecsys.data.schema.columns import LOG
+from rlrecsys.data.schema.columns import LOG, UNREPORTED
 from rlrecsys.data.schema.vocabulary import typed_like
 from rlrecsys.serving.store.feedback_store import Activity
 from rlrecsys.serving.store.location import Watermark
@@ -117,7 +117,11 @@ def scan_log(parts: Iterable[Activity], encoder: LogEncoder) -> pl.LazyFrame:
     """
     packed, filled = [], set(LOG.required)
     for activity in parts:
-        log = _in_schema(log_rows(activity, encoder.first_position), encoder)
+        reported = pl.col("impression").is_in(activity.feedback["impression"].drop_nulls().implode())
+        rows = log_rows(activity, encoder.first_position)
+        log = _in_schema(
+            rows.with_columns(pl.when(~reported).then(pl.lit(1, pl.Int8)).alias(UNREPORTED)), encoder
+        )
         filled |= {cells.name for cells in log if cells.null_count() < len(cells)}
         log.write_parquet(buffer := BytesIO(), statistics=False)
         packed.append(pl.scan_parquet(buffer.getvalue()))

@@ -29,8 +29,9 @@ impressions = Table(
     Column("items", Text, nullable=False),  # JSON, like the next two
     Column("propensities", Text, nullable=False),
     Column("context", Text),
-    Column("unconfounded", Boolean),  # the request brought no history and no candidates
+    Column("unconfounded", Boolean),  # the request brought no history, candidates or rules
     Column("serial", BigInteger, nullable=False, index=True),
+    Column("list_rules", Text),  # a JSON list of the rules that it was made under
 )
 feedback = Table(
     "rlrecsys_feedback",
@@ -54,6 +55,16 @@ feedback = Table(
 blocked = Table("rlrecsys_blocked", SCHEMA, Column("item", Text, primary_key=True), Column("reason", Text))
 added = Table(
     "rlrecsys_added", SCHEMA, Column("item", Text, primary_key=True), Column("metadata", Text, nullable=False)
+)
+pages = Table(
+    "rlrecsys_pages", SCHEMA, Column("page", Text, primary_key=True), Column("rules", Text, nullable=False)
+)
+updates = Table(
+    "rlrecsys_updates",
+    SCHEMA,
+    Column("item", Text, primary_key=True),
+    Column("cells", Text, nullable=False),  # JSON: all that have been changed so far
+    Column("revision", BigInteger, nullable=False, index=True),  # the site's, at the latest change
 )
 erased = Table("rlrecsys_erased", SCHEMA, Column("digest", Text, primary_key=True))
 runs = Table(  # all that were served or retrained, since each holds users' rows

@@ -1,9 +1,10 @@
-"""What administration settles: the models in service, blocked and added items, and erased users."""
+"""What administration settles: the models in service, the catalogue, rules, and erased users."""
 
 import hashlib
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,20 @@ from sqlalchemy import Connection, Table, bindparam, select
 
 from rlrecsys.serving.store.database import Database, StoreError
 from rlrecsys.serving.store.deployment import DeploymentState
-from rlrecsys.serving.store.schema import added, blocked, erased, feedback, impressions, runs, site
+from rlrecsys.serving.store.schema import (
+    added,
+    blocked,
+    erased,
+    feedback,
+    impressions,
+    pages,
+    runs,
+    site,
+    updates,
+)
 
 _REVISION = select(site.c.revision)  # built once, since every batch runs it
+EVERY_PAGE = "*"
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,17 @@ class Site:
     blocked: dict[str, str | None]  # the reason for each item
     added: dict[str, dict[str, Any]]  # the metadata of each item
     erased: frozenset[str]  # digests of users' ids
+    rules: dict[str, str]  # for each page, as JSON
+    updates: dict[
+        str, tuple[int, dict[str, Any]]
+    ]  # each item's changed cells and their revision, oldest first
+
+    def rules_for(self, page: str | None) -> tuple[str, ...]:
+        return tuple(self.rules[name] for name in dict.fromkeys((EVERY_PAGE, page)) if name in self.rules)
+
+    def updated_after(self, revision: int) -> dict[str, dict[str, Any]]:
+        later = takewhile(lambda entry: entry[1][0] > revision, reversed(self.updates.items()))
+        return {item: cells for item, (_, cells) in later}
 
 
 def digest(*values: Any) -> str:
@@ -35,11 +58,20 @@ class SiteStore(Database):
         with self._transaction() as connection:
             return connection.execute(_REVISION).scalar_one()
 
-    def site(self) -> Site:
+    def site(self, earlier: Site | None = None) -> Site:
+        """Of the catalogue's updates, only those since an `earlier` one are read."""
         with self._transaction() as connection:
             head = connection.execute(select(site)).one()  # first, so that the rest is at least as new
             if head.lineup is None:
                 raise StoreError(f"{self.name}: no server has started on this store.")
+            since = updates.c.revision > (earlier.revision if earlier else -1)
+            changes = connection.execute(select(updates).where(since).order_by(updates.c.revision)).all()
+            changed = {item: (revision, from_json(cells)) for item, cells, revision in changes}
+            before = {
+                item: each
+                for item, each in (earlier.updates if earlier else {}).items()
+                if item not in changed
+            }
             additions = connection.execute(select(added).order_by(added.c.item))
             return Site(
                 head.revision,
@@ -47,6 +79,8 @@ class SiteStore(Database):
                 {item: reason for item, reason in connection.execute(select(blocked))},  # noqa: C416
                 {item: from_json(metadata) for item, metadata in additions},
                 frozenset(connection.scalars(select(erased))),
+                {page: rules for page, rules in connection.execute(select(pages))},  # noqa: C416
+                before | changed,
             )
 
     def change_deployment(self, change: Callable[[Any], DeploymentState]) -> None:
@@ -68,6 +102,25 @@ class SiteStore(Database):
         records = [{"item": item, "metadata": to_json(row).decode()} for item, row in metadata.items()]
         with self._revising() as connection:
             self._put(connection, added, records)
+
+    def update_items(self, cells: Mapping[str, Mapping[str, Any]]) -> None:
+        """An item's other cells stay as they are."""
+        with self._revising() as connection:
+            revision, stored = connection.scalar(_REVISION), updates.select().where(updates.c.item.in_(cells))
+            before = {row.item: from_json(row.cells) for row in connection.execute(stored)}
+            merged = {item: to_json(before.get(item, {}) | dict(row)).decode() for item, row in cells.items()}
+            self._put(
+                connection,
+                updates,
+                [{"item": i, "cells": c, "revision": revision} for i, c in merged.items()],
+            )
+
+    def set_rules(self, page: str, rules: str) -> None:
+        """Empty `rules` remove the page's."""
+        with self._revising() as connection:
+            connection.execute(pages.delete().where(pages.c.page == page))
+            if rules:
+                connection.execute(pages.insert(), {"page": page, "rules": rules})
 
     def add_run(self, run: Path, model: str, learned_serial: int) -> None:
         """A store that was restored from a backup must not give out a serial that the run has learned."""
@@ -111,7 +164,6 @@ class SiteStore(Database):
         return self._file and self._file.parent
 
     def _put(self, connection: Connection, table: Table, records: Sequence[Mapping[str, Any]]) -> None:
-        insert, (key, value) = self._insert(table), table.c.keys()
-        connection.execute(
-            insert.on_conflict_do_update(index_elements=[key], set_={value: insert.excluded[value]}), records
-        )
+        insert, (key, *others) = self._insert(table), table.c.keys()
+        new = {name: insert.excluded[name] for name in others}
+        connection.execute(insert.on_conflict_do_update(index_elements=[key], set_=new), records)

@@ -49,7 +49,8 @@ def page_routes(service: Service) -> APIRouter:
     async def item_titles(request: Request) -> Titles:
         """What to call these items."""
         items = list(map(str, (await parsed(request, Wanted)).items))
-        return Titles(titles=_titles(service.models.current.recommender.encoder, items))
+        await service.follow()
+        return Titles(titles=_titles(service.models.current.as_of(service.site).encoder, items))
 
     @router.get("/trends")
     async def recent_trends() -> list[Period]:

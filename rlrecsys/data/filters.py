@@ -1,0 +1,77 @@
+"""Which items may be shown at which decision points. Masks are made for a few points at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.sequences import ranges
+
+
+@dataclass(frozen=True)
+class SharedMasks:
+    """Point b may be shown the items of `mask_of(which[b])` [N], or where that is None, all."""
+
+    which: np.ndarray | None  # None gives every point mask 0
+    mask_of: Callable[[int], Tensor | None]
+
+    @classmethod
+    def of(cls, mask: Tensor) -> Self:
+        """For everyone."""
+        return cls(None, lambda _: mask)
+
+    @classmethod
+    def of_list(cls, items: Tensor, item_count: int, allows: bool) -> Self:
+        """Only `items`, or all but them, for everyone."""
+        mask = torch.full((item_count,), not allows)
+        mask[items[items != NO_ITEM]] = allows
+        return cls.of(mask)
+
+    def numbers(self, places: Tensor) -> np.ndarray:
+        return np.zeros(len(places), int) if self.which is None else self.which[places.numpy()]
+
+    def narrow(self, mask: Tensor, places: Tensor, candidates: Tensor | None) -> None:
+        """In place. `mask` [B, C] is of `candidates` [B, C], or else of the first C items."""
+        numbers, cells = self.numbers(places), mask.numpy()
+        for number in (distinct := set(numbers.tolist())):
+            if (allowed := self.mask_of(number)) is not None:
+                rows = slice(None) if len(distinct) == 1 else numbers == number
+                cells[rows] &= allowed.numpy()[
+                    slice(mask.shape[1]) if candidates is None else candidates.numpy()[rows]
+                ]
+
+
+class OwnLists:
+    """Point `owners[i]` may be shown `items[i]` and only such, or all but such."""
+
+    def __init__(self, owners: np.ndarray, items: np.ndarray, allows: bool) -> None:
+        known = (owners >= 0) & (items != NO_ITEM)
+        order = owners[known].argsort()
+        self._owners, self._items = (torch.from_numpy(each[known][order]) for each in (owners, items))
+        self._allows = allows
+
+    def narrow(self, mask: Tensor, places: Tensor, candidates: Tensor | None) -> None:
+        rows, pairs = ranges(*(torch.searchsorted(self._owners, each) for each in (places, places + 1)))
+        unlisted = torch.ones_like(mask) if self._allows else mask
+        bar(unlisted, rows, self._items[pairs], candidates)
+        if self._allows:
+            mask &= ~unlisted
+
+
+Filter = SharedMasks | OwnLists
+
+
+def bar(mask: Tensor, rows: Tensor, items: Tensor, candidates: Tensor | None) -> None:
+    """Take pairs of a row and an item out of `mask` [B, C], which is as in `narrow`."""
+    cells, owners, barred = mask.numpy(), rows.numpy(), items.numpy()
+    if candidates is None:
+        inside = barred < mask.shape[1]
+        cells[owners[inside], barred[inside]] = False
+    elif len(barred):
+        pairs = (np.arange(len(mask))[:, None] << 32) + candidates.numpy()
+        known = np.sort((owners << 32) + barred)
+        cells &= known[known.searchsorted(pairs).clip(max=len(known) - 1)] != pairs
