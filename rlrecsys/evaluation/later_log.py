@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST
-from rlrecsys.core.sequences import Sequences, last_of
+from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.io.tables import Source
 from rlrecsys.data.schema.columns import LIST_RULES
@@ -22,7 +22,7 @@ from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.logs import COLUMNS, BanditLog
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.seen import read_seen, unseen, unseen_whatever_the_item
-from rlrecsys.inference.histories import PASSED, Histories, reported
+from rlrecsys.inference.histories import Histories, passed_over, reported
 from rlrecsys.inference.recommender import Recommender
 
 
@@ -82,7 +82,7 @@ class LaterLog:
         last = pad(known_steps, (1, 0), value=-1)[taken]
         first = later.step_offsets[users]
         opens = (visits[steps] != visits[last.maximum(first)]) | ((last < first) & self._visit_ended[users])
-        stops, passed = earlier[users + 1] + taken, self._passed_over(first, steps)
+        stops, passed = earlier[users + 1] + taken, self._passed_over(rows)
         return replace(points, sequences=history, stops=stops, opens_visit=opens, passed=passed)
 
     def held_out(self, scored: np.ndarray) -> HeldOut:
@@ -105,7 +105,7 @@ class LaterLog:
     def _history(self) -> tuple[Sequences, torch.Tensor, torch.Tensor]:
         """All that the policy can read, the later steps among it, and the earlier steps' offsets."""
         slots, encoder = self.slots, self.shipped.encoder
-        known, steps = (slots.items != NO_ITEM) & self._reported, self.sequences.row_steps
+        known, steps = (slots.items != NO_ITEM) & reported(self.table)[slots.rows], self.sequences.row_steps
         if encoder.conventions.skips is False and not encoder.baskets:  # as `familiar` does for the server
             known &= slots.clicks
             slots = replace(slots, steps=np.arange(len(known)), positions=np.full(len(known), OUTSIDE_LIST))
@@ -115,18 +115,11 @@ class LaterLog:
         steps = steps[np.flatnonzero(known)[slots.firsts]]
         return earlier.followed_by(self._sequences(slots)), steps, earlier.step_offsets
 
-    @cached_property
-    def _reported(self) -> np.ndarray:
-        return reported(self.table)[self.slots.rows]
-
-    def _passed_over(self, firsts: torch.Tensor, steps: torch.Tensor) -> torch.Tensor | None:
-        """Among each range of steps, for a policy that cannot read skips."""
-        later, known = self.sequences, torch.from_numpy(self._reported & (self.slots.items != NO_ITEM))
-        if self.shipped.encoder.conventions.skips is not False:
+    def _passed_over(self, rows: np.ndarray) -> torch.Tensor | None:
+        if "time" not in self.table or self.shipped.encoder.conventions.skips is not False:
             return None
-        rows = (~later.clicks & known).nonzero()[:, 0]
-        starts, stops = (torch.searchsorted(rows, later.row_offsets[each]) for each in (firsts, steps))
-        return last_of(later.items[rows].int(), starts, stops, PASSED)
+        seen, asked = self.table.filter(self.fresh & reported(self.table)), self.table[rows]
+        return passed_over(self.shipped.encoder, seen, asked["user"], asked["time"].to_numpy())
 
     @cached_property
     def _recalled(self) -> Histories:

@@ -20,7 +20,7 @@ from rlrecsys.data.filters import SharedMasks
 from rlrecsys.data.schema.columns import UNREPORTED
 from rlrecsys.data.schema.objective import numbers_in
 from rlrecsys.data.schema.times import EARLIEST_DATE
-from rlrecsys.data.schema.vocabulary import Vocabulary
+from rlrecsys.data.schema.vocabulary import Vocabulary, factorize
 
 NO_SESSION = 0
 PASSED = 200
@@ -69,7 +69,7 @@ class Histories:
         rows = rows.filter(reported(rows)) if UNREPORTED in rows else rows
         encoded = encoder.encode(encoder.familiar(rows), users)
         histories = cls.of(encoder, encoded, encoder.conventions.clock, ongoing)
-        histories.latest.passed = _passed_over(encoder, rows, encoded)
+        histories.latest.passed = passed_over(encoder, rows, users)
         return histories
 
     @classmethod
@@ -112,7 +112,7 @@ class Histories:
         goes_on, stops = later.sequences.step_offsets.diff() > 0, earlier.step_offsets[1:]
         joins = goes_on & (earlier.step_offsets.diff() > 0)
         earlier.ends[stops[joins] - 1] = self.ended_before(later.rows, later.first_rows)[joins]
-        passed = torch.cat([before.passed, _passed_over(encoder, rows, later)], 1)
+        passed = torch.cat([before.passed, passed_over(encoder, rows, users)], 1)
         passed = passed.gather(1, (passed != NO_ITEM).argsort(dim=1, stable=True))[:, -PASSED:]
         times, sessions = times.where(goes_on, before.times), sessions.where(goes_on, before.sessions)
         latest = Latest(before.context, times, sessions, before.ongoing & ~goes_on, passed)
@@ -158,19 +158,19 @@ def reported(rows: pl.DataFrame) -> np.ndarray:
     return rows[UNREPORTED].cast(pl.Int8, strict=False).to_numpy() != 1
 
 
-def _passed_over(encoder: LogEncoder, rows: pl.DataFrame, encoded: Encoded) -> Tensor:
-    """The items of the `rows` that `LogEncoder.familiar` leaves out [U, P]."""
-    users = torch.arange(len(encoded.users))
-    if len(encoded.rows) == len(rows) or (rows := encoder.unfamiliar(rows)).is_empty():
+def passed_over(
+    encoder: LogEncoder, rows: pl.DataFrame, users: pl.Series, before: np.ndarray | None = None
+) -> Tensor:
+    """The latest items [U, P] of `users` that `LogEncoder.familiar` leaves out, each `before` a time."""
+    if (rows := encoder.unfamiliar(rows)).is_empty():
         return torch.zeros((len(users), 0), dtype=torch.int)
-    rows = rows.sort("time", maintain_order=True) if "time" in rows else rows
-    owners, items = (
-        torch.from_numpy(Vocabulary(encoded.users).numbers(rows["user"])),
-        encoder.item_numbers(rows["item"]),
-    )
-    owners, order = owners.where(items != NO_ITEM, -1).sort(stable=True)
-    items = items[order].int()
-    return last_of(items, torch.searchsorted(owners, users), torch.searchsorted(owners, users + 1), PASSED)
+    asked, distinct = factorize(users)
+    owners, items = Vocabulary(distinct).numbers(rows["user"]), encoder.item_numbers(rows["item"]).numpy()
+    # Complex numbers sort by their real part and then by the other, which makes one key of a user and a time.
+    keys = np.where(items == NO_ITEM, -1, owners) + 1j * np.nan_to_num(numbers_in(rows, "time"))
+    order, ends = keys.argsort(kind="stable"), 1e300 if before is None else before
+    starts, stops = (torch.from_numpy(keys[order].searchsorted(asked + 1j * at)) for at in (-1e300, ends))
+    return last_of(torch.from_numpy(items[order]).int(), starts, stops, PASSED)
 
 
 def session_keys(sessions: pl.Series) -> Tensor:

@@ -92,7 +92,7 @@ def test_old_steps_expire_with_their_reports(start, run, store, monkeypatch):
     for days, left in ((4, ["old", "old", "young"]), (2, ["young"])):
         start(store=store, retention_days=days).service.upkeep.expiry.result()
         assert rlrecsys.export(run, store=store, wait_minutes=0).log["user"].to_list() == left
-    assert site.service.store.answered_by(["old"]) is None
+    assert site.service.store.versions(["old"])[1] == {}
 
 
 def test_a_read_only_run_is_exported_and_left_as_it_is(site, run, monkeypatch):

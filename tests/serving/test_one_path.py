@@ -17,6 +17,7 @@ from rlrecsys.core.observation import Observation
 from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.envs.world import Response, World
 from rlrecsys.evaluation.later_log import LaterLog
+from rlrecsys.evaluation.off_policy.served import as_served
 from rlrecsys.evaluation.rollouts import play
 from tests.baskets.shops import SMALL_GROCER
 from tests.bundle.runs import MEMORY, lists, make_run, seeded_reranker, shop_log
@@ -96,7 +97,10 @@ def test_every_way_of_asking_gives_the_same_lists(make, tmp_path, monkeypatch):
                     PRESENT - (age * DAY // 15 if baskets and age < DAY else age)
                 )  # a basket is a day's
                 reply = site.ask(user=user, k=K, page=page)
-                site.tell(impression=reply["impression"], item=items(reply)[step % K])
+                if baskets and age:
+                    site.tell(user=user, item=items(reply)[step % K], event="purchase")
+                else:
+                    site.tell(impression=reply["impression"], item=items(reply)[step % K])
             served[user] = items(reply)
     assert len(set(map(tuple, served.values()))) > 1
     set_clock(PRESENT + DAY)
@@ -122,7 +126,7 @@ def test_every_way_of_asking_gives_the_same_lists(make, tmp_path, monkeypatch):
 
     later = LaterLog.read(run, tmp_path / "export.parquet")
     last = later.table.with_row_index().filter("click", pl.col("time") == PRESENT)
-    replayed = later.decision_points(last["index"].to_numpy()).slates(recommender.policy, K)
+    replayed = as_served(recommender.policy, later.decision_points(last["index"].to_numpy()), K, None)
     ids = np.array(recommender.encoder.items)
     assert dict(zip(last["user"], ids[replayed].tolist(), strict=True)) == served
 
