@@ -73,14 +73,12 @@ def fit_habits(
     ]
     if not sum(map(len, parts)):  # nobody has come back yet, so the logits stay where they start
         if afresh:
-            nn.init.zeros_(model.network[-1].weight)  # type: ignore[arg-type]
+            model.silence()
         return
     training = BasketExamples.concatenate(parts)
     del parts
     if afresh:
-        sample = training.features[:: 1 + len(training) // 2000].flatten(0, 1).float()
-        model.centre, deviations = sample.mean(0), sample.std(0, correction=0)
-        model.spread = deviations.where(deviations > 1e-3, torch.inf)  # what never varied is ignored
+        model.fit_scales(training.features)
     steps = at_most(held_out, VALIDATION_BASKETS, generator)
     validation = list(BasketExamples.at(model, log, steps, config.memory))
 

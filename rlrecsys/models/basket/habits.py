@@ -5,7 +5,7 @@ from typing import Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from rlrecsys.core.sequences import Sequences
@@ -13,6 +13,7 @@ from rlrecsys.core.settings import Settings
 from rlrecsys.models.basket.market import HABITS, PERIODS, RATES, RELATIONS, Market, guessed_times
 from rlrecsys.models.basket.purchases import Purchases
 from rlrecsys.models.basket.scorer import BasketScorer, CandidateSignals
+from rlrecsys.models.reranker import Reranker
 
 BASKET_DECAYS = (0.85, 1.0, 0.5, 0.95, 0.7)
 TIME_SCALES = (0.7, 2.5, 10.0)
@@ -36,32 +37,18 @@ class HabitsConfig(Settings):
     lr: PositiveFloat = 3e-3
 
 
-class Habits(BasketScorer):
+class Habits(Reranker, BasketScorer):
     """It has no weights for single items, so fresh statistics bring it up to date."""
 
     categories: Tensor  # [N, C] long, from 1
     gap: Tensor  # the typical time between two baskets of a user; 0 if the log had no times
-    centre: Tensor
-    spread: Tensor
 
     def __init__(self, config: HabitsConfig, items: int, category_columns: int) -> None:
-        super().__init__()
-        self.item_count, self.shortlist_size = items, config.candidates
-        self.market, width = Market(items), config.width
-        inputs = (
-            WEIGHTS + BROAD * (1 + category_columns + RELATIONS) + 1 + RATES + HABITS + TRENDS + USER_FACTS
-        )
+        links = BROAD * (1 + category_columns + RELATIONS)
+        super().__init__(WEIGHTS + links + 1 + RATES + HABITS + TRENDS + USER_FACTS, config.width)
+        self.item_count, self.shortlist_size, self.market = items, config.candidates, Market(items)
         self.register_buffer("categories", torch.zeros((items, category_columns), dtype=torch.long))
         self.register_buffer("gap", torch.zeros(()))
-        self.register_buffer("centre", torch.zeros(inputs))
-        self.register_buffer("spread", torch.ones(inputs))
-        self.network = nn.Sequential(
-            nn.Linear(inputs, width),
-            nn.SiLU(),
-            nn.Linear(width, width // 2),
-            nn.SiLU(),
-            nn.Linear(width // 2, 1),
-        )
 
     def as_of(self, log: Sequences, known: Tensor) -> Self:
         """The network is shared with the copy."""
@@ -125,9 +112,6 @@ class Habits(BasketScorer):
 
     def logits(self, evidence: CandidateSignals) -> Tensor:
         return self(self.features(evidence))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features[..., 0] + self.network(((features - self.centre) / self.spread).clamp(-8, 8))[..., 0]
 
     def _elapsed(self, purchases: Purchases) -> Tensor:
         """Typical gaps between each purchase and the user's last basket: without times, one a basket."""

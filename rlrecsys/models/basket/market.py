@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.models.basket.folds import later_baskets
+from rlrecsys.models.factors import RANK, association_factors
 
-PERIODS, RANK, RELATIONS, RATES, HABITS = 48, 64, 3, 6, 4
+PERIODS, RELATIONS, RATES, HABITS = 48, 3, 6, 4
 SHRINKAGE = 10
 """An item's own figures count for half once they rest on so many purchases."""
 
@@ -136,29 +137,6 @@ class _Sales:
         owned = table(self.users, first * self.users.bincount(first)[self.users].rsqrt(), self.log.user_count)
         baskets = table(self.steps, self.shares.sqrt(), steps + 1)
         previous = table(self.steps + 1, self.shares.sqrt() * (self.later > 0), steps + 1)
-        pairs = [_factors(owned, owned), _factors(baskets, baskets), _factors(previous, baskets)]
+        pairs = starmap(association_factors, [(owned, owned), (baskets, baskets), (previous, baskets)])
         sources, targets = zip(*pairs, strict=True)
         return torch.stack(sources, 1), torch.stack(targets, 1)
-
-
-def _factors(left: Any, right: Any) -> tuple[Tensor, Tensor]:
-    """Low-rank factors [N, RANK] of how much more often than by chance two columns share a row."""
-    sums = [np.asarray(side.sum(0)) for side in (left, right)]
-    scales = [((total + SHRINKAGE / 2) ** -0.5)[:, None].astype(np.float32) for total in sums]
-    # Subspace iteration, since the table of all pairs of items is too large to form.
-    basis = np.random.default_rng(0).standard_normal((left.shape[1], RANK + 8), np.float32)
-    for _ in range(2):
-        column_basis = _orthonormal(scales[0] * (left.T @ (right @ (scales[1] * basis))))
-        image = scales[1] * (right.T @ (left @ (scales[0] * column_basis)))
-        basis = _orthonormal(image)
-    targets, strengths, turn = torch.linalg.svd(torch.from_numpy(image), full_matrices=False)
-    sources = torch.from_numpy(column_basis) @ turn.T
-    size = (strengths / strengths[0].clamp(min=1e-9) * float(sums[1].sum())).sqrt()
-    return tuple(  # type: ignore[return-value]
-        nn.functional.pad(side * size * torch.from_numpy(scale), (0, RANK))[:, :RANK]
-        for side, scale in zip((sources, targets), scales, strict=True)
-    )
-
-
-def _orthonormal(columns: np.ndarray) -> np.ndarray:
-    return torch.linalg.qr(torch.from_numpy(columns)).Q.contiguous().numpy()

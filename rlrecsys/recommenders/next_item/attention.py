@@ -1,0 +1,148 @@
+"""A self-attentive model of the next click (Kang and McAuley 2018), with a sampled softmax.
+
+In place of position embeddings, each head's attention falls as a learned power of the distance between two
+clicks, in steps and in time. So any stretch of a history reads alike, and training needs no padding: the
+whole log is cut into rows of equal length, in which a click attends only to its own user's.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding, pad, relu
+
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.policy import MASKED
+from rlrecsys.recommenders.next_item.clicks import RecentClicks
+from rlrecsys.recommenders.next_item.config import HEADS, RankerConfig
+
+MOST_EMBEDDED = 100_000
+"""So many of the commonest items have an embedding of their own, which bounds time and memory."""
+NEGATIVES, CONTENT_NEGATIVES = 768, 256
+PRIOR_POWER, RAREST = 0.75, 0.03
+
+
+@dataclass
+class Tokens(Batch):
+    """Rows of clicks, oldest first."""
+
+    items: Tensor  # [B, T] long
+    rewards: Tensor  # [B, T] float
+    times: Tensor  # [B, T] double
+    users: Tensor  # [B, T] long: any numbers that tell a row's users apart
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        self.project, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.expand, self.contract = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.slopes = nn.Parameter(torch.tensor([[1.0, 0.2], [0.3, 0.0]]))
+        self.dropout = dropout
+
+    def forward(self, states: Tensor, distances: Tensor, barred: Tensor) -> Tensor:
+        """`distances` [B, 2, T, T] are logarithms, and `barred` [B, 1, T, T] is added to the logits."""
+        heads = self.project(self.norms[0](states)).unflatten(2, (3, HEADS, -1))
+        queries, keys, values = heads.permute(2, 0, 3, 1, 4)
+        bias = barred - (self.slopes @ distances.flatten(2)).unflatten(2, distances.shape[2:])
+        attended = (queries @ keys.mT * keys.shape[3] ** -0.5 + bias).softmax(3) @ values
+        states = states + _dropped(self.merge(attended.transpose(1, 2).flatten(2)), self)
+        return states + _dropped(self.contract(relu(self.expand(self.norms[1](states)))), self)
+
+
+class SelfAttention(nn.Module):
+    """An item's vector is its embedding plus a map of its content.
+
+    A second head predicts the next click from the candidates' content alone, and so can rank new items.
+    """
+
+    placed_vectors: Tensor  # [N, F] content. Under this name, an item that is added later gets a row.
+    prior: Tensor  # [embedded]: the weights by which negatives are drawn
+
+    def __init__(self, config: RankerConfig, items: int, content_size: int, context_size: int) -> None:
+        super().__init__()
+        width, self.length, self.dropout = config.width, config.length, config.dropout
+        self.embedded = min(items, MOST_EMBEDDED)
+        self.embeddings = nn.Parameter(torch.randn(self.embedded, width) / 50)
+        self.bias = nn.Parameter(torch.zeros(self.embedded))
+        self.from_content = nn.Parameter(torch.randn(content_size, width) / 50)
+        self.from_click = nn.Linear(3, width)
+        self.from_context = nn.Parameter(torch.zeros(context_size, width))
+        self.blocks = nn.ModuleList(Block(width, config.dropout) for _ in range(config.layers))
+        self.norm = nn.LayerNorm(width)
+        self.to_content = nn.Parameter(torch.zeros(width + 1, content_size))
+        self.register_buffer("placed_vectors", torch.zeros(items, content_size))
+        self.register_buffer("prior", torch.zeros(self.embedded))
+
+    def count(self, totals: Tensor) -> None:
+        self.prior = totals[: self.embedded] ** PRIOR_POWER + RAREST
+
+    def vectors(self, items: Tensor) -> Tensor:
+        own = embedding(items.clamp(max=self.embedded - 1), self.embeddings)
+        return own * (items < self.embedded)[..., None] + self.placed_vectors[items] @ self.from_content
+
+    def states(self, tokens: Tokens, vectors: Tensor) -> Tensor:
+        """After each click [B, T, D]."""
+        places = torch.arange(tokens.items.shape[1])
+        steps, same = places[:, None] - places, tokens.users[..., None] == tokens.users[:, None]
+        elapsed = (tokens.times[..., None] - tokens.times[:, None]).float().abs().log1p()
+        distances = torch.stack([steps.abs().log1p().expand_as(elapsed), elapsed], 1)
+        barred = MASKED * ~(same & (steps >= 0))[:, None]
+        pauses = pad((elapsed * same).diagonal(-1, 1, 2), (1, 0))
+        facts = torch.stack([pauses / 10, pauses.clamp(max=1), tokens.rewards.asinh()], 2)
+        states = _dropped(vectors * vectors.shape[2] ** 0.5, self) + self.from_click(facts) / 4
+        for block in self.blocks:
+            states = block(states, distances, barred)
+        return self.norm(states)
+
+    def queries(self, recent: RecentClicks, context: Tensor) -> Tensor:
+        """[B, D]."""
+        last = recent[:, : self.length].map(lambda tensor: tensor.flip(1))
+        tokens = Tokens(last.items.clamp(min=0), last.rewards, last.times, last.present)
+        states = self.states(tokens, self.vectors(tokens.items))[:, -1]
+        return states * recent.present[:, :1] + context @ self.from_context
+
+    def logits(self, queries: Tensor) -> Tensor:
+        """Of the embedded items [B, embedded]."""
+        logits = torch.addmm(self.bias + self.prior.clamp(min=RAREST).log(), queries, self.embeddings.T)
+        if len(self.from_content):
+            logits.addmm_(queries @ self.from_content.T, self.placed_vectors[: self.embedded].T)
+        return logits
+
+    def tastes(self, queries: Tensor) -> Tensor:
+        """[B, F]. Its product with an item's content is the second head's logit."""
+        return torch.addmm(self.to_content[-1], queries, self.to_content[:-1] / 8)
+
+    def loss(self, tokens: Tokens, context: Tensor, clicked: Tensor) -> Tensor:
+        """Of each click but a row's first. `context` is [B, T, F], and `clicked` lists the log's items."""
+        drawn = torch.multinomial(self.prior, NEGATIVES, replacement=True)
+        rivals, draws = drawn.unique(return_counts=True)
+        vectors, others = self.vectors(torch.cat([tokens.items.flatten(), rivals])).split(
+            [tokens.items.numel(), len(rivals)]
+        )
+        vectors = vectors.unflatten(0, tokens.items.shape)
+        follows = tokens.users.diff()[..., None] == 0
+        states = _dropped(self.states(tokens[:, :-1], vectors[:, :-1]) * follows, self)
+        queries = (states + context[:, 1:] @ self.from_context).flatten(0, 1)
+        targets, vectors = tokens.items[:, 1:].flatten(), vectors[:, 1:].flatten(0, 1)
+        # Negatives are drawn from the prior, so it cancels out of the sampled softmax.
+        right = (queries * vectors).sum(1) + self.bias[targets.clamp(max=self.embedded - 1)]
+        wrong = torch.addmm(self.bias[rivals] + draws.log(), queries, others.T)
+        loss = (_sampled_softmax(right, wrong) * (targets < self.embedded)).mean()
+        if len(self.from_content):  # the second head
+            tastes, content = self.tastes(queries), self.placed_vectors
+            others = content[clicked[torch.randint(len(clicked), (CONTENT_NEGATIVES,))]]
+            loss = loss + _sampled_softmax((tastes * content[targets]).sum(1), tastes @ others.T).mean()
+        return loss
+
+
+def _sampled_softmax(right: Tensor, wrong: Tensor) -> Tensor:
+    """The cross-entropy [n] of logits `right` [n] against `wrong` [n, K]."""
+    # One fused softmax gives the log of the sum, several times faster than `logsumexp`.
+    total = wrong[:, 0] - wrong.log_softmax(1)[:, 0]
+    return nn.functional.softplus(total - right)
+
+
+def _dropped(values: Tensor, module: "Block | SelfAttention") -> Tensor:
+    return nn.functional.dropout(values, module.dropout, module.training)

@@ -1,0 +1,68 @@
+"""Two stages: `Signals` retrieve a short list, and a `Reranker` gives each of its items a probability."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.settings import Settings
+from rlrecsys.models.reranker import Reranker
+from rlrecsys.recommenders.next_item.attention import SelfAttention
+from rlrecsys.recommenders.next_item.clicks import RecentClicks
+from rlrecsys.recommenders.next_item.config import RankerConfig
+from rlrecsys.recommenders.next_item.signals import FEATURES, Retrieved, Signals
+
+RERANKER_WIDTH = 64
+FIRST_STAGE_SHARE = 0.05
+"""It orders what is not on the short list, and what the reranker all but rules out."""
+
+
+class LogFacts(Settings):
+    repeats: bool
+    timed: bool
+    content_size: int
+    context_size: int
+
+
+class TwoStages(nn.Module):
+    discounts: Tensor
+    """[N]: the share of its chance that an item loses if it has had no click. It is 0 for one added later."""
+
+    def __init__(self, config: RankerConfig, items: int, facts: LogFacts) -> None:
+        super().__init__()
+        self.config, self.timed = config, facts.timed
+        sequence = SelfAttention(config, items, facts.content_size, facts.context_size)
+        self.signals = Signals(sequence, items, facts.repeats)
+        self.reranker = Reranker(FEATURES, RERANKER_WIDTH)
+        self.reranker.silence()
+        self.register_buffer("discounts", torch.zeros(items))
+
+    def retrieve(self, observation: Observation) -> Retrieved:
+        """An item that nobody has clicked, not even this user, has no features to be reranked by."""
+        assert observation.history is not None
+        recent, mask = RecentClicks.of(observation.history, self.config.clicks), observation.mask
+        if not self.timed:  # row numbers stand in for times, and those of two logs have nothing in common
+            recent = replace(recent, times=0 * recent.times)
+        if not (clicked := self.signals.popularity.totals > 0).all():
+            own = nn.functional.pad(clicked, (0, 1)).repeat(len(mask), 1)
+            own[torch.arange(len(mask))[:, None], recent.items] = True
+            mask = mask & own[:, : mask.shape[1]]
+        return self.signals.retrieve(recent, observation.context, mask, self.config.candidates)
+
+    def forward(self, observation: Observation) -> Tensor:
+        """Each item's probability of being the next click [B, N]."""
+        found = self.retrieve(observation)
+        chances = found.chances.mul_(FIRST_STAGE_SHARE)
+        if len(unclicked := (self.signals.popularity.totals == 0).nonzero()[:, 0]):
+            chances.index_add_(1, unclicked, self._by_content(found.tastes, unclicked))
+        learned = self.reranker(found.features).sigmoid() * (found.items != NO_ITEM)
+        chances.scatter_add_(1, found.items.clamp(min=0), (1 - FIRST_STAGE_SHARE) * learned)
+        return chances[:, : observation.mask.shape[1]].clamp_(max=1)
+
+    def _by_content(self, tastes: Tensor, items: Tensor) -> Tensor:
+        """The chances of `items`, were nothing but its content known of any item."""
+        content, kept = self.signals.sequence.placed_vectors, 1 - self.discounts[items]
+        if not content.shape[1]:
+            return (kept / len(content)).expand(len(tastes), -1)
+        return (tastes @ content.T).softmax(1).index_select(1, items) * kept

@@ -1,0 +1,86 @@
+"""The two-stage ranker as a policy. It is `click-greedy` on a log without impressions."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+import torch
+from torch import Tensor
+
+from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
+from rlrecsys.core.errors import InputError
+from rlrecsys.core.observation import Observation, Slates
+from rlrecsys.core.policy import top_slates
+from rlrecsys.core.progress import Progress, silent
+from rlrecsys.core.seeding import seeded
+from rlrecsys.data.splits import Part
+from rlrecsys.recommenders.next_item.config import RankerConfig
+from rlrecsys.recommenders.next_item.fitting import catch_up, fit_stages
+from rlrecsys.recommenders.next_item.model import LogFacts, TwoStages
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset
+
+
+class NextItemRanker(FittedPolicy[RankerConfig]):
+    """A score is the probability that the item is the user's next click."""
+
+    name = "two-stage"
+    config_class = RankerConfig
+    fitted_clicks: Tensor  # the size of the log when both stages were last fitted
+
+    def __init__(self, spec: PolicySpec) -> None:
+        super().__init__(spec)
+        self.stages = TwoStages(self.config, spec.items, LogFacts.parse(spec.facts)).eval()
+        self.learned = Part.TRAIN
+        self.register_buffer("fitted_clicks", torch.zeros((), dtype=torch.long))
+
+    @property
+    def memory(self) -> int:
+        return self.config.memory
+
+    @classmethod
+    def untrained(cls, dataset: "Dataset", config: RankerConfig) -> Self:
+        facts = LogFacts(
+            repeats=dataset.repeats,
+            timed=dataset.encoder.conventions.timed,
+            content_size=dataset.item_features.shape[1],
+            context_size=dataset.sequences.context.shape[1],
+        )
+        return cls.blank(len(dataset.item_features), config, **facts.model_dump())
+
+    @classmethod
+    def fit(cls, dataset: "Dataset", upto: Part, config: RankerConfig, seed: int, progress: Progress) -> Self:
+        with seeded(seed, "ranker"):
+            ranker = cls.untrained(dataset, config)
+            fit_stages(ranker.stages, dataset, dataset.parts <= upto, partial(progress, "ranker"))
+        ranker.learned, ranker.fitted_clicks = upto, dataset.clicks(upto).sum()
+        return ranker.eval()
+
+    def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
+        """The learned stage stays as it is, since it knows no item."""
+        seen, new = dataset.parts <= everything, dataset.parts > self.learned
+        with seeded(seed, "ranker", everything):
+            catch_up(self.stages, dataset, seen, new, lambda done, note: None)
+        self.learned = everything
+        return self
+
+    def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
+        """Counts on a log of another size mean something else, so then both stages start afresh."""
+        if not (dataset.parts == Part.TRAIN).any():
+            raise InputError("the ranker counts the run's histories.parquet again, which is missing.")
+        if 0.5 < dataset.clicks(upto).sum() / self.fitted_clicks < 2:
+            self.learned = Part.TRAIN
+            return self.refit(dataset, upto, seed, silent)
+        return self.fit(dataset, upto, self.config, seed, silent).called(self.spec.algo)
+
+    def called(self, algo: str) -> Self:
+        self.spec = self.spec.model_copy(update={"algo": algo})
+        return self
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        return top_slates(self.stages(observation), observation.mask, k)
+
+    @torch.no_grad()
+    def item_vectors(self) -> Tensor:
+        """[N, D], close together for items that come at like points of a history."""
+        return self.stages.signals.sequence.vectors(torch.arange(self.spec.items))

@@ -1,0 +1,47 @@
+"""How much each item is clicked: in all, at the end of the log, and just before any moment of it."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from rlrecsys.recommenders.next_item.clicks import ClickStream
+
+PERIODS = 1024
+"""The log is cut into so many periods of equally many clicks."""
+SPANS = (2, 12, 64, 256)
+"""In periods."""
+
+
+class Popularity(nn.Module):
+    totals: Tensor  # [N] float
+    latest: Tensor  # [N, SPANS] float: clicks in the last periods
+    period_ends: Tensor  # [PERIODS] double
+    cells: Tensor  # [C] long, ascending: item × PERIODS + period, wherever that has a click
+    before: Tensor  # [C + 1] long: the clicks in all earlier cells
+
+    def __init__(self, items: int) -> None:
+        super().__init__()
+        self.register_buffer("totals", torch.zeros(items))
+        self.register_buffer("latest", torch.zeros(items, len(SPANS)))
+        self.register_buffer("period_ends", torch.zeros(PERIODS, dtype=torch.double))
+        for name in ("cells", "before"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.long))
+
+    @classmethod
+    def of(cls, clicks: ClickStream, items: int) -> Self:
+        table, times = cls(items), clicks.times.sort().values
+        table.totals = clicks.items.bincount(minlength=items).float()
+        table.period_ends = times[(torch.arange(1, PERIODS + 1) * len(times) - 1) // PERIODS]
+        periods = torch.searchsorted(table.period_ends, clicks.times, right=True).clamp(max=PERIODS - 1)
+        table.cells, counts = (clicks.items * PERIODS + periods).unique(return_counts=True)
+        table.before = nn.functional.pad(counts.cumsum(0), (1, 0))
+        table.latest = table.until(table.period_ends[-1:], torch.arange(items)[None])[0]
+        return table
+
+    def until(self, times: Tensor, items: Tensor) -> Tensor:
+        """Clicks on `items` [B, M] in the SPANS of periods that were over at `times` [B]."""
+        stops = torch.searchsorted(self.period_ends, times.contiguous(), right=True)
+        edges = (stops[:, None] - torch.tensor([0, *SPANS])).clamp(min=0)
+        counts = self.before[torch.searchsorted(self.cells, items[..., None] * PERIODS + edges[:, None])]
+        return (counts[..., :1] - counts[..., 1:]).float()

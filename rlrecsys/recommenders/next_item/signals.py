@@ -1,0 +1,158 @@
+"""The first stage: what counts and the sequence model say of each item, and the features of a short list."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
+
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.policy import top_slates
+from rlrecsys.models.factors import association_factors
+from rlrecsys.recommenders.classic.sparse import sparse
+from rlrecsys.recommenders.next_item.attention import SelfAttention
+from rlrecsys.recommenders.next_item.clicks import ClickStream, RecentClicks
+from rlrecsys.recommenders.next_item.covisitation import KINDS, Covisitation, Pairs
+from rlrecsys.recommenders.next_item.popularity import SPANS, Popularity
+
+LINKED = 20
+"""Neighbours are looked up for so many of the last clicks."""
+DECAYS = (0.0, 0.6, 0.9, 1.0)
+"""By which a click's weight falls with each later one."""
+SHORT, LONG, WEIGHTINGS = 1, 2, len(DECAYS) + 2
+SEQUENCE, NEIGHBOURS, REPEATS, POPULAR = 0.55, 0.3, 0.1, 0.05
+"""The shares of the first stage's mixture."""
+IMPOSSIBLE = -30.0
+FEATURES = 4 + (len(KINDS) + 4) * WEIGHTINGS + 1 + 2 * len(SPANS) + 11
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    chances: Tensor  # [B, N]: of being the next click, by the first stage
+    items: Tensor  # [B, M] long, or NO_ITEM
+    features: Tensor  # [B, M, FEATURES]. None of them depends on which other items are listed.
+    tastes: Tensor  # [B, F]: for the items' content
+
+
+class Signals(nn.Module):
+    sources: Tensor  # [n + 1, RANK]: sources[i] · targets[j] is how far a user of i is one of j
+    targets: Tensor  # the last row is zero, and stands for all further items
+
+    def __init__(self, sequence: SelfAttention, items: int, repeats: bool) -> None:
+        super().__init__()
+        self.sequence, self.repeats = sequence, repeats
+        self.covisitation, self.popularity = Covisitation(), Popularity(items)
+        for name in ("sources", "targets"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def count(self, clicks: ClickStream) -> None:
+        items, embedded = len(self.popularity.totals), self.sequence.embedded
+        self.covisitation, self.popularity = Covisitation.of(clicks, items), Popularity.of(clicks, items)
+        self.sequence.count(self.popularity.totals)
+        pairs = (clicks.users * items + clicks.items)[clicks.items < embedded].unique()
+        users = pairs // items
+        entries = users.bincount()[users].rsqrt().numpy(), (users.numpy(), (pairs % items).numpy())
+        owned = sparse(entries, shape=(clicks.log.user_count, embedded + 1))
+        self.sources, self.targets = (side.contiguous() for side in association_factors(owned, owned))
+
+    def retrieve(self, recent: RecentClicks, context: Tensor, mask: Tensor, size: int) -> Retrieved:
+        """The `size` likeliest items that `mask` allows."""
+        weights, pairs = _weights(recent), self.covisitation.pairs(recent.items[:, :LINKED])
+        queries, past = self.sequence.queries(recent, context), recent.items.clamp(min=0)
+        predicted, linked = self._predicted(queries, recent), self._linked(pairs, recent)
+        popularity, evidence = self.popularity, linked.sum(1, keepdim=True)
+        popular = normalize(popularity.totals + 4 * popularity.latest[:, -1] + 0.1, p=1, dim=0)
+        chances = torch.add(POPULAR * popular, predicted, alpha=SEQUENCE)
+        chances.addcmul_(linked, NEIGHBOURS / (evidence + 1e-6))
+        if self.repeats:
+            chances.scatter_add_(1, past, REPEATS * normalize(weights[..., LONG], p=1))
+
+        found = top_slates(chances[:, : mask.shape[1]], mask, min(size, mask.shape[1])).choices
+        items, tastes, means = found.clamp(min=0), self.sequence.tastes(queries), normalize(weights, p=1)
+        first = torch.stack([each.gather(1, items) for each in (chances, predicted, linked)], 2)
+        peaks = torch.cat([predicted.amax(1, keepdim=True), linked.amax(1, keepdim=True), evidence], 1)
+        blocks = [
+            (first + torch.tensor([0, 1e-7, 1e-3])).log(),
+            self.sequence.placed_vectors[items] @ tastes[..., None],
+            *self._counted(pairs, past, found, weights),
+            *self._likeness(items, past, means),
+            popularity.totals[items, None].log1p(),
+            popularity.latest[items].log1p(),
+            popularity.until(self._last_times(recent), items).log1p(),
+            torch.cat([(peaks + 1e-3).log(), self._user(recent, means)], 1)[:, None],
+        ]
+        features = torch.cat([block.expand(*items.shape, -1) for block in blocks], 2)
+        return Retrieved(chances, found, features, tastes)
+
+    def _predicted(self, queries: Tensor, recent: RecentClicks) -> Tensor:
+        logits = self.sequence.logits(queries)
+        if unembedded := len(self.popularity.totals) - logits.shape[1]:
+            logits = pad(logits, (0, unembedded), value=IMPOSSIBLE)
+        if not self.repeats:  # so that the chances are shared among the items that can come
+            logits.scatter_add_(1, recent.items.clamp(min=0), IMPOSSIBLE * recent.present)
+        return logits.softmax(1)
+
+    def _linked(self, pairs: Pairs, recent: RecentClicks) -> Tensor:
+        """How strongly the last clicks lead to each item [B, N]."""
+        linked = torch.zeros(len(recent), len(self.popularity.totals))
+        decays = DECAYS[SHORT] ** torch.arange(LINKED)
+        strengths = self.covisitation.strengths[pairs.entries] * decays[pairs.ages]
+        linked.view(-1).index_add_(0, pairs.users * linked.shape[1] + pairs.neighbours, strengths)
+        if not self.repeats:
+            linked.scatter_(1, recent.items.where(recent.present, recent.items[:, :1]).clamp(min=0), 0)
+        return linked
+
+    def _counted(self, pairs: Pairs, past: Tensor, found: Tensor, weights: Tensor) -> list[Tensor]:
+        """Under each weighting of the past clicks: each kind of co-visitation, and being the same item."""
+        (users, size), items = found.shape, len(self.popularity.totals)
+        slots = torch.full((users, items + 1), size, dtype=torch.int)  # of each item in its user's list
+        slots[torch.arange(users)[:, None], found] = torch.arange(size, dtype=torch.int)
+        places = slots.view(-1)[pairs.users * (items + 1) + pairs.neighbours]
+        listed = (places < size).nonzero()[:, 0]
+        links = torch.zeros(users, min(LINKED, past.shape[1]), size, len(KINDS))
+        cells = (pairs.users * links.shape[1] + pairs.ages)[listed] * size + places[listed]
+        counts = self.covisitation.counts.index_select(0, pairs.entries[listed])
+        links.view(-1, len(KINDS)).index_copy_(0, cells, counts.float())
+        sums = (links.flatten(2).mT @ weights[:, :LINKED]).view(users, size, -1)
+        same = slots.gather(1, past).long()[..., None].expand_as(weights)
+        own = torch.zeros(users, size + 1, WEIGHTINGS).scatter_add_(1, same, weights)[:, :-1]
+        return [sums.add_(0.02).log_(), own.log1p()]
+
+    def _likeness(self, items: Tensor, past: Tensor, means: Tensor) -> list[Tensor]:
+        """To the past clicks: by the sequence model's vectors, by content, and by having the same users."""
+        distinct, numbers = torch.cat([items, past], 1).unique(return_inverse=True)
+        factored = distinct.clamp(max=len(self.sources) - 1)
+        vectors = normalize(self.sequence.vectors(distinct))
+        content = normalize(self.sequence.placed_vectors[distinct])
+        sides = [(vectors, vectors), (content, content), (self.targets[factored], self.sources[factored])]
+        listed, clicked = numbers.split([items.shape[1], past.shape[1]], 1)
+        return [(_rows(left, listed) @ (_rows(right, clicked).mT @ means)).asinh() for left, right in sides]
+
+    def _last_times(self, recent: RecentClicks) -> Tensor:
+        """A history that was given without times is taken to end when the log did."""
+        times, ends = recent.times[:, 0], self.popularity.period_ends
+        return times.where(2 * times > ends[0], ends[-1])
+
+    def _user(self, recent: RecentClicks, means: Tensor) -> Tensor:
+        times, ordered, count = pad(recent.times, (0, 1)), recent.items.sort(1).values, recent.present.sum(1)
+        amounts = [
+            count,
+            recent.in_visit.sum(1),
+            ((ordered.diff() == 0) & (ordered[:, 1:] != NO_ITEM)).sum(1) / count.clamp(min=1),
+            ((times[:, 0] - times[:, 1]) * (count > 1)).float().abs(),
+            (self.popularity.period_ends[-1] - self._last_times(recent)).float().clamp(min=0),
+        ]
+        mainstream = self.popularity.totals[recent.items].log1p()[:, None] @ means[..., : LONG + 1]
+        return torch.cat([torch.stack(amounts, 1).log1p(), mainstream[:, 0]], 1)
+
+
+def _weights(recent: RecentClicks) -> Tensor:
+    """Of each past click [B, L, WEIGHTINGS]: by each decay, the one before last, and within the visit."""
+    ages = torch.arange(recent.items.shape[1])[:, None]
+    fixed = torch.cat([(torch.tensor(DECAYS) ** ages).hardshrink(1e-6), ages == 1], 1)
+    return torch.cat([fixed * recent.present[..., None], (recent.in_visit * fixed[:, LONG])[..., None]], 2)
+
+
+def _rows(table: Tensor, numbers: Tensor) -> Tensor:
+    """`table[numbers]`, several times faster."""
+    return table.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
