@@ -28,9 +28,11 @@ def choose_cold_start(policy: ShippedPolicy, dataset: Dataset, validation: HeldO
         policy.set_cold_start(None)
 
 
-def with_cold_start_of(earlier: ShippedPolicy, policy: ShippedPolicy, dataset: Dataset) -> ShippedPolicy:
-    """`policy`, which has gone on from `earlier` through all of `dataset`."""
-    policy.set_cold_start(latest_clicks(dataset, Part.ALL) if earlier.spec.cold_start else None)
+def with_cold_start_of(
+    earlier: ShippedPolicy, policy: ShippedPolicy, dataset: Dataset, upto: Part = Part.ALL
+) -> ShippedPolicy:
+    """`policy`, which has gone on from `earlier` through the parts of `dataset` up to `upto`."""
+    policy.set_cold_start(latest_clicks(dataset, upto) if earlier.spec.cold_start else None)
     return policy
 
 

@@ -1,6 +1,6 @@
 """Held-out ranking: is what the user took next near the top of the whole catalogue?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -29,6 +29,7 @@ def ranking_metrics(ranked: Tensor, truth: Tensor) -> dict[str, Tensor]:
     return {
         f"NDCG@{k}": hits @ discounts / discounts.cumsum(0)[relevant.clamp(max=k) - 1],
         f"HR@{k}": hits.amax(1),
+        f"MRR@{k}": (hits / torch.arange(1, k + 1)).amax(1),
         f"recall@{k}": hits.sum(1) / relevant,
         f"precision@{k}": hits.mean(1),
     }
@@ -59,6 +60,7 @@ class HeldOut:
     sequences: Sequences
     encoder: LogEncoder
     steps: Tensor
+    cutoffs: Sequence[int] = (CUTOFF,)
 
     @classmethod
     def among(
@@ -74,8 +76,17 @@ class HeldOut:
     def decision_points(self) -> DecisionPoints:
         return DecisionPoints.before(self.steps, self.sequences, self.encoder)
 
-    def score(self, policy: ShippedPolicy, k: int = CUTOFF) -> dict[str, Tensor]:
-        return self.score_lists(self.decision_points.slates(policy, k))
+    def score(self, policy: ShippedPolicy, k: int | None = None) -> dict[str, Tensor]:
+        """At `k`, or at each of the `cutoffs`."""
+        cutoffs = [k] if k else self.cutoffs
+        return self.score_at(self.decision_points.slates(policy, max(cutoffs)), cutoffs)
+
+    def score_at(self, ranked: Tensor, cutoffs: Sequence[int]) -> dict[str, Tensor]:
+        """A metric that names no cutoff is at the first."""
+        scores: dict[str, Tensor] = {}
+        for cutoff in cutoffs:
+            scores |= self.score_lists(ranked[:, :cutoff]) | scores
+        return scores
 
     def score_lists(self, ranked: Tensor) -> dict[str, Tensor]:
         """`ranked` [B, k] has a row for each of `steps`."""
@@ -106,7 +117,10 @@ class HeldOut:
                 " Recall is the sum of its parts from items that the user had and had not bought before."
             )
             return Comparison.of("The next basket", "held-out", method, scores, baseline, users)
-        scores = {name: dict(list(row.items())[:2]) for name, row in scores.items()}
+        scores = {
+            name: {metric: values for metric, values in row.items() if not metric.startswith("precision")}
+            for name, row in scores.items()
+        }
         return Comparison.of("The next click", "held-out", method, scores, baseline, users)
 
     def had_before(self, items: Tensor) -> Tensor:

@@ -77,7 +77,8 @@ def grown_policy(policy: ShippedPolicy, items: int, features: Tensor) -> Shipped
     for name, wanted in grown.state_dict().items():
         # Anything else that is kept by item starts at zero. An empty buffer takes whatever size was saved.
         if wanted.numel() and weights[name].shape != wanted.shape:
-            weights[name] = pad(weights[name], (0, 0) * (wanted.dim() - 1) + (0, added))
+            missing = len(wanted) - len(weights[name])
+            weights[name] = pad(weights[name], (0, 0) * (wanted.dim() - 1) + (0, missing))
     grown.load_state_dict(weights)
     with seeded(0):
         return grown.eval().placing(newcomers)

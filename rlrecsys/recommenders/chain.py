@@ -9,14 +9,14 @@ from rlrecsys.agents.newcomers import Newcomers
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import top_slates, without
+from rlrecsys.core.policy import at_choices, top_slates, without
 from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
 from rlrecsys.models.chain.items import modelled_items
 from rlrecsys.models.chain.model import ChainBelief, ChainModel
 from rlrecsys.models.chain.shape import ChainShape
 from rlrecsys.models.chain.shortlist import LIKELY, WORTHY, ChainRetriever
-from rlrecsys.recommenders.scores import resized
+from rlrecsys.recommenders.scores import in_order, resized
 from rlrecsys.recommenders.slate import agent_of
 
 if TYPE_CHECKING:
@@ -147,5 +147,9 @@ class ChainPolicy(PageGreedyPolicy):
                 self._scores(belief, observation, WORTHY), without(observation.mask, choices), k
             )
             choices = rest.choices.gather(1, (unfilled.cumsum(1) - 1).clamp(min=0)).where(unfilled, choices)
-        filled = (choices != NO_ITEM).float()
-        return Slates(choices, filled / torch.arange(1, k + 1), filled)  # the score only states the order
+        assert seen.click_chances is not None
+        # An item that is not on the short list is given the lowest chance there.
+        lowest = seen.click_chances.where(seen.mask, 1).amin(1, keepdim=True)
+        chances = at_choices(seen.click_chances, seen.candidate_items.where(seen.mask, NO_ITEM), choices, 0)
+        filled, listed = choices != NO_ITEM, min(k, seen.mask.shape[1])
+        return Slates(choices, in_order(chances.maximum(lowest), filled, listed), filled.float())

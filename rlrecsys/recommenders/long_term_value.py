@@ -1,5 +1,7 @@
 """How much of what an agent expects of an item comes now, and how much later."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -13,7 +15,12 @@ from rlrecsys.models.user.model import Belief, UserModel
 
 
 def now_and_later(
-    agent: Agent, model: UserModel, retriever: Retriever, observation: Observation, items: Tensor
+    agent: Agent,
+    model: UserModel,
+    retriever: Retriever,
+    observation: Observation,
+    items: Tensor,
+    scores: Callable[[Belief, Observation], Tensor],
 ) -> Tensor | None:
     """P(click) × the click's reward, and P(click) × what it adds to the rest of the visit [B, K, 2].
 
@@ -21,7 +28,7 @@ def now_and_later(
     """
     assert observation.history is not None
     belief = model.follow(observation.history, observation.context)
-    seen = retriever(model, belief, observation)
+    seen = retriever(model, belief, observation, scores(belief, observation))
     assert seen.click_chances is not None
     assert seen.click_values is not None
     slate = items[:, : agent.layout.slate_size]

@@ -12,8 +12,9 @@ from rlrecsys.core.policy import at_choices, top_slates, without
 from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
 from rlrecsys.models.retrieval import Retriever
-from rlrecsys.models.user.model import UserModel
+from rlrecsys.models.user.model import Belief, UserModel
 from rlrecsys.recommenders.long_term_value import now_and_later
+from rlrecsys.recommenders.scores import in_order
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
@@ -66,9 +67,10 @@ class ClickGreedyPolicy(ShippedPolicy):
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         assert observation.history is not None
         belief = self.model.follow(observation.history, observation.context)
-        return top_slates(
-            self.model.catalogue_scores(belief, observation.context, observation.mask), observation.mask, k
-        )
+        return top_slates(self.catalogue_scores(belief, observation), observation.mask, k)
+
+    def catalogue_scores(self, belief: Belief, observation: Observation) -> torch.Tensor:
+        return self.model.catalogue_scores(belief, observation.context, observation.mask)
 
     def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         from rlrecsys.models.user.fitting import update_user_model  # serving needs no fitting
@@ -106,28 +108,33 @@ class RerankingPolicy(ClickGreedyPolicy):
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         assert observation.history is not None
         belief = self.model.follow(observation.history, observation.context)
-        scores = self.model.catalogue_scores(belief, observation.context, observation.mask)
+        scores = self.catalogue_scores(belief, observation)
         seen = self.retriever(self.model, belief, observation, scores)
         slates = self.agent.act(seen, min(k, self.agent.layout.slate_size), generator)
         slates.choices = seen.items_at(slates.choices)
         if extra := k - slates.choices.shape[1]:
             rest = top_slates(scores, without(observation.mask, slates.choices), extra)
             slates = slates.map(lambda head, tail: torch.cat([head, tail], 1), rest)
-        # An agent's values are not comparable between slots, so the score only states the order.
-        slates.scores = (slates.choices != NO_ITEM) / torch.arange(1, k + 1)
+        # An agent's values are not comparable between slots or users, and the chance of a click is.
+        listed = scores.gather(1, slates.choices.clamp(min=0))
+        chances = listed.sigmoid() if self.model.shape.has_impressions else listed.exp()
+        slates.scores = in_order(chances, slates.choices != NO_ITEM, self.agent.layout.slate_size)
         return slates
 
     def standings(self, observation: Observation, items: torch.Tensor) -> torch.Tensor:
         """The agent's order moves in jumps, so the model's scores say how near the next one is."""
         assert observation.history is not None
         belief = self.model.follow(observation.history, observation.context)
-        scores = self.model.catalogue_scores(belief, observation.context, observation.mask)
+        scores = self.catalogue_scores(belief, observation)
         slates = self.act(observation, items.shape[1])
-        reciprocal_ranks = at_choices(slates.scores, slates.choices, items, 1 / (1 + items.shape[1]))
-        return scores.gather(1, items.clamp(min=0)) + reciprocal_ranks.log()
+        ranks = torch.arange(1.0, 1 + items.shape[1]).expand_as(items)
+        ranks = at_choices(ranks, slates.choices, items, 1 + items.shape[1])
+        return scores.gather(1, items.clamp(min=0)) - ranks.log()
 
     def now_and_later(self, observation: Observation, items: torch.Tensor) -> torch.Tensor | None:
-        return now_and_later(self.agent, self.model, self.retriever, observation, items)
+        return now_and_later(
+            self.agent, self.model, self.retriever, observation, items, self.catalogue_scores
+        )
 
 
 class WorldPolicy(ShippedPolicy):

@@ -18,7 +18,7 @@ from rlrecsys.data.dataset import Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.envs.learned.denoising import DenoisingWorld
 from rlrecsys.evaluation.planted import compare_masks
-from rlrecsys.evaluation.ranking import CUTOFF, HeldOut
+from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.selection import Selection, holding, select
 from rlrecsys.models.basket.folds import with_a_past
@@ -79,18 +79,10 @@ class BasketTask(LogTask):
         return TrainingJob(self.world, partial(validating, score, shipped))
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
-        dataset, seed, asked = self.dataset, self.config.seed, self.config.algo
-        policy = self.fitted_method()
-        if trained is not None:
-            agent = trained.rebuilt(self.world)
-            assert isinstance(agent, HRL4Ba)
-            policy = DenoisedPolicy.around(self.base, agent)
-        elif policy is None:
-            policy = self._baselines(Part.TRAIN)[str(asked)]
+        dataset, asked, policy = self.dataset, self.asked, self.contender(trained)
         self.progress("scoring", 0, "")
-        algo, choice = self.select(policy) if trained else (str(asked), holding(str(asked), asked=True))
-        # The test baskets are predicted with all that came before them, as the next ones will be.
-        policy = policy.refit(dataset, Part.VALIDATION, seed, self.progress).eval()
+        algo, choice = self.select(policy) if trained or not asked else (asked, holding(asked, asked=True))
+        policy = self.as_tested(policy)
         own: dict[str, ShippedPolicy] = {policy.spec.algo: policy}
         if isinstance(policy, DenoisedPolicy):
             own[policy.base.name] = policy.base
@@ -103,15 +95,27 @@ class BasketTask(LogTask):
         self.ship(policies[algo], algo, folder)
         return results_of(algo, f"{evidence} {choice}", tables, trained, data=dataset.summary())
 
-    def select(self, denoised: ShippedPolicy) -> Selection:
-        agents, base = denoised.spec.algo, self.base.name
-        policies = {agents: denoised, base: self.base, FREQUENCY: self._baselines(Part.TRAIN)[FREQUENCY]}
-        return select(
-            self.confirming.compare(policies, base), [agents, FREQUENCY], "Denoising", self.config.algo
-        )
+    def contender(self, trained: TrainedAgent | None) -> ShippedPolicy:
+        if trained is None:
+            return self.fitted_method or self._baselines(Part.TRAIN)[str(self.config.algo)]
+        agent = trained.rebuilt(self.world)
+        assert isinstance(agent, HRL4Ba)
+        return DenoisedPolicy.around(self.base, agent)
+
+    def as_tested(self, policy: ShippedPolicy) -> ShippedPolicy:
+        """The test baskets are predicted with all that came before them, as the next ones will be."""
+        return policy.refit(self.dataset, Part.VALIDATION, self.config.seed, self.progress).eval()
+
+    def select(self, policy: ShippedPolicy) -> Selection:
+        own, frequency = policy.spec.algo, self._baselines(Part.TRAIN)[FREQUENCY]
+        if not isinstance(policy, DenoisedPolicy):
+            return select(self.confirming.compare({own: policy, FREQUENCY: frequency}, FREQUENCY), [own], own)
+        policies = {own: policy, self.base.name: self.base, FREQUENCY: frequency}
+        table = self.confirming.compare(policies, self.base.name)
+        return select(table, [own, FREQUENCY], "Denoising", self.asked)
 
     def tables(self, policies: Mapping[str, ShippedPolicy]) -> dict[str, Comparison]:
-        scores = {name: self.test.score(policy, self.config.k or CUTOFF) for name, policy in policies.items()}
+        scores = {name: self.test.score(policy, self.config.k) for name, policy in policies.items()}
         tables = {"ranking": self.test.comparison(scores, FREQUENCY)}
         if HRL4Ba.name in scores:
             pair = {name: scores[name] for name in (HRL4Ba.name, self.base.name)}

@@ -1,6 +1,6 @@
 """Everything that decides a run."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -12,11 +12,13 @@ from rlrecsys.envs.learned.list_reward import ListReward
 from rlrecsys.envs.learned.nearest_history import NearestConfig
 from rlrecsys.envs.registry import world_class
 from rlrecsys.models.user.config import UserModelConfig
+from rlrecsys.recommenders.next_item.config import RankerConfig
 from rlrecsys.recommenders.registry import BASELINES, Method, method_class, methods
 from rlrecsys.tasks.task import task_class
 from rlrecsys.training.job import Resources
 
 REWARDS = ("objective", "recovered", "list")
+Cutoff = Annotated[int, Field(ge=1, le=1000)]
 
 
 class SimulatorConfig(Settings):
@@ -55,9 +57,13 @@ class TrainConfig(Settings):
     task: str | None = None
     algo: str | None = Field(None, description="by default, RL if it proves better than click-greedy")
     k: int | None = Field(None, ge=1, le=100)
+    cutoffs: tuple[Cutoff, ...] = Field(
+        (10,), min_length=1, description="of ranking metrics; the first decides"
+    )
     seed: NonNegativeInt = 0
     data: DataOptions = DataOptions()
     user_model: UserModelConfig = UserModelConfig()
+    ranker: RankerConfig = RankerConfig()
     simulator: SimulatorConfig = SimulatorConfig()
     agent: dict[str, Any] = Field(default_factory=dict)
     resources: Resources = Resources()

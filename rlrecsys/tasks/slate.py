@@ -1,5 +1,6 @@
 """Training from a log alone: fit the simulator, score the agent in the held-out one, choose, and ship."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -85,9 +86,22 @@ class SlateTask(LogTask):
 
     def policies(self, trained: TrainedAgent | None) -> dict[str, ShippedPolicy]:
         """By name: the method, unless a baseline was asked for, and then the baselines."""
+        own = [self.contender(trained)] if self.config.method else []
+        named = {policy.spec.algo: policy for policy in own}
+        return named | {
+            name: other for name, other in self.simulators.baselines().items() if name not in named
+        }
+
+    def contender(self, trained: TrainedAgent | None) -> ShippedPolicy:
         simulators = self.simulators
-        own = simulators.shipped(trained.rebuilt(simulators.training)) if trained else self.fitted_method()
-        return ({} if own is None else {own.spec.algo: own}) | simulators.baselines()
+        if trained:
+            return simulators.shipped(trained.rebuilt(simulators.training))
+        return self.fitted_method or simulators.baselines()[str(self.config.algo)]
+
+    def validation_score(self) -> Callable[[ShippedPolicy], float]:
+        if (held_out := self.simulators.held_out) is None:
+            return super().validation_score()
+        return self.simulators.reward_in(held_out, "validation")
 
     def _visits(self, policies: dict[str, ShippedPolicy]) -> dict[str, Comparison]:
         """On other draws than those that chose the agent's best checkpoint."""
@@ -98,8 +112,9 @@ class SlateTask(LogTask):
         return {"visits": compare_visits(held_out, policies, GREEDY, users, seed, where)}
 
     def _select(self, policies: dict[str, ShippedPolicy], tables: dict[str, Comparison]) -> Selection:
-        asked, own = self.config.algo, next(iter(policies))
-        if asked in BASELINES:
+        asked, own = self.asked, next(iter(policies))
+        if self.config.algo in BASELINES:
+            asked = str(self.config.algo)
             evidence = tables["ranking"].describe_gain("popular" if asked == GREEDY else asked)
             return Selection(asked, f"{evidence} {holding(asked, asked=True)}")
         subject = "RL" if self.config.agent_name else own

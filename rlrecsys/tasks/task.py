@@ -1,8 +1,9 @@
 """What `train` and `sweep` need from a log or a world, and the steps that all tasks share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -60,7 +61,8 @@ class Task(ABC):
 class LogTask(Task, Named):
     """A subclass in this package that sets its own `name` is a `--task`.
 
-    `scratch` keeps the fitted models for a resumed run.
+    `scratch` keeps the fitted models for a resumed run. Where validation picks the method or its settings,
+    `among` names the methods that were tried. If they are several, none counts as asked for.
     """
 
     _registry = TASKS
@@ -68,14 +70,17 @@ class LogTask(Task, Named):
 
     def __init__(
         self, config: "TrainConfig", scratch: Path | None = None, progress: Progress = silent,
-        dataset: Dataset | None = None,
+        dataset: Dataset | None = None, among: Collection[str] = (),
     ) -> None:  # fmt: skip
         self.config, self.scratch, self.progress = config, scratch, progress
         self.dataset = dataset or load_dataset(str(config.log), self.data_options(config.data))
-        self.test, validation = self.held_out(Part.TEST), self.held_out(Part.VALIDATION)
+        self.asked = None if len(among) > 1 else config.algo
+        self.test, validation = (
+            replace(self.held_out(part), cutoffs=config.cutoffs) for part in (Part.TEST, Part.VALIDATION)
+        )
         self.choosing = self.confirming = validation
-        if config.agent_name and len(steps := validation.steps) > 1:
-            # The steps that choose an agent's checkpoint would flatter it, so others decide if it ships.
+        if (config.agent_name or among) and len(steps := validation.steps) > 1:
+            # The steps that choose a checkpoint or a method would flatter it, so others decide if it ships.
             self.choosing, self.confirming = (replace(validation, steps=half) for half in steps.chunk(2))
 
     @staticmethod
@@ -92,6 +97,19 @@ class LogTask(Task, Named):
     def held_out(self, part: Part) -> HeldOut:
         """The steps of `part` on which policies are scored."""
 
+    @abstractmethod
+    def contender(self, trained: TrainedAgent | None) -> ShippedPolicy:
+        """The policy that the config names, as fitted to the training rows."""
+
+    def validation_score(self) -> Callable[[ShippedPolicy], float]:
+        """By which methods and their settings are chosen."""
+        return partial(ranking_score, self.choosing)
+
+    def as_tested(self, policy: ShippedPolicy) -> ShippedPolicy:
+        """What the test rows score. A task may first bring a copy up to date on the validation rows."""
+        return policy
+
+    @cached_property
     def fitted_method(self) -> ShippedPolicy | None:
         """The method, fitted to the training rows, unless it is an agent or a baseline."""
         config, method = self.config, self.config.method

@@ -1,6 +1,6 @@
 """From a log or a world to a run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,11 +12,14 @@ from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
+from rlrecsys.data.dataset import Dataset, load_dataset
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.task import Task, TrainedAgent, task_class
+from rlrecsys.tasks.next_item import NextItemTask
+from rlrecsys.tasks.slate import SlateTask
+from rlrecsys.tasks.task import LogTask, Task, TrainedAgent, task_class
 from rlrecsys.training.job import Resources
 from rlrecsys.workflows.runs import CONFIG, ROWS, Draft, check_same_settings, drafting, is_finished
 
@@ -53,14 +56,14 @@ def train(
     return results
 
 
-def prepare(config: TrainConfig, scratch: Path, progress: Progress) -> Task:
+def prepare(config: TrainConfig, scratch: Path, progress: Progress, among: Collection[str] = ()) -> Task:
     """`scratch` keeps the fitted user models, which only suit the rows that they were fitted to."""
     kind = task_class(config.settled_task)
     if config.log is None:
         return kind.in_world(config)
-    problem = kind(config, scratch, progress)
+    dataset = load_dataset(str(config.log), kind.data_options(config.data))
+    problem = task_on(dataset, config, scratch, progress, among)
     begun_on = Location.of(scratch) / ROWS
-    dataset = problem.dataset
     features = (crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context))
     rows = str([dataset.table.hash_rows().sum(), *features]).encode()
     if begun_on.is_file() and begun_on.read() != rows:
@@ -86,19 +89,36 @@ def finished_results(out: str | Path, config: TrainConfig, settings: dict[str, A
     return read_results(out)
 
 
+def task_on(
+    dataset: Dataset, config: TrainConfig, scratch: Path, progress: Progress, among: Collection[str] = ()
+) -> LogTask:
+    kind = task_class(config.settled_task)
+    if kind is SlateTask and not dataset.has_impressions:
+        kind = NextItemTask
+    return kind(config, scratch, progress, dataset, among=among)
+
+
 def solve(problem: Task, config: TrainConfig, draft: Draft, progress: Progress) -> Results:
     """Train the agent, if the method has one. Then score, and write the bundle into the draft."""
-    trained = None if config.agent_name is None else _train_agent(config, problem, draft, progress)
+    trained = trained_agent(problem, config, draft.scratch / "agent.pt", draft.keep_models, progress)
     return problem.finish(trained, draft.folder)
 
 
-def _train_agent(config: TrainConfig, problem: Task, draft: Draft, progress: Progress) -> TrainedAgent:
+def trained_agent(
+    problem: Task,
+    config: TrainConfig,
+    checkpoint: Location,
+    keep_models: Callable[[], None],
+    progress: Progress,
+) -> TrainedAgent | None:
+    """None for a method without one. A task may have settled the default method by its log."""
+    config = problem.config if isinstance(problem, LogTask) else config
+    if config.agent_name is None:
+        return None
     from rlrecsys.training.trainer import train_agent  # RLlib takes seconds to import
 
-    assert config.agent_name is not None
-    method, settings = AGENTS[config.agent_name], config.method_settings()
-    job, checkpoint = problem.training_job(), draft.scratch / "agent.pt"
-    draft.keep_models()
+    method, settings, job = AGENTS[config.agent_name], config.method_settings(), problem.training_job()
+    keep_models()
     record = train_agent(job, method, settings, config.seed, config.resources, checkpoint, progress)
     return TrainedAgent(
         config.agent_name, settings.model_dump(mode="json"), record.best_weights, record.curve

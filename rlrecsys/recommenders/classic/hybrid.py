@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import MASKED
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import unknown
@@ -31,6 +32,7 @@ from rlrecsys.recommenders.classic.sparse import (
     top_entries,
     with_values,
 )
+from rlrecsys.recommenders.scores import in_order
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
@@ -146,6 +148,17 @@ class Hybrid(Classic[HybridConfig]):
         if config.kind == "cascade":
             return combinators.cascade(*both, mask, config.shortlist)
         return combinators.weighted(*both, config.weight or 0)
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        """Two kinds order by ranks. Their score is the mean of the parts' standard scores, if positive."""
+        slates = super().act(observation, k, generator)
+        if self.config.kind in ("mixed", "cascade"):
+            assert observation.history is not None
+            users, mask = self.vectors(observation.history), observation.mask
+            mean = combinators.weighted(self.first.scores(users, mask), self.second.scores(users, mask), 0.5)
+            values = mean.gather(1, slates.choices.clamp(min=0)).clamp(min=1e-3)
+            slates.scores = in_order(values, slates.choices != NO_ITEM, self.config.shortlist)
+        return slates
 
     def _with_features(self, ratings: Matrix) -> Matrix:
         """At weight 1, an item's features count for as much as the ratings of a typically clicked item."""

@@ -87,7 +87,7 @@ class SessionNeighboursConfig(RecencyConfig):
 class SessionNeighbours(ByRecency[SessionNeighboursConfig]):
     """An item scores the sum of the cosines of the nearest past sessions that hold it.
 
-    A session is a visit, or a user's whole history where most visits have a single step.
+    A session is a visit, or a user's whole history where a visit has under two clicks on average.
     """
 
     name = "session-knn"
@@ -99,7 +99,7 @@ class SessionNeighbours(ByRecency[SessionNeighboursConfig]):
 
     def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
         clicks = ClickStream.among(dataset.sequences, dataset.parts <= upto)
-        groups = clicks.visits if dataset.encoder.visits_continue else clicks.users
+        groups = clicks.visits if len(clicks) >= 2 * len(clicks.visits.unique()) else clicks.users
         _, numbers, sizes = groups.unique_consecutive(return_inverse=True, return_counts=True)
         places = clicks.times[sizes.cumsum(0) - 1].argsort(stable=True).argsort()[numbers]
         entries = np.ones(len(clicks)), (places.numpy(), clicks.items.numpy())

@@ -131,7 +131,7 @@ class Signals(nn.Module):
     def _last_times(self, recent: RecentClicks) -> Tensor:
         """A history that was given without times is taken to end when the log did."""
         times, ends = recent.times[:, 0], self.popularity.period_ends
-        return times.where(2 * times > ends[0], ends[-1])
+        return times.where(times > ends[0] / 2, ends[-1])  # row numbers are far below any date
 
     def _user(self, recent: RecentClicks, means: Tensor) -> Tensor:
         times, ordered, count = pad(recent.times, (0, 1)), recent.items.sort(1).values, recent.present.sum(1)
