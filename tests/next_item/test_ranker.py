@@ -40,8 +40,8 @@ def test_scores_are_calibrated():
     held_out = HeldOut.among(dataset.sequences, dataset.encoder, dataset.parts == Part.VALIDATION)
     slates = held_out.decision_points.recommend(fitted("two-stage", dataset), 5, torch.Generator())
     hits = held_out.score_lists(slates.choices)["precision@5"]
-    assert hits.mean() == pytest.approx(0.1, abs=0.02)
-    assert slates.scores.mean() == pytest.approx(hits.mean(), rel=0.3)
+    assert float(hits.mean()) == pytest.approx(0.1, abs=0.02)
+    assert float(slates.scores.mean()) == pytest.approx(float(hits.mean()), rel=0.3)
 
 
 def test_a_pause_changes_what_comes_next():
@@ -71,7 +71,7 @@ def test_new_items_go_to_the_fans_of_their_genre(when, tmp_path):
     slates = grown.recommend(k=1, candidates=range(ITEMS, ITEMS + GENRES))
     assert (slates["item"] % GENRES == slates["user"] % GENRES).all()
     if when == "later":  # eight known items of the genre are left
-        assert (grown.recommend(k=10)["item"] >= ITEMS).sum() == len(slates)
+        assert (grown.recommend(k=9)["item"] >= ITEMS).sum() == len(slates)
 
 
 def test_items_without_an_embedding_are_found_by_counts(monkeypatch):

@@ -9,7 +9,7 @@ from rlrecsys.bundle.storage import load_bundle
 from rlrecsys.recommenders.next_item.policy import NextItemRanker
 from rlrecsys.tasks import slate_simulators
 from rlrecsys.training import trainer
-from tests.next_item.logs import next_in_ring, rings
+from tests.next_item.logs import rings
 from tests.quick import quick_settings
 
 
@@ -53,7 +53,7 @@ def test_retraining_learns_new_items(users, default_run, tmp_path):
     assert rlrecsys.evaluate(tmp_path / "next").algo == "click-greedy"
     history = pl.DataFrame({"user": ["old", "old", "new", "new"], "item": [3, 4, 103, 104]})
     slates = rlrecsys.load(tmp_path / "next").recommend(history, 1)
-    assert dict(slates.select("user", "item").iter_rows()) == {"old": 5, "new": 105}
+    assert dict(slates.select("user", "item").iter_rows()) == {"old": "5", "new": "105"}
 
 
 @pytest.mark.usefixtures("ray_cluster")
@@ -68,5 +68,5 @@ def test_an_agent_stands_on_the_ranker(log, tmp_path):
     for run in ("run", "next"):
         history = pl.DataFrame({"user": "new", "item": [3, 4]})
         slate = rlrecsys.load(tmp_path / run).recommend(history, 3, explain=True)
-        assert slate["item"][0] == next_in_ring(4)
+        assert slate["item"][0] == "5"
         assert slate["score"][0] > 0.5 > 0.2 > slate["score"][1]

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Report = Callable[[float, str], None]
 
 HELD_OUT_SHARE, FEWEST_EXAMPLES = 0.15, 20
-FEWEST_UPDATES = 40
+FEWEST_UPDATES = 100
 FORGETTING = 40
 """Weight decay times the updates of an epoch, so that a rare item's vector lasts until it comes again."""
 CATCH_UP_EPOCHS, CATCH_UP_PASSES, CATCH_UP_RATE = 2, 5, 0.7
@@ -82,10 +82,11 @@ def _latest(dataset: "Dataset", seen: Tensor) -> Tensor:
     if dataset.cut_in_time:
         times = log.times[seen]
         return seen & (log.times > times.kthvalue(math.ceil((1 - HELD_OUT_SHARE) * len(times))).values)
-    steps, latest = with_a_past(log, seen), torch.zeros_like(seen)
-    if len(later := later_baskets(log, seen)[steps]):
-        latest[steps] = later <= later.kthvalue(math.ceil(HELD_OUT_SHARE * len(later))).values
-    return latest
+    steps = with_a_past(log, seen)
+    newest_first = (later_baskets(log, seen)[steps] + torch.rand(len(steps), dtype=torch.double)).argsort()
+    return torch.zeros_like(seen).index_fill_(
+        0, steps[newest_first[: int(HELD_OUT_SHARE * seen.sum())]], True
+    )
 
 
 def _fit_sequence(

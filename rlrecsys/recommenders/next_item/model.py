@@ -14,7 +14,7 @@ from rlrecsys.recommenders.next_item.config import RankerConfig
 from rlrecsys.recommenders.next_item.signals import FEATURES, Retrieved, Signals
 
 RERANKER_WIDTH = 64
-FIRST_STAGE_SHARE = 0.05
+FIRST_STAGE_SHARE = 0.15
 """It orders what is not on the short list, and what the reranker all but rules out."""
 
 

@@ -15,15 +15,15 @@ from rlrecsys.recommenders.next_item.clicks import ClickStream, RecentClicks
 from rlrecsys.recommenders.next_item.covisitation import KINDS, Covisitation, Pairs
 from rlrecsys.recommenders.next_item.popularity import SPANS, Popularity
 
-LINKED = 20
-"""Neighbours are looked up for so many of the last clicks."""
+LINKED, WALKED = 20, 12
+"""Neighbours are looked up for so many of the last clicks, and then for so many of the strongest of those."""
 DECAYS = (0.0, 0.6, 0.9, 1.0)
 """By which a click's weight falls with each later one."""
 SHORT, LONG, WEIGHTINGS = 1, 2, len(DECAYS) + 2
-SEQUENCE, NEIGHBOURS, REPEATS, POPULAR = 0.55, 0.3, 0.1, 0.05
+SEQUENCE, NEIGHBOURS, SECOND_NEIGHBOURS, REPEATS, POPULAR = 0.52, 0.25, 0.1, 0.1, 0.03
 """The shares of the first stage's mixture."""
 IMPOSSIBLE = -30.0
-FEATURES = 4 + (len(KINDS) + 4) * WEIGHTINGS + 1 + 2 * len(SPANS) + 11
+FEATURES = 5 + (len(KINDS) + 4) * WEIGHTINGS + 1 + 2 * len(SPANS) + 11
 
 
 @dataclass(frozen=True)
@@ -59,20 +59,26 @@ class Signals(nn.Module):
         """The `size` likeliest items that `mask` allows."""
         weights, pairs = _weights(recent), self.covisitation.pairs(recent.items[:, :LINKED])
         queries, past = self.sequence.queries(recent, context), recent.items.clamp(min=0)
-        predicted, linked = self._predicted(queries, recent), self._linked(pairs, recent)
+        predicted = self._predicted(queries, recent)
+        linked = self._linked(pairs, recent, (DECAYS[SHORT] ** torch.arange(LINKED)).expand(len(past), -1))
+        strongest = linked.topk(min(WALKED, linked.shape[1]), sorted=False)
+        walked = self._linked(
+            self.covisitation.pairs(strongest.indices), recent, normalize(strongest.values, p=1)
+        )
         popularity, evidence = self.popularity, linked.sum(1, keepdim=True)
         popular = normalize(popularity.totals + 4 * popularity.latest[:, -1] + 0.1, p=1, dim=0)
         chances = torch.add(POPULAR * popular, predicted, alpha=SEQUENCE)
         chances.addcmul_(linked, NEIGHBOURS / (evidence + 1e-6))
+        chances.addcmul_(walked, SECOND_NEIGHBOURS / (walked.sum(1, keepdim=True) + 1e-6))
         if self.repeats:
             chances.scatter_add_(1, past, REPEATS * normalize(weights[..., LONG], p=1))
 
         found = top_slates(chances[:, : mask.shape[1]], mask, min(size, mask.shape[1])).choices
         items, tastes, means = found.clamp(min=0), self.sequence.tastes(queries), normalize(weights, p=1)
-        first = torch.stack([each.gather(1, items) for each in (chances, predicted, linked)], 2)
+        first = torch.stack([each.gather(1, items) for each in (chances, predicted, linked, walked)], 2)
         peaks = torch.cat([predicted.amax(1, keepdim=True), linked.amax(1, keepdim=True), evidence], 1)
         blocks = [
-            (first + torch.tensor([0, 1e-7, 1e-3])).log(),
+            (first + torch.tensor([0, 1e-7, 1e-3, 1e-3])).log(),
             self.sequence.placed_vectors[items] @ tastes[..., None],
             *self._counted(pairs, past, found, weights),
             *self._likeness(items, past, means),
@@ -92,11 +98,10 @@ class Signals(nn.Module):
             logits.scatter_add_(1, recent.items.clamp(min=0), IMPOSSIBLE * recent.present)
         return logits.softmax(1)
 
-    def _linked(self, pairs: Pairs, recent: RecentClicks) -> Tensor:
-        """How strongly the last clicks lead to each item [B, N]."""
+    def _linked(self, pairs: Pairs, recent: RecentClicks, weights: Tensor) -> Tensor:
+        """How strongly the items that `pairs` begin at, with their `weights`, lead to each item [B, N]."""
         linked = torch.zeros(len(recent), len(self.popularity.totals))
-        decays = DECAYS[SHORT] ** torch.arange(LINKED)
-        strengths = self.covisitation.strengths[pairs.entries] * decays[pairs.ages]
+        strengths = self.covisitation.strengths[pairs.entries] * weights[pairs.users, pairs.ages]
         linked.view(-1).index_add_(0, pairs.users * linked.shape[1] + pairs.neighbours, strengths)
         if not self.repeats:
             linked.scatter_(1, recent.items.where(recent.present, recent.items[:, :1]).clamp(min=0), 0)
