@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from rlrecsys.bundle.storage import load
     from rlrecsys.core.errors import InputError, RlrecsysError
     from rlrecsys.tasks.simulation import simulate
+    from rlrecsys.workflows.compare import compare
     from rlrecsys.workflows.demo import demo
     from rlrecsys.workflows.evaluate import evaluate
     from rlrecsys.workflows.export import export
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
     from rlrecsys.workflows.train import train
 
 __all__ = [
-    "InputError", "RlrecsysError", "demo", "evaluate", "export", "inspect", "keep_fresh", "load", "recommend",
-    "retrain", "serve", "simulate", "sweep", "train",
+    "InputError", "RlrecsysError", "compare", "demo", "evaluate", "export", "inspect", "keep_fresh", "load",
+    "recommend", "retrain", "serve", "simulate", "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = {

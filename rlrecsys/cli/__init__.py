@@ -8,6 +8,7 @@ import sys
 from typer import Typer
 
 from rlrecsys.cli.commands import demo, inspect, simulate, train
+from rlrecsys.cli.compare import compare
 from rlrecsys.cli.evaluate import evaluate
 from rlrecsys.cli.process import tune_process
 from rlrecsys.cli.recommend import recommend
@@ -21,7 +22,7 @@ app = Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, inspect, train, simulate, evaluate, recommend, sweep, serve, export, retrain):
+for command in (demo, inspect, train, compare, simulate, evaluate, recommend, sweep, serve, export, retrain):
     app.command()(command)
 
 

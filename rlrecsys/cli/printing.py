@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 console = Console(markup=False, highlight=False, emoji=False)
 _table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
 TRIALS_SHOWN = 20
+NAME_WIDTH, COLUMN_WIDTH = 16, 16
 
 
 @contextmanager
@@ -65,8 +66,8 @@ def show_results(results: "Results") -> None:
             if key in results.data
         }
     )
-    for comparison in results.comparisons.values():
-        show_comparison(comparison)
+    for key, comparison in results.comparisons.items():
+        show_comparison(comparison, with_gains=key == "ranking" and "details" in results.comparisons)
     if results.off_policy is not None:
         show_off_policy(results.off_policy)
 
@@ -86,13 +87,25 @@ def show_demo(demo: "Demo") -> None:
     console.print(f"\nPOST /recommend {json.dumps(demo.request)}\n{json.dumps(demo.reply)}", soft_wrap=True)
 
 
-def show_comparison(comparison: "Comparison") -> None:
+def show_comparison(comparison: "Comparison", with_gains: bool = False) -> None:
     console.print(f"\n{comparison.title} ({comparison.source}, 95% intervals)", style="bold")
     console.print(comparison.method, soft_wrap=True)
-    table = _table("", *comparison.metrics)
-    for name, row in comparison.rows.items():
-        table.add_row(name, *(f"{value:.3f}" for value in row.values()))
-    console.print(table)
+    columns = {
+        metric: [f"{row[metric]:.3f}" for row in comparison.rows.values()] for metric in comparison.metrics
+    }
+    if with_gains:
+        gains = [
+            f"{comparison.gains[name]:+.3f}" if name in comparison.gains else "" for name in comparison.rows
+        ]
+        first = comparison.metrics[0]
+        columns = {first: columns[first], f"against {comparison.baseline}": gains} | columns
+    names = list(columns)
+    width = max(1, (console.width - NAME_WIDTH) // COLUMN_WIDTH)
+    for part in (names[start : start + width] for start in range(0, len(names), width)):
+        table = _table("", *part, collapse_padding=True)
+        for row in zip(comparison.rows, *map(columns.__getitem__, part), strict=True):
+            table.add_row(*row)
+        console.print(table)
 
 
 def show_off_policy(found: "OffPolicy") -> None:

@@ -15,7 +15,7 @@ def sweep(
     set_: options.Overrides = None,
     resume: options.Resume = False,
 ) -> None:
-    """Search for an agent's best settings with Ray Tune, and keep the best trial as a run."""
+    """Search for the best method and settings with Ray Tune, and keep the best trial as a run."""
     with printing.progress_bars() as progress:
         results = rlrecsys.sweep(
             config, out, address=address, settings=options.overrides(set_), resume=resume, progress=progress

@@ -1,7 +1,8 @@
 """Training on purchases: fit a recommender, let the agents clean its input, and keep them if they help."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -41,6 +42,7 @@ PLANTED_BASKETS = 40_000
 class BasketTask(LogTask):
     name = "basket"
     default_method = HRL4Ba.name
+    compared = ("r4ba", "tifu-knn", "fpmc")
 
     def __init__(self, config: TrainConfig, *given: Any, **named: Any) -> None:
         if config.algo == "click-greedy":
@@ -102,12 +104,20 @@ class BasketTask(LogTask):
         assert isinstance(agent, HRL4Ba)
         return DenoisedPolicy.around(self.base, agent)
 
+    def baseline_fits(self) -> dict[str, Callable[[], ShippedPolicy]]:
+        baselines = self._baselines(Part.TRAIN)
+        return {name: partial(baselines.__getitem__, name) for name in baselines}
+
     def as_tested(self, policy: ShippedPolicy) -> ShippedPolicy:
         """The test baskets are predicted with all that came before them, as the next ones will be."""
-        return policy.refit(self.dataset, Part.VALIDATION, self.config.seed, self.progress).eval()
+        return (
+            copy.deepcopy(policy).refit(self.dataset, Part.VALIDATION, self.config.seed, self.progress).eval()
+        )
 
     def select(self, policy: ShippedPolicy) -> Selection:
         own, frequency = policy.spec.algo, self._baselines(Part.TRAIN)[FREQUENCY]
+        if own == FREQUENCY:
+            return Selection(own, holding(own, asked=False))
         if not isinstance(policy, DenoisedPolicy):
             return select(self.confirming.compare({own: policy, FREQUENCY: frequency}, FREQUENCY), [own], own)
         policies = {own: policy, self.base.name: self.base, FREQUENCY: frequency}

@@ -36,6 +36,7 @@ SETTINGS_READ = {
 class ChainTask(SlateTask):
     name = "chain"
     default_method = "deepchain"
+    compared = (default_method,)
 
     @staticmethod
     def data_options(options: DataOptions) -> DataOptions:

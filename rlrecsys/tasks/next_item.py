@@ -41,13 +41,17 @@ class RankerSimulators(SlateSimulators):
         blank = partial(NextItemRanker.untrained, dataset, config.ranker)
         return cached(self.scratch, "ranker", fit, blank).called(GREEDY)
 
-    def baselines(self) -> dict[str, ShippedPolicy]:
+    def baseline_fits(self) -> dict[str, Callable[[], ShippedPolicy]]:
         """The counting methods keep their usual settings, so that validation chooses nothing for them."""
-        counting = {
-            method.name: method.learned(self.dataset, Part.TRAIN, method.config_class().alternatives()[0], 0)
-            for method in (SequentialRules, SessionNeighbours)
-        }
-        return {GREEDY: self.ranker, **counting, **baselines_beside(None, self.dataset.clicks(Part.TRAIN))}
+        fits: dict[str, Callable[[], ShippedPolicy]] = {GREEDY: lambda: self.ranker}
+        for method in (SequentialRules, SessionNeighbours):
+            settings = method.config_class().alternatives()[0]  # type: ignore[attr-defined]
+            fits[method.name] = partial(method.learned, self.dataset, Part.TRAIN, settings, 0)
+        plain = baselines_beside(None, self.dataset.clicks(Part.TRAIN))
+        return fits | {name: partial(plain.__getitem__, name) for name in plain}
+
+    def baselines(self) -> dict[str, ShippedPolicy]:
+        return {name: fit() for name, fit in self.baseline_fits().items()}
 
     @property
     def shipped(self) -> Callable[[Agent], ShippedPolicy]:
@@ -64,6 +68,8 @@ class RankerSimulators(SlateSimulators):
 class NextItemTask(SlateTask):
     """`--task slate`, on such a log. Only `--algo` trains an agent."""
 
+    simulators: RankerSimulators
+
     def __init__(self, config: TrainConfig, *given: Any, **named: Any) -> None:
         by_default = config.algo is None
         super().__init__(
@@ -74,6 +80,9 @@ class NextItemTask(SlateTask):
 
     def simulators_class(self) -> type[Simulators]:
         return RankerSimulators
+
+    def baseline_fits(self) -> dict[str, Callable[[], ShippedPolicy]]:
+        return self.simulators.baseline_fits()
 
     def finish(self, trained: TrainedAgent | None, folder: Path) -> Results:
         dataset, simulators, policies = self.dataset, self.simulators, self.policies(trained)

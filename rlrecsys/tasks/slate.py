@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
@@ -32,6 +32,7 @@ SCORED_CELLS = 2**30
 class SlateTask(LogTask):
     name = "slate"
     default_method = "ppo"
+    compared: ClassVar[tuple[str, ...]] = ("sequential-rules", "session-knn", "item-knn", "ease", "mf")
 
     def __init__(self, *given: Any, **named: Any) -> None:
         super().__init__(*given, **named)
@@ -96,7 +97,13 @@ class SlateTask(LogTask):
         simulators = self.simulators
         if trained:
             return simulators.shipped(trained.rebuilt(simulators.training))
-        return self.fitted_method or simulators.baselines()[str(self.config.algo)]
+        return self.fitted_method or self.baseline_fits()[str(self.config.algo)]()
+
+    def baseline_fits(self) -> dict[str, Callable[[], ShippedPolicy]]:
+        def fit(name: str) -> ShippedPolicy:
+            return self.simulators.baselines()[name]
+
+        return {name: partial(fit, name) for name in reversed(BASELINES)}
 
     def validation_score(self) -> Callable[[ShippedPolicy], float]:
         if (held_out := self.simulators.held_out) is None:
@@ -116,7 +123,7 @@ class SlateTask(LogTask):
         if self.config.algo in BASELINES:
             asked = str(self.config.algo)
             evidence = tables["ranking"].describe_gain("popular" if asked == GREEDY else asked)
-            return Selection(asked, f"{evidence} {holding(asked, asked=True)}")
+            return Selection(asked, f"{evidence} {holding(asked, bool(self.asked))}")
         subject = "RL" if self.config.agent_name else own
         if "visits" in tables:
             return select(tables["visits"], [own], subject, asked, self._objection)

@@ -67,6 +67,8 @@ class LogTask(Task, Named):
 
     _registry = TASKS
     default_method: ClassVar[str]
+    compared: ClassVar[tuple[str, ...]]
+    """What `compare` fits beside the baselines, unless it is told."""
 
     def __init__(
         self, config: "TrainConfig", scratch: Path | None = None, progress: Progress = silent,
@@ -100,6 +102,10 @@ class LogTask(Task, Named):
     @abstractmethod
     def contender(self, trained: TrainedAgent | None) -> ShippedPolicy:
         """The policy that the config names, as fitted to the training rows."""
+
+    @abstractmethod
+    def baseline_fits(self) -> dict[str, Callable[[], ShippedPolicy]]:
+        """For each baseline, what fits it to the training rows."""
 
     def validation_score(self) -> Callable[[ShippedPolicy], float]:
         """By which methods and their settings are chosen."""

@@ -20,7 +20,7 @@ from rlrecsys.recommenders.basket.denoised import DenoisedPolicy
 from rlrecsys.tasks import basket
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.training.turn_taking import HIGH, LOW, DenoisingView
-from rlrecsys.workflows.sweep import SweepConfig
+from rlrecsys.workflows.sweep_config import SweepConfig
 from tests.baskets.shops import SMALL_GROCER
 from tests.serving.sites import Site
 

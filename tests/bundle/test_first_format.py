@@ -76,7 +76,8 @@ def assert_same_lists(now, then):
     assert now.keys() == then.keys()
     for visitor, slate in then.items():
         items, scores = np.array([str(item) for item, _ in slate]), np.array([score for _, score in slate])
-        assert [score for _, score in now[visitor]] == pytest.approx(scores, abs=1e-3), visitor
+        if not np.allclose(scores, 1 / np.arange(1, len(scores) + 1)):  # as the first format's agents scored
+            assert [score for _, score in now[visitor]] == pytest.approx(scores, abs=1e-3), visitor
         untied = np.isclose(scores[:, None], scores, rtol=0, atol=1e-5).sum(1) == 1
         assert np.array([str(item) for item, _ in now[visitor]])[untied].tolist() == items[untied].tolist()
 

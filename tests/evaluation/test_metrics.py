@@ -17,7 +17,7 @@ def metrics(ranked, truth):
 
 def test_precision_divides_by_k():
     assert metrics([0, 1, 2, 3, 4], [0, -1]) == pytest.approx(
-        {"NDCG@5": 1, "HR@5": 1, "recall@5": 1, "precision@5": 0.2}
+        {"NDCG@5": 1, "HR@5": 1, "MRR@5": 1, "recall@5": 1, "precision@5": 0.2}
     )
 
 

@@ -12,7 +12,7 @@ from rlrecsys.training.sweeps.ledger import Ledger, TrialRecord
 from rlrecsys.training.sweeps.schedulers import scheduler_for, searcher_for
 from rlrecsys.training.sweeps.search import within
 from rlrecsys.training.sweeps.trial import Study
-from rlrecsys.workflows.sweep import SweepConfig
+from rlrecsys.workflows.sweep_config import SweepConfig
 from tests.quick import task_in
 from tests.sweeps.small import tiny
 
@@ -37,7 +37,13 @@ from tests.sweeps.small import tiny
         ({"scheduler": "hyperband"}, "'asha', 'pbt' or 'optuna'"),
         ({"scheduler": "pbt", "parallel": 2}, "whole population"),
         ({"log": "clicks.csv"}, "exactly one of"),
-        ({"env": None, "log": "clicks.csv", "algo": "popular", "agent": {}}, "no agent to tune"),
+        ({"env": None, "log": "clicks.csv", "algo": "popular", "agent": {}}, "unknown setting 'lr'"),
+        ({"algo": ["ppo", "slateq"], "scheduler": "pbt"}, "one agent's settings"),
+        ({"algo": ["ppo", "slateq"], "trials": 1}, "as many trials"),
+        ({"algo": ["ppo", "slateq"], "agent": {"gama": 0.5}}, "did you mean 'gamma'"),
+        ({"algo": ["ppo", "ease"]}, "fitted to a log"),
+        ({"search": {"user_model.width": [8, 16]}}, "only on a log"),
+        ({"env": None, "log": "a.csv", "search": {"user_model.widht": [8]}}, "did you mean 'width'"),
     ],
 )
 def test_a_bad_file_is_one_clear_error_and_writes_nothing(tmp_path, changes, message):

@@ -60,7 +60,7 @@ def films(tmp_path):
 
 def test_without_impressions_display_sets_are_constructed_and_new_items_are_learned(films, tmp_path):
     results = rlrecsys.train(
-        films, tmp_path / "run", settings=quick_settings(None) | {"user_model.updates": 2000}
+        films, tmp_path / "run", algo="ppo", settings=quick_settings("ppo") | {"user_model.updates": 200}
     )
     assert "constructed" in results.comparisons["choices"].method
     assert "visits" not in results.comparisons

@@ -76,7 +76,7 @@ def _fit(
 ) -> None:
     config, count = model.config, int((steps & log.listed).sum())
     size = min(config.batch_size, max(256, count // 50))
-    updates = max(1, round(effort * min(config.updates, max(FEWEST_UPDATES, PASSES * count // size))))
+    updates = max(1, round(effort * min(config.budget(count), max(FEWEST_UPDATES, PASSES * count // size))))
     showings, features = log.showings(steps), log.dataset.item_features[: model.shape.items]
     model.offered |= showings > 0
     shared = [

@@ -9,6 +9,7 @@ from rlrecsys.core.settings import Settings
 # A list teaches less about each item than a softmax over the catalogue does, so its model is smaller.
 WITH_IMPRESSIONS = {"width": 32, "dropout": 0.0, "kinds": 64, "item_decay": 25.0}
 WITHOUT_IMPRESSIONS = {"width": 64, "dropout": 0.3, "kinds": 1, "item_decay": 1.0}
+FEWEST_UPDATES, EPOCHS = 2000, 5
 
 
 class LogShape(Settings):
@@ -36,7 +37,11 @@ class UserModelConfig(Settings):
     memory: PositiveInt = Field(100, description="how many past steps the model reads")
     lr: PositiveFloat = 5e-3
     batch_size: PositiveInt = Field(2048, description="steps in an update")
-    updates: PositiveInt = Field(2000, description="at most; fitting stops when validation stalls")
+    updates: PositiveInt | None = Field(None, description="at most; fitting stops when validation stalls")
+
+    def budget(self, steps: int) -> int:
+        """The most updates for a log of so many steps."""
+        return self.updates or max(FEWEST_UPDATES, EPOCHS * steps // self.batch_size)
 
     def settled(self, shape: LogShape) -> dict[str, Any]:
         """Every setting, with the choices made."""

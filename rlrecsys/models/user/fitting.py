@@ -96,7 +96,7 @@ def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only:
 
     With `items_only` the networks stay as they are, so an agent's inputs keep their meaning.
     """
-    sequences, config = dataset.sequences, model.config
+    sequences, config, budget = dataset.sequences, model.config, model.config.budget(len(dataset.parts))
     meeting_new = sequences.step_users[sequences.row_steps[sequences.items >= dataset.trained_items]]
     with seeded(seed, "update"):
         if len(meeting_new):
@@ -106,11 +106,11 @@ def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only:
             ).opened() as fit:
                 fit.anneal(
                     NEW_ITEM_RATE,
-                    min(NEW_ITEM_UPDATES + 2 * fit.epoch, config.updates // 10 + 1),
+                    min(NEW_ITEM_UPDATES + 2 * fit.epoch, budget // 10 + 1),
                     dataset.trained_items,
                 )
         with _Fit(model, dataset, examples(dataset, config.memory, list(Part)), items_only).opened() as fit:
-            fit.anneal(0.2, min(2 * fit.epoch, config.updates // 5 + 1))
+            fit.anneal(0.2, min(2 * fit.epoch, budget // 5 + 1))
 
 
 def continue_user_model(model: UserModel, dataset: Dataset, seed: int, items_only: bool) -> None:
@@ -132,7 +132,7 @@ class _Fit:
         self, model: UserModel, dataset: Dataset, training: Examples, items_only: bool = False
     ) -> None:
         self.model, self.features, self.trained_items = model, dataset.item_features, dataset.trained_items
-        self.items_only = items_only
+        self.items_only, self.budget = items_only, model.config.budget(training.steps)
         # Small logs get small batches, so that an epoch is never just a few updates.
         self.batch_size = min(model.config.batch_size, max(128, training.steps // CHECK_EVERY[0]))
         self.epoch = math.ceil(training.steps / self.batch_size)
@@ -158,7 +158,7 @@ class _Fit:
         self._minimise(self._loss, updates, lambda done: rate * (1 - done / updates), first_item)
 
     def until_stalled(self, validation: Examples, report: Callable[[float, str], None], afresh: bool) -> None:
-        model, limit = self.model, self.model.config.updates
+        model, limit = self.model, self.budget
         every = min(max(self.epoch, CHECK_EVERY[0]), CHECK_EVERY[1], limit)
         stopping = EarlyStopping(model, partial(self._validation_loss, validation), every, PATIENCE, 2e-3)
         if not afresh:

@@ -13,7 +13,7 @@ from rlrecsys.training.sweeps.search import Point
 
 class TrialRecord(BaseModel):
     point: Point
-    status: Literal["running", "finished", "stopped", "diverged", "crashed"] = "running"
+    status: Literal["running", "finished", "stopped", "diverged", "refused", "crashed"] = "running"
     scores: list[float] = []
     """The validation score before training, and after each share of the steps."""
     steps: int = 0
@@ -34,6 +34,10 @@ class TrialRecord(BaseModel):
 _ENTRIES = TypeAdapter(dict[str, TrialRecord])
 
 
+def trial_name(number: int) -> str:
+    return f"trial-{number:03}"
+
+
 class Ledger:
     def __init__(self, folder: Location) -> None:
         self._file = folder / "trials.json"
@@ -44,7 +48,7 @@ class Ledger:
 
     def unsettled(self, trials: int) -> list[str]:
         """The names of the trials still to run, those already begun first."""
-        names = [f"trial-{number:03}" for number in range(trials)]
+        names = [trial_name(number) for number in range(trials)]
         waiting = [name for name in names if name not in self.entries or not self.entries[name].settled]
         return sorted(waiting, key=lambda name: name not in self.entries)
 

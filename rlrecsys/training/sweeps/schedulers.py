@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, PopulationBasedTraining, TrialScheduler
 from ray.tune.search import BasicVariantGenerator, ConcurrencyLimiter
 from ray.tune.search.sample import Domain
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.seeding import derive_seed
-from rlrecsys.training.sweeps.ledger import Ledger
+from rlrecsys.training.sweeps.fits import FitStudy
+from rlrecsys.training.sweeps.ledger import Ledger, trial_name
 from rlrecsys.training.sweeps.search import Axis, Point, Search, within
 from rlrecsys.training.sweeps.trial import Study
 
-FIRST = "trial-000"
+FIRST = trial_name(0)
 """It runs the settings as given, and ASHA never stops it, so the winner is at least as good on validation."""
 
 
@@ -30,10 +31,10 @@ def domain(axis: Axis) -> Domain:
     return (tune.loguniform if axis.log else tune.uniform)(low, high)
 
 
-def searcher_for(search: Search, study: Study, ledger: Ledger, names: list[str]) -> Any:
+def searcher_for(search: Search, study: Study | FitStudy, ledger: Ledger, names: list[str]) -> Any:
     """It proposes one point for each of `names`, in order."""
-    axes = search.axes(study.base)
-    known = {FIRST: within(axes, study.base.model_dump())}
+    axes = study.axes(search)
+    known = {trial_name(number): point for number, point in enumerate(study.starts(search))}
     known |= {name: entry.point for name, entry in ledger.entries.items()}
     if search.scheduler != "optuna":
         points = [known.get(name) or _draw(axes, derive_seed(study.seed, name)) for name in names]
@@ -57,7 +58,9 @@ def searcher_for(search: Search, study: Study, ledger: Ledger, names: list[str])
     return ConcurrencyLimiter(searcher, search.parallel) if search.parallel else searcher
 
 
-def scheduler_for(search: Search, study: Study, ledger: Ledger) -> TrialScheduler:
+def scheduler_for(search: Search, study: Study | FitStudy, ledger: Ledger) -> TrialScheduler:
+    if isinstance(study, FitStudy):
+        return FIFOScheduler()
     if search.scheduler != "pbt":
         return Halving(search, study.base.validations, ledger)
     axes = search.axes(study.base)

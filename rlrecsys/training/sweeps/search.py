@@ -1,6 +1,7 @@
 """What a sweep searches, how, and for how long."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
@@ -33,18 +34,13 @@ class Values(Settings):
 
 
 class Axis:
-    """The values of one setting, checked by the agent's config and in its own type."""
+    """The values of one setting. `checked` refuses a value, or gives it in the setting's own type."""
 
-    def __init__(self, name: str, values: Values, base: AgentConfig) -> None:
-        if name in base.of_the_world:
-            raise InputError(
-                f"search: {name}: it shapes the world, and all trials share one. Set it under agent."
-            )
-        given = values.choices or [values.low, values.high]
-        checked = [getattr(with_point(base, {name: value}, "search"), name) for value in given]
+    def __init__(self, name: str, values: Values, checked: Callable[[Any], Any]) -> None:
+        typed = [checked(value) for value in values.choices or [values.low, values.high]]
         self.is_range, self.log = not values.choices, values.log
-        self.values = list(dict.fromkeys(checked))
-        if self.is_range and type(checked[0]) not in (int, float):
+        self.values = [value for place, value in enumerate(typed) if value not in typed[:place]]
+        if self.is_range and type(typed[0]) not in (int, float):
             raise InputError(f"search: {name}: is not a number, so list its choices.")
 
     def nearest(self, value: Any) -> Any:
@@ -62,7 +58,7 @@ def _listed(values: Any) -> Any:
 
 
 class Search(Settings):
-    search: dict[str, Annotated[Values, BeforeValidator(_listed)]] = Field(min_length=1)
+    search: dict[str, Annotated[Values, BeforeValidator(_listed)]] = Field(default_factory=dict)
     scheduler: Literal["asha", "pbt", "optuna"] = "asha"
     trials: PositiveInt = 12
     minutes: PositiveFloat | None = Field(None, description="stop the trials after this long")
@@ -81,7 +77,16 @@ class Search(Settings):
         return self
 
     def axes(self, base: AgentConfig) -> dict[str, Axis]:
-        return {name: Axis(name, values, base) for name, values in self.search.items()}
+        """Of one agent in one world."""
+
+        def checked(name: str, value: Any) -> Any:
+            return getattr(with_point(base, {name: value}, "search"), name)
+
+        for name in sorted(self.search.keys() & base.of_the_world):
+            raise InputError(
+                f"search: {name}: it shapes the world, and all trials share one. Set it under agent."
+            )
+        return {name: Axis(name, values, partial(checked, name)) for name, values in self.search.items()}
 
 
 def with_point(base: AgentConfig, point: Point, source: str = "agent") -> AgentConfig:

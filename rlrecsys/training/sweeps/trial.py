@@ -14,7 +14,7 @@ from rlrecsys.core.location import Location
 from rlrecsys.training.algorithm import SlateAlgorithm, SlateAlgorithmConfig
 from rlrecsys.training.cluster import cannot_see
 from rlrecsys.training.job import Resources, TrainingJob
-from rlrecsys.training.sweeps.search import Point, with_point
+from rlrecsys.training.sweeps.search import Axis, Point, Search, with_point, within
 from rlrecsys.training.trainer import advance, read_snapshot, restore, snapshot
 
 
@@ -28,6 +28,13 @@ class Study:
     seed: int
     resources: Resources
     folder: Location
+
+    def axes(self, search: Search) -> dict[str, Axis]:
+        return search.axes(self.base)
+
+    def starts(self, search: Search) -> list[Point]:
+        """The points of the first trials."""
+        return [within(self.axes(search), self.base.model_dump())]
 
     def config_at(self, point: Point) -> SlateAlgorithmConfig:
         settings = with_point(self.base, point)
@@ -87,5 +94,9 @@ class Trial(tune.Trainable):
             "validations": len(scores) - 1,
             "timesteps_total": algorithm.record.steps,  # TensorBoard's horizontal axis
             "scores": tuple(scores),
-            "node": f"{ray.util.get_node_ip_address()}/{ray.get_runtime_context().get_node_id()[:6]}",
+            "node": node_name(),
         }
+
+
+def node_name() -> str:
+    return f"{ray.util.get_node_ip_address()}/{ray.get_runtime_context().get_node_id()[:6]}"

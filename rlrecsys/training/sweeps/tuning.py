@@ -14,6 +14,7 @@ from rlrecsys.core.local_ray import environment
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress
 from rlrecsys.training.cluster import trial_shares, trials_to_come
+from rlrecsys.training.sweeps.fits import Fit, FitStudy
 from rlrecsys.training.sweeps.ledger import Ledger, TrialRecord
 from rlrecsys.training.sweeps.schedulers import domain, scheduler_for, searcher_for
 from rlrecsys.training.sweeps.search import Search
@@ -25,7 +26,7 @@ RETRIES = 2
 LOGS = "tune"
 
 
-def run_trials(search: Search, study: Study, progress: Progress) -> Ledger:
+def run_trials(search: Search, study: Study | FitStudy, progress: Progress) -> Ledger:
     """Run every trial that the ledger in the study's folder does not have as settled."""
     ledger = Ledger(study.folder)
     deadline = search.minutes and time.monotonic() + 60 * search.minutes
@@ -39,7 +40,7 @@ def run_trials(search: Search, study: Study, progress: Progress) -> Ledger:
     return ledger
 
 
-def copy_tensorboard(study: Study, destination: Location) -> None:
+def copy_tensorboard(study: Study | FitStudy, destination: Location) -> None:
     logs = study.folder / LOGS
     logs.copy_files(destination, [name for name in logs.files() if "tfevents" in name])
 
@@ -73,14 +74,16 @@ class Bookkeeper(tune.Callback):
         self.progress("trials", ended / self.trials, note)
 
 
-def _run_round(search: Search, study: Study, bookkeeper: Bookkeeper, seconds: float | None) -> None:
+def _run_round(
+    search: Search, study: Study | FitStudy, bookkeeper: Bookkeeper, seconds: float | None
+) -> None:
     ledger = bookkeeper.ledger
     names = ledger.unsettled(search.trials)
     unnamed = iter(names)
-    space = {name: domain(axis) for name, axis in search.axes(study.base).items()}
+    space = {name: domain(axis) for name, axis in study.axes(search).items()}
     with _interruptible(), _quiet(), environment(TUNE_MAX_PENDING_TRIALS_PG=_most_waiting(search, study)):
         tune.run(
-            tune.with_parameters(Trial, study=study),
+            tune.with_parameters(Trial if isinstance(study, Study) else Fit, study=study),
             name=LOGS,
             config={} if search.scheduler == "optuna" else space,
             num_samples=len(names),
@@ -103,7 +106,7 @@ def _run_round(search: Search, study: Study, bookkeeper: Bookkeeper, seconds: fl
         )
 
 
-def _most_waiting(search: Search, study: Study) -> str:
+def _most_waiting(search: Search, study: Study | FitStudy) -> str:
     """The autoscaler adds nodes only for trials that wait, and Tune lets just one of Optuna's wait.
 
     Those that wait are chosen blindly, so they are at most a third of the sweep.
