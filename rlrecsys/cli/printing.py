@@ -98,7 +98,7 @@ def show_comparison(comparison: "Comparison", with_gains: bool = False) -> None:
             f"{comparison.gains[name]:+.3f}" if name in comparison.gains else "" for name in comparison.rows
         ]
         first = comparison.metrics[0]
-        columns = {first: columns[first], f"against {comparison.baseline}": gains} | columns
+        columns = {first: columns[first], "paired gain": gains} | columns
     names = list(columns)
     width = max(1, (console.width - NAME_WIDTH) // COLUMN_WIDTH)
     for part in (names[start : start + width] for start in range(0, len(names), width)):

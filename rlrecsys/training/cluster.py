@@ -123,3 +123,7 @@ def possible_nodes() -> list[Share]:
         planned[Share.of(kind.get("resources", {}))] += count
     del planned[Share()]  # a provider that does not say what its nodes have
     return list((Counter(live_nodes()) | planned).elements())
+
+
+def node_name() -> str:
+    return f"{ray.util.get_node_ip_address()}/{ray.get_runtime_context().get_node_id()[:6]}"

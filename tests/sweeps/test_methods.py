@@ -15,16 +15,16 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 @pytest.fixture
 def log(tmp_path):
     rings().write_csv(tmp_path / "log.csv")
-    return {"log": str(tmp_path / "log.csv"), "data": {"split": "last"}}
+    return {"log": str(tmp_path / "log.csv"), "data": {"split": "last"}, "parallel": 1}
 
 
 def test_a_fitted_method_ships_with_its_best_settings(log, tmp_path):
-    """Only the last click says where in the ring a user is."""
-    plan = log | {"algo": "sequential-rules", "search": {"decay": [1.0, 0.0]}, "trials": 5}
+    """With one factor, it cannot even tell the two groups apart."""
+    plan = log | {"algo": "mf", "search": {"factors": [1, 8]}, "trials": 4}
     results = rlrecsys.sweep(plan, tmp_path / "run")
     assert results.trials[0]["validation"] > results.trials[-1]["validation"]
-    assert load_bundle(tmp_path / "run").policy.config.decay == results.trials[0]["decay"] == 0
-    assert json.loads((tmp_path / "run" / "config.json").read_text())["agent"]["decay"] == 0
+    assert load_bundle(tmp_path / "run").policy.config.factors == results.trials[0]["factors"] == 8
+    assert json.loads((tmp_path / "run" / "config.json").read_text())["agent"]["factors"] == 8
 
 
 def test_every_method_is_tried_and_a_winner_must_beat_the_baseline(log, tmp_path):
@@ -53,6 +53,7 @@ def test_an_agent_ships_on_the_user_model_of_its_trial(tmp_path):
         "simulator": {"judge_slates": 200},
         "search": {"user_model.width": {"low": 8, "high": 12}},
         "trials": 2,
+        "parallel": 1,
     }
     results = rlrecsys.sweep(plan, tmp_path / "run")
     assert [trial["status"] for trial in results.trials] == ["finished"] * 2
@@ -60,7 +61,7 @@ def test_an_agent_ships_on_the_user_model_of_its_trial(tmp_path):
 
 
 def test_several_agents_in_a_world(tmp_path):
-    plan = {"env": "bait", "algo": ["ppo", "slateq"], "agent": SMALL_AGENT, "trials": 2}
+    plan = {"env": "bait", "algo": ["ppo", "slateq"], "agent": SMALL_AGENT, "trials": 2, "parallel": 1}
     results = rlrecsys.sweep(plan, tmp_path / "run")
     assert {trial["algo"] for trial in results.trials} == {"ppo", "slateq"}
     assert results.algo == results.trials[0]["algo"]

@@ -23,7 +23,7 @@ def log(tmp_path):
 def test_the_leaderboard_has_every_method_in_order_with_repeats_apart(log, tmp_path):
     options = ["--algo", "mf,sequential-rules", "-k", "1", "-k", "5", "--split", "last"]
     printed = CliRunner().invoke(app, ["compare", str(log), "--out", str(tmp_path / "run"), *options])
-    assert "against click-greedy" in " ".join(printed.output.split())
+    assert "paired gain" in printed.output
     tables = rlrecsys.evaluate(tmp_path / "run").comparisons
     board, details = tables["ranking"], tables["details"].rows
     assert set(board.rows) == {"mf", "sequential-rules", "session-knn", "click-greedy", "popular", "random"}

@@ -64,7 +64,7 @@ def fit_stages(model: TwoStages, dataset: "Dataset", seen: Tensor, report: Repor
     if latest.any():
         steps = at_most((latest & clicked).nonzero()[:, 0], config.examples, torch.default_generator)
         _fit_reranker(model.reranker, Examples.at(model, dataset, steps))
-        catch_up(model, dataset, seen, latest, lambda done, note: report(0.85 + 0.15 * done, note))
+        catch_up(model, dataset, seen, latest, lambda done, note: report(0.85 + 0.14 * done, note))
     report(1, "")
 
 

@@ -8,9 +8,9 @@ from ray import tune
 
 from rlrecsys.core.errors import InputError, TrainingError
 from rlrecsys.core.location import Location
+from rlrecsys.training.cluster import cannot_see, node_name
 from rlrecsys.training.job import Resources
 from rlrecsys.training.sweeps.search import Axis, Point, Search
-from rlrecsys.training.sweeps.trial import node_name
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Fit(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        if reason := cannot_see(self.study.folder):  # a node that joined after the sweep began
+            raise InputError(reason)
         ended = {"done": True, "validations": 1, "node": node_name()}
         try:
             score, steps = self.study.attempt(self.config, self.study.folder / self.trial_name)

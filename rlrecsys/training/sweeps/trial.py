@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-import ray
 from ray import tune
 
 from rlrecsys.agents.agent import Agent, AgentConfig
@@ -12,7 +11,7 @@ from rlrecsys.core.errors import InputError, TrainingError
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.training.algorithm import SlateAlgorithm, SlateAlgorithmConfig
-from rlrecsys.training.cluster import cannot_see
+from rlrecsys.training.cluster import cannot_see, node_name
 from rlrecsys.training.job import Resources, TrainingJob
 from rlrecsys.training.sweeps.search import Axis, Point, Search, with_point, within
 from rlrecsys.training.trainer import advance, read_snapshot, restore, snapshot
@@ -96,7 +95,3 @@ class Trial(tune.Trainable):
             "scores": tuple(scores),
             "node": node_name(),
         }
-
-
-def node_name() -> str:
-    return f"{ray.util.get_node_ip_address()}/{ray.get_runtime_context().get_node_id()[:6]}"
