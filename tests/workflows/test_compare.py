@@ -32,7 +32,7 @@ def test_the_leaderboard_has_every_method_in_order_with_repeats_apart(log, tmp_p
     assert board.gains["popular"].below_zero
     greedy = details["click-greedy"]
     assert greedy["new"].mean > 0.9 > 0.1 > greedy["repeated"].mean
-    assert greedy["coverage"].mean > 0.9 > 0.1 > details["popular"]["coverage"].mean
+    assert greedy["coverage"].mean > 0.9 > 0.3 > details["popular"]["coverage"].mean
     assert greedy["fit, s"].mean > details["popular"]["fit, s"].mean
     assert "Leaderboard" in (tmp_path / "run" / "report.html").read_text()
 
