@@ -96,7 +96,7 @@ def test_a_basket_model_is_fitted_on_the_gpu(algo, task_for, monkeypatch):
     monkeypatch.setattr("rlrecsys.models.basket.fitting.FEWEST_UPDATES", 2)
     task = task_for("basket", {"algo": algo, "agent": RECOMMENDER if algo == "r4ba" else {"updates": 2}})
     with fake_gpu() as gpu:
-        task.test.score(task.fitted_method())
+        task.test.score(task.fitted_method)
     assert gpu.operations
 
 
