@@ -73,13 +73,14 @@ def retrain(
     with ExitStack() as stack:
         try:
             opened = stack.enter_context(Store(run, store))
+            deployment = opened.site().deployment
         except NoStoreError:
             if log is None or store is not None:
                 raise
             return Retraining(run, None, items, seed, progress).on_log(log, out)
         if log is not None:
             return Retraining(run, opened, items, seed, progress).on_log(log, out)
-        if (deployment := opened.site().deployment).started_with == model:
+        if deployment.started_with == model:
             run /= deployment.current.run
         return Retraining(run, opened, items, seed, progress).on_store(opened.settled(wait_minutes), out)
 

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -152,6 +153,17 @@ def test_swaps_and_hang_ups_under_load_fail_no_request(client, server, run, tmp_
     assert models == {load(run).model, load(other).model}
     log = rlrecsys.export(run, wait_minutes=0).log
     assert log.filter(log["user"].str.starts_with("crowd"))["click"].sum() == 60
+
+
+def test_half_sent_requests_hold_up_nobody(client, server):
+    half = b'POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Length: 10\r\n\r\n{"user"'
+    with ExitStack() as stack:
+        for _ in range(600):
+            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(server[0]).port)))
+            stalled.sendall(half)
+        assert [client.post("/recommend", json={"user": 1}, timeout=8).status_code for _ in range(5)] == [
+            200
+        ] * 5
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, Table, bindparam, select
 
 from rlrecsys.serving.store.database import Database, StoreError
 from rlrecsys.serving.store.deployment import DeploymentState
+from rlrecsys.serving.store.location import NoStoreError
 from rlrecsys.serving.store.schema import (
     added,
     blocked,
@@ -63,7 +64,7 @@ class SiteStore(Database):
         with self._transaction() as connection:
             head = connection.execute(select(site)).one()  # first, so that the rest is at least as new
             if head.lineup is None:
-                raise StoreError(f"{self.name}: no server has started on this store.")
+                raise NoStoreError(f"{self.name}: no server has started on this store.")
             since = updates.c.revision > (earlier.revision if earlier else -1)
             changes = connection.execute(select(updates).where(since).order_by(updates.c.revision)).all()
             changed = {item: (revision, from_json(cells)) for item, cells, revision in changes}
