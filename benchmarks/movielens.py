@@ -31,6 +31,7 @@ if __name__ == "__main__":
         with TemporaryDirectory() as folder:
             run, began = f"{folder}/run", time.perf_counter()
             options = ["--algo", "cascade-dqn", "--split", "last", "--seed", seed, "--out", run]
+            options += ["--set", "data.negative_below=0"]
             subprocess.run(
                 [sys.executable, "-m", "rlrecsys", "train", arguments.ratings, *options], check=True
             )

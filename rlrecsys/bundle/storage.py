@@ -100,7 +100,8 @@ def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
     def kept(log: Sequences) -> np.ndarray:
         later_steps = log.step_offsets[log.step_users + 1] - torch.arange(len(log.ends))
         latest = (later_steps <= steps)[log.row_steps]
-        return (latest if dataset.repeats else latest | log.clicks).numpy()
+        every_click = not dataset.repeats or dataset.sequences.has_negatives  # a click may undo a negative
+        return (latest | log.negatives | (log.clicks & every_click)).numpy()
 
     rows = dataset.table.filter(kept(dataset.sequences))
     if outliers := dataset.outliers:

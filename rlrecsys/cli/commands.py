@@ -69,6 +69,7 @@ def train(
             resume=resume,
             address=address,
             progress=progress,
+            understood=printing.show_summary,
         )
     printing.show_run(results, out)
 

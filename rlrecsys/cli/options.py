@@ -19,7 +19,7 @@ def _fetched(run: str) -> str:
     return fetched(run)
 
 
-Log = Annotated[str, Argument(help="A file, folder or glob: CSV, TSV, JSON Lines or Parquet.")]
+Log = Annotated[str, Argument(help="A file, folder, glob or database: CSV, JSON, Parquet, Excel or SQL.")]
 Run = Annotated[str, Argument(help="A folder written by train or sweep.")]
 RunToRead = Annotated[str, Argument(help="A folder or URI written by train or sweep.", callback=_fetched)]
 OutFile = Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .jsonl or .parquet file to write.")]
@@ -46,6 +46,13 @@ def _settings(
     reward: Annotated[
         list[str] | None, _reading("Weigh events, such as purchase=5,click=1.", metavar="EVENT=WEIGHT")
     ] = None,
+    event: Annotated[
+        list[str] | None,
+        _reading("What an event means: shown, click, negative or ignore.", metavar="NAME=MEANING"),
+    ] = None,
+    query: Annotated[
+        str | None, _reading("The rows to read, where the log is a database.", metavar="SQL")
+    ] = None,
     items: Annotated[str | None, _reading("A catalogue with a row for each item.", metavar="FILE")] = None,
     users: Annotated[str | None, _reading("Features with a row for each user.", metavar="FILE")] = None,
     context: Annotated[
@@ -66,12 +73,14 @@ def _settings(
     separator: Annotated[str | None, _reading("The character between fields.")] = None,
 ) -> dict[str, Any]:
     """Dotted settings. Each option but `--set` is a field of `DataOptions`."""
-    given, parsed = dict(locals()), ("set_", "column", "reward", "context")
+    given, parsed = dict(locals()), ("set_", "column", "reward", "event", "context")
     data = {name: value for name, value in given.items() if value is not None and name not in parsed}
     if column:
         data["columns"] = _pairs("--column", column)
     if reward:
         data["reward"] = _pairs("--reward", ",".join(reward).split(","))
+    if event:
+        data["events"] = _pairs("--event", event)
     if context:
         data["context"] = [name.strip() for name in context.split(",")]
     return {"data": data} | overrides(set_)

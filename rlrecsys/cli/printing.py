@@ -52,6 +52,13 @@ def progress_bars() -> Iterator[Progress]:
 
 def show_summary(summary: dict[str, Any]) -> None:
     table = Table.grid(padding=(0, 2))
+    if meanings := summary.get("event_meanings"):
+        events = "\n".join(
+            f"{name}: {rows:,} rows, {meanings[name]}" for name, rows in summary["events"].items()
+        )
+        summary = {key: value for key, value in summary.items() if key != "event_meanings"} | {
+            "events": events
+        }
     for key, value in summary.items():
         table.add_row(key.replace("_", " "), readable(value))
     console.print(table)

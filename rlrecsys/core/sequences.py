@@ -18,7 +18,8 @@ WIDEST = 50
 WIDEST_BASKET = 200
 """And this many of a basket."""
 
-ROW_FIELDS, STEP_FIELDS = ("items", "clicks", "rewards", "positions"), ("ends", "times", "context")
+ROW_FIELDS = ("items", "clicks", "negatives", "rewards", "positions")
+STEP_FIELDS = ("ends", "times", "context")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Sequences:
     times: Tensor  # [S] double: epoch seconds, or without them the row number (for a basket, NaN)
     context: Tensor  # [S, F] float: features of the user and of the moment
     step_offsets: Tensor  # [U + 1] long
+    negatives: Tensor  # [R] bool: the user rejected the item, as by a dislike or a refund; never a click
 
     @property
     def user_count(self) -> int:
@@ -53,6 +55,10 @@ class Sequences:
     @cached_property
     def visit_lengths(self) -> Tensor:
         return self.ends.nonzero()[:, 0].diff(prepend=torch.tensor([-1]))
+
+    @cached_property
+    def has_negatives(self) -> bool:
+        return bool(self.negatives.any())
 
     def window(self, users: Tensor, stops: Tensor, length: int) -> Tensor:
         """The last `length` step numbers before each point [B, T], padded on the left with -1."""
@@ -96,11 +102,25 @@ class Sequences:
         wide = (self.row_offsets.diff() > WIDEST)[self.row_steps]
         return (2 * self.row_steps + (wide & ~self.clicks)).argsort(stable=True)
 
-    def consumed(self, users: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
-        """What was clicked at any time before each point, as pairs of the point's place and an item."""
+    def barred(self, users: Tensor, stops: Tensor, repeats: bool) -> tuple[Tensor, Tensor]:
+        """What is not to be offered at each point, as pairs of the point's place and an item.
+
+        That is what the user rejected and has not taken since, and without `repeats` all that they took.
+        """
         owners, rows = ranges(self.row_offsets[self.step_offsets[users]], self.row_offsets[stops])
-        kept = self.clicks[rows]
-        return owners[kept], self.items[rows[kept]]
+        kept = self.clicks[rows] | self.negatives[rows]
+        owners, rows = owners[kept], rows[kept]
+        if repeats:
+            kept = self.last_words(owners, rows) & self.negatives[rows]
+            owners, rows = owners[kept], rows[kept]
+        return owners, self.items[rows]
+
+    def last_words(self, owners: Tensor, rows: Tensor) -> Tensor:
+        """Which of the ascending `rows` of each owner is their last about its item."""
+        keys, order = (owners << 32 | self.items[rows]).sort(stable=True)
+        last = torch.ones_like(keys, dtype=torch.bool)
+        last[order[:-1]] = keys[1:] != keys[:-1]
+        return last
 
     def of_users(self, users: Tensor) -> "Sequences":
         """A copy in which they are numbered in this order."""

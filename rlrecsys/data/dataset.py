@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from shlex import quote
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import OUTSIDE_LIST, Observation
+from rlrecsys.core.observation import Observation
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
+from rlrecsys.data.arrangement import Arrangement, CodedLog
 from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.encoder import Conventions, LogEncoder
 from rlrecsys.data.features.catalogue import SideTable
@@ -21,18 +23,19 @@ from rlrecsys.data.features.embeddings import item_embeddings
 from rlrecsys.data.features.matrix import fit_context
 from rlrecsys.data.io.tables import Source, Table, read_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import CATALOGUE, LOG, UNCONFOUNDED, USERS
-from rlrecsys.data.schema.objective import Events, Objective
+from rlrecsys.data.rejections import rejected_items
+from rlrecsys.data.schema.columns import LOG, UNCONFOUNDED
+from rlrecsys.data.schema.events import Events, usual_meaning
+from rlrecsys.data.schema.objective import Objective
 from rlrecsys.data.schema.times import EARLIEST_DATE
 from rlrecsys.data.schema.vocabulary import id_order, inverse, numbered
-from rlrecsys.data.sessions.baskets import PURCHASES, arrange_baskets, with_basket_ids
+from rlrecsys.data.sessions.baskets import purchases, with_basket_ids
 from rlrecsys.data.sessions.grouping import changes, index, ordered, pair, totals
-from rlrecsys.data.sessions.outliers import Outliers, bounded
+from rlrecsys.data.sessions.outliers import FEWEST_USERS, Outliers
 from rlrecsys.data.sessions.prepared import prepared_table
 from rlrecsys.data.sessions.slots import Slots
-from rlrecsys.data.sessions.steps import arrange
 from rlrecsys.data.splits import Part
-from rlrecsys.data.summary import blank_ids, provenance, summarise
+from rlrecsys.data.summary import provenance, refuse_idle_columns, summarise
 
 __all__ = ["Dataset", "Part", "load_dataset"]
 
@@ -48,7 +51,7 @@ class Dataset:
     parts: Tensor  # [S] long: a Part, which never decreases within a user
     item_features: Tensor  # [N, F] float
     trained_items: int  # items are numbered by their rows in training, so these come first
-    has_impressions: bool  # some rows were shown and not clicked
+    has_impressions: bool  # some rows were shown and passed over; negatives alone do not count
     several_clicks: bool
     slate_size: int | None
     encoder: LogEncoder
@@ -63,6 +66,11 @@ class Dataset:
     @property
     def cut_in_time(self) -> bool:
         return self.encoder.conventions.options.split == "time"
+
+    @cached_property
+    def shipped_encoder(self) -> LogEncoder:
+        """The encoder with what all the rows say of rejected items."""
+        return self.encoder.rejecting(rejected_items(self.sequences, torch.ones_like(self.sequences.ends)))
 
     def allowed_at(self, steps: Tensor, items: int) -> Tensor:
         """Which of the first `items` could have been shown at each of `steps`."""
@@ -99,35 +107,29 @@ class Dataset:
 
 def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     source = read_table(log, LOG, options)
-    objective = Objective.fit(source.name, source.rows, options.reward)
-    first_position = int("position" not in source.rows or source.rows["position"].min() != 0)
     with ThreadPoolExecutor() as pool:
         (user_numbers, users), (item_codes, items) = pool.map(numbered, source.rows[["user", "item"]])
     for name in {"user", "item"}.difference(options.context):
         source.rows.drop_in_place(name)  # their numbers take a quarter of the memory
-    catalogue = SideTable.read(options.items, CATALOGUE, options, source, items) if options.items else None
-    profiles = SideTable.read(options.users, USERS, options, source, users) if options.users else None
+    catalogue, profiles = (
+        SideTable.of(source, "items", options, items),
+        SideTable.of(source, "users", options, users),
+    )
     if options.baskets:
         options, source = _for_baskets(source, options), replace(source, rows=with_basket_ids(source.rows))
-        slots = arrange_baskets(source.rows, user_numbers, item_codes, objective)
-    else:
-        slots = arrange(source.rows, user_numbers, item_codes, objective, options.gap_seconds, first_position)
+    coded = CodedLog(source, options, user_numbers, item_codes, items)
+    arranged, first_position = Arrangement.of(coded), coded.first_position
+    objective, slots, steps, parts = arranged.objective, arranged.slots, arranged.steps, arranged.parts
     late_rows = None
     if "time" in source.rows:
-        late = _late_rows(source.rows["time"].to_numpy(), user_numbers, slots)
+        late = _late_rows(source.rows["time"].to_numpy(), user_numbers, arranged.whole)
         late_rows = pl.DataFrame(
             [users[user_numbers[late]], items[item_codes[late]], source.rows["time"][late]]
         )
-    del user_numbers, item_codes
-    if not slots.clicks.any():
-        raise InputError(f"{source.name}: no row was clicked or consumed. Check --column click=NAME.")
-    whole, (slots, unusual) = slots, bounded(slots, len(users))
-    outliers = Outliers.of(whole, unusual, source.rows, first_position, [users, items])
-    del whole
+    outliers = Outliers.of(arranged.whole, arranged.outliers, source.rows, first_position, [users, items])
+    shuffled, merged_rows = arranged.shuffled, len(source.rows) - len(arranged.whole.rows)
+    del user_numbers, item_codes, coded, arranged
 
-    steps = slots.sequences(len(users), np.zeros((len(slots.firsts), 0), np.float32))
-    by_time = options.split == "time"
-    parts = splits.split_in_time(steps.times, options.held_out) if by_time else splits.split_last(steps)
     training, sizes = (parts == Part.TRAIN).numpy(), steps.row_offsets.diff().numpy()
     untested = (parts < Part.TEST).numpy()  # whatever is guessed from users' behaviour rests on these
     opens = steps.ends.roll(1).numpy()[untested]
@@ -138,12 +140,19 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     counts = totals(slots.items[training.repeat(sizes)], len(items))
     by_id = id_order(items)
     ranking = by_id[np.argsort(-counts[by_id], kind="stable")]
-    items = items.gather(ranking)
+    items, steps = (
+        items.gather(ranking),
+        replace(steps, items=torch.from_numpy(inverse(ranking)[slots.items])),
+    )
 
     rows, context = fit_context(source.name, source.rows, slots.rows[slots.firsts[training]], options)
     table = prepared_table(rows, slots, first_position, ids)
+    understood = provenance(source, table, merged_rows, objective, catalogue, profiles)
+    refuse_idle_columns(source.name, understood["columns"], options)
     conventions = Conventions(
-        options=options.model_copy(update={"items": None, "users": None, "date_format": source.date_format}),
+        options=source.options.model_copy(
+            update={"items": None, "users": None, "repeats": options.repeats, "split": options.split}
+        ),
         objective=objective,
         first_position=first_position,
         repeats=_has_repeats(slots, untested.repeat(sizes)) if options.repeats is None else options.repeats,
@@ -152,11 +161,12 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         users_return=bool(opens.sum() > (1 + NEGLIGIBLE) * changes(steps.step_users.numpy()[untested]).sum()),
         visits_continue=bool(opens.mean() < 0.5),
         context=context,
-        skips=not slots.clicks.all(),
+        skips=slots.skips,
+        shuffled=shuffled,
+        rejected=rejected_items(steps, parts == Part.TRAIN),
     )
     no_catalogue = None, np.zeros((len(items), 0), np.float32)
     item_rows, item_features = catalogue.in_order(items, ranking) if catalogue else no_catalogue
-    steps = replace(steps, items=torch.from_numpy(inverse(ranking)[slots.items]))
     if options.embeddings:
         item_features = item_embeddings(steps, parts == Part.TRAIN, item_features)
     encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles))
@@ -170,7 +180,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         trained_items=int((counts > 0).sum()),
         **kind_of_lists(slots, untested),
         encoder=encoder,
-        provenance=provenance(source, table, objective, catalogue, profiles) | blank_ids(users, items),
+        provenance=understood,
         late_rows=late_rows,
         outliers=outliers,
     )
@@ -178,11 +188,11 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
 
 def kind_of_lists(slots: Slots, steps: np.ndarray | bool = True) -> dict[str, Any]:
     """The fields of a `Dataset` that say what its lists are like, by the `steps` marked."""
-    listed = steps & (slots.positions[slots.firsts] != OUTSIDE_LIST)
+    listed = steps & slots.listed
     clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)[listed]
     sizes = np.diff(slots.firsts, append=len(slots.clicks))[listed]
     return {
-        "has_impressions": not slots.clicks.all(),
+        "has_impressions": slots.skips,
         "several_clicks": bool((clicks > 1).sum() > NEGLIGIBLE * (clicks > 0).sum()),
         "slate_size": int(np.bincount(sizes).argmax()) if listed.any() else None,
     }
@@ -201,17 +211,24 @@ def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
         remedy = "Name a column with --column basket=NAME or --column time=NAME."
         raise InputError(f"{source.name}: nothing says which rows were bought together. {remedy}")
     events = Events(source.rows)
-    if events.given.all() and not events.among(*PURCHASES).any():
-        remedy = "Call those that are 'purchase', or count every row with --column event=."
+    if (
+        any(map(usual_meaning, events.names))
+        and not purchases(events, Objective(meanings=options.events)).any()
+    ):
+        remedy = f"Name one, as in --event {quote(events.names[0])}=click, or count all with --column event=."
         raise InputError(f"{source.name}: column 'event' names no purchase. {remedy}")
     split = options.split if "time" in source.rows else "last"
     return options.model_copy(update={"repeats": options.repeats is not False, "split": split})
 
 
 def _has_repeats(slots: Slots, rows: np.ndarray) -> bool:
+    """By the mean share of repeats among a user's clicks, without the few users who repeat most."""
     clicks = rows & slots.clicks
     consumed = ordered(pair(slots.users[clicks], slots.items[clicks]))
-    return bool((~changes(consumed)).sum() > NEGLIGIBLE * len(consumed))
+    counts = totals(slots.users[clicks])
+    shares = np.sort((totals(consumed[~changes(consumed)] >> 32, len(counts)) / counts.clip(1))[counts > 1])
+    usual = shares[: int(len(shares) * (1 - NEGLIGIBLE))] if len(shares) >= FEWEST_USERS else shares
+    return bool(usual.sum() > NEGLIGIBLE * len(usual))
 
 
 def _user_features(profiles: SideTable | None) -> pl.DataFrame | None:

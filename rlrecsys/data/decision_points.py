@@ -76,8 +76,11 @@ class DecisionPoints:
             if candidates is None
             else candidates != NO_ITEM
         )
-        if not self.encoder.repeats:
-            bar(mask, *self.sequences.consumed(self.users[places], self.stops[places]), candidates)
+        if not (repeats := self.encoder.repeats) or self.sequences.has_negatives:
+            bar(mask, *self.sequences.barred(self.users[places], self.stops[places], repeats), candidates)
+        if rejected := self.encoder.conventions.rejected:
+            pairs = torch.cartesian_prod(torch.arange(len(places)), torch.tensor(rejected))
+            bar(mask, *pairs.unbind(1), candidates)
         if (
             self.logged
             and (available := self.encoder.available(self.times[places], items, candidates)) is not None

@@ -17,10 +17,13 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.features.matrix import Category, Number, describe, with_blank_row
 from rlrecsys.data.io.tables import Source, read_table
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import AVAILABILITY, CATALOGUE, LOG
-from rlrecsys.data.schema.objective import Events, Objective, numbers_in
+from rlrecsys.data.schema.columns import AVAILABILITY, CATALOGUE, EARNED, LOG
+from rlrecsys.data.schema.events import Events
+from rlrecsys.data.schema.objective import Objective, numbers_in
+from rlrecsys.data.schema.strays import ignored
 from rlrecsys.data.schema.vocabulary import Ids, Vocabulary, as_ids, factorize, numbered
 from rlrecsys.data.sessions.baskets import arrange_baskets, with_basket_ids
+from rlrecsys.data.sessions.list_order import shuffled
 from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.data.sessions.steps import arrange
 
@@ -40,6 +43,8 @@ class Conventions(BaseModel, frozen=True):
     timed: bool = True  # otherwise a log's times are row numbers
     clock: bool = False  # they are dates, so the present can be compared with them
     users_return: bool = True  # otherwise no model has seen a second visit, and none is told of one
+    shuffled: bool = False  # the order of a list's rows gave its click away, so without positions it has none
+    rejected: tuple[int, ...] = ()  # the numbers of the items that are offered to nobody
 
 
 @dataclass(frozen=True)
@@ -126,21 +131,29 @@ class LogEncoder:
     def read(self, log: Source) -> pl.DataFrame:
         """`log` as a validated table under our column names."""
         numeric = [name for name, column in self.conventions.context.items() if isinstance(column, Number)]
-        rows = read_table(log, LOG, self.conventions.options, training=False, numeric=numeric).rows
-        return with_basket_ids(rows) if self.baskets else rows
+        table = read_table(log, LOG, self.conventions.options, training=False, numeric=numeric)
+        self.conventions.objective.refuse_unknown_events(table.name, table.rows, Events(table.rows))
+        return with_basket_ids(table.rows) if self.baskets else table.rows
 
     def familiar(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Later `rows`, less what a model that never saw a skip cannot read."""
+        """Later `rows`, less ignored events, and less what a model that never saw a skip cannot read."""
+        if "event" in rows and rows["event"].count() and EARNED not in rows:
+            rows = rows.filter(~ignored(rows, self.conventions.options))
         if self.conventions.skips is not False:
             return rows
-        clicked = self.conventions.objective.clicks(rows, Events(rows))
-        return rows.filter(pl.Series(clicked)).drop("impression", "position", strict=False)
+        clicks, negatives = self.conventions.objective.outcomes(rows, Events(rows))
+        rows = rows.with_columns(negative=negatives) if negatives.any() else rows
+        return rows.filter(pl.Series(clicks | negatives)).drop("impression", "position", strict=False)
+
+    def rejecting(self, items: tuple[int, ...]) -> Self:
+        return replace(self, conventions=self.conventions.model_copy(update={"rejected": items}))
 
     def unfamiliar(self, rows: pl.DataFrame) -> pl.DataFrame:
         """What `familiar` leaves out."""
         if self.conventions.skips is not False:
             return rows.clear()
-        return rows.filter(pl.Series(~self.conventions.objective.clicks(rows, Events(rows))))
+        clicks, negatives = self.conventions.objective.outcomes(rows, Events(rows))
+        return rows.filter(pl.Series(~clicks & ~negatives))
 
     def arrange(self, table: pl.DataFrame, users: np.ndarray, items: np.ndarray) -> Slots:
         """The steps of `table` by the training log's rules. `users` and `items` hold a code for each row."""
@@ -152,7 +165,12 @@ class LogEncoder:
         """The steps as they were shown, even if the training log held baskets."""
         fitted = self.conventions
         gap = fitted.options.gap_seconds
-        return arrange(table, users, items, fitted.objective, gap, fitted.first_position, fitted.skips)
+        slots = arrange(table, users, items, fitted.objective, gap, fitted.first_position, fitted.skips)
+        return (
+            shuffled(slots, table["item"][slots.rows])
+            if fitted.shuffled and "position" not in table
+            else slots
+        )
 
     def encode(self, table: pl.DataFrame, users: Ids | None = None) -> Encoded:
         """The sequences of `users`, by default all in `table`, which `read` returned."""

@@ -1,5 +1,6 @@
 """How to read a log. This module is light enough for `--help` to import."""
 
+import re
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -8,6 +9,16 @@ from rlrecsys.core.settings import Settings, unknown
 from rlrecsys.data.schema.columns import SPELLINGS
 
 DATE_FORMATS = ("day-first", "month-first", "spreadsheet", "seconds")
+DATABASE = re.compile(
+    r"^(postgres|mysql|mariadb|sqlite|mssql|oracle|duckdb|snowflake|bigquery|redshift|clickhouse|trino)"
+    r"[\w+]*://|\.(db|sqlite3?)$"
+)
+Meaning = Literal["shown", "click", "negative", "ignore"]
+
+
+def without_password(location: str) -> str:
+    """As a log is named in messages and in a run's record."""
+    return re.sub(r"(://[^:/@]*:).*(?=@)|([?&](?:password|pwd)=)[^&]*", r"\1\2***", location)
 
 
 class DataOptions(Settings):
@@ -15,6 +26,20 @@ class DataOptions(Settings):
     """Our name to the file's, as in `--column user=CUSTOMER_ID`. An empty name leaves the column out."""
     reward: dict[str, float] = Field(default_factory=dict)
     """What each event is worth, as in `--reward purchase=5,click=1`."""
+    events: dict[str, Meaning] = Field(default_factory=dict)
+    """What each event means, as in `--event dismiss=negative`. The usual names need no entry."""
+    negative_below: float | None = None
+    """A lower rating is a negative. None takes half of the top rating."""
+    unrated: float | None = None
+    """The rating that stands for none, such as 0."""
+    max_reward: float | None = Field(None, gt=0)
+    """Larger rewards are cut to this. None cuts only what the log's own tail cannot explain."""
+    guest: str | None = None
+    """A user id that stands for every guest, beside `NA`, `NULL` and the like."""
+    copies: Literal["drop", "keep"] = "drop"
+    """What to do with a row that repeats another in every column used, the time included."""
+    query: str | None = None
+    """The SQL that gives the rows, where the log is a database."""
     items: str | None = None
     """A catalogue: `item`, then text, category and number columns."""
     embeddings: bool = False
@@ -36,32 +61,45 @@ class DataOptions(Settings):
     """Whether a consumed item may be recommended again. None follows the log."""
     date_format: str | None = None
     """`day-first`, `month-first`, `spreadsheet`, `seconds`, or a pattern such as `%d/%m/%Y %H:%M`."""
+    time_unit: Literal["s", "ms"] | None = None
+    """Of times that count from some start other than 1970."""
+    header: tuple[str, ...] = ()
+    """The columns of a log of text that has no header."""
     encoding: str = "utf-8"
     separator: str | None = Field(None, min_length=1)
     """None takes the one that splits the header into known columns."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where values such as 1,234 leave it open."""
     footer: Literal["skip", "keep"] | None = None
-    """What to do with last rows that look like totals or notes. None refuses them."""
+    """Rows that look like totals, and notes below the table, are left out unless this is `keep`."""
 
     @property
     def gap_seconds(self) -> float:
         return 60 * self.gap_minutes
 
-    @field_validator("items", "users", mode="before")
+    @field_validator("items", "users", "guest", mode="before")
     @classmethod
-    def _path_as_text(cls, path: object) -> str | None:
-        return None if path is None else str(path)
+    def _as_text(cls, value: object) -> str | None:
+        return None if value is None else str(value)
+
+    @field_validator("header", mode="before")
+    @classmethod
+    def _names_between_commas(cls, names: object) -> object:
+        return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
     @field_validator("separator")
     @classmethod
     def _spelt_out_tab(cls, separator: str | None) -> str | None:
         return "\t" if separator in ("tab", r"\t") else separator
 
-    @field_validator("reward")
+    @field_validator("reward", "events", mode="before")
     @classmethod
-    def _events_in_lower_case(cls, weights: dict[str, float]) -> dict[str, float]:
-        return {event.strip().lower(): weight for event, weight in weights.items()}
+    def _events_in_lower_case(cls, given: object) -> object:
+        return (
+            {str(e).strip().lower(): value for e, value in given.items()}
+            if isinstance(given, dict)
+            else given
+        )
 
     @field_validator("date_format")
     @classmethod

@@ -1,56 +1,88 @@
 """What was understood of a log, in terms that JSON can hold."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
+from torch import Tensor
 
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.features.catalogue import SideTable
 from rlrecsys.data.io.tables import Table
+from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import LOG
-from rlrecsys.data.schema.objective import Objective
+from rlrecsys.data.schema.objective import SCALED, Objective, numbers_in
+from rlrecsys.data.schema.strays import STAND_INS
 from rlrecsys.data.schema.times import EARLIEST_DATE
-from rlrecsys.data.schema.values import BLANKS
 from rlrecsys.data.splits import SPLIT
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
 
 
+SHUFFLED = (
+    "The clicks nearly always come last in their list, or first, which tells how the rows were written and "
+    "not how they were shown. So each list is shuffled. Name any column of slots with --column position=NAME."
+)
+IDLE = {
+    "dwell": "a reward column says what a row is worth (--column reward= leaves that out), or it is all 0",
+    "rating": "the training rows have no rating but 0",
+    "impression": "nothing says which rows of a list were clicked (name a column with --column click=NAME)",
+}
+IDLE["position"] = IDLE["impression"]
+
+
 def provenance(
     source: Table,
     prepared: pl.DataFrame,
+    merged_rows: int,
     objective: Objective,
     items: SideTable | None,
     users: SideTable | None,
 ) -> dict[str, Any]:
-    idle = {"reward", "rating", "dwell"} - objective.columns
-    kept = {*LOG.required, *source.rows.columns}.intersection(prepared.columns) - idle
+    """What became of the files, their columns and their rows."""
+    rows, idle = source.rows, set(SCALED) - objective.columns - set(source.options.context)
+    kept = {*LOG.required, *rows.columns}.intersection(prepared.columns) - idle | {*LOG.auxiliary}
     used = {ours: theirs for ours, theirs in source.columns.items() if ours in kept}
-    events = source.rows["event"].drop_nulls().value_counts().sort("event").rows() if "event" in used else []
+    if "user" not in used:
+        used = {"user": next((used[name] for name in STAND_INS if name in used), "each row")} | used
+    counted = dict(rows["event"].drop_nulls().value_counts().iter_rows()) if "event" in rows else {}
+    events = dict(sorted((Counter(counted) + Counter(source.ignored)).items()))
+    unused = [theirs for theirs in source.columns.values() if theirs not in used.values()] + source.unused
+    extreme = int(objective.extreme(numbers_in(rows, "reward")).sum()) if objective.reward_fence else 0
+    notes = {
+        "extreme_rewards": extreme and f"{extreme:,} counted as {objective.largest_reward:g} in size",
+        "items_file": items and items.name,
+        "users_file": users and users.name,
+        "unused_files": source.folder and source.folder.unused,
+    }
     return {
-        "rows": len(source.rows),
+        "rows": len(rows),
         **_sample(source),
-        "merged_rows": len(source.rows) - len(prepared),
+        "merged_rows": merged_rows,
+        **source.counts,
         "columns": used,
-        "unused_columns": [theirs for ours, theirs in source.columns.items() if ours not in used]
-        + source.unused,
-        "events": dict(events),
+        "unused_columns": unused,
+        "events": events,
+        "event_meanings": {event: objective.described(event) for event in events},
         "item_columns": items.kinds if items else {},
         "user_columns": users.kinds if users else {},
         "items_not_in_catalogue": items.absent if items else None,
         "users_not_in_table": users.absent if users else None,
+        **{key: note for key, note in notes.items() if note},
     }
 
 
-def blank_ids(*distinct: pl.Series) -> dict[str, list[str]]:
-    """An id such as NULL is taken as written, though it may stand for every visitor who had none."""
-    texts = (ids for ids in distinct if ids.dtype == pl.String)
-    found = [f"{ids.name} '{blank}'" for ids in texts for blank in ids.filter(ids.is_in(BLANKS))]
-    return {"ids_that_look_blank": found} if found else {}
+def refuse_idle_columns(name: str, used: dict[str, str], options: DataOptions) -> None:
+    """A column that the user named is not dropped in silence."""
+    for ours in LOG.optional:
+        if (theirs := options.columns.get(ours)) and ours not in used:
+            cause = f"it is empty, or {IDLE[ours]}" if ours in IDLE else "it is empty"
+            raise InputError(f"{name}: --column {ours}={theirs} would do nothing: {cause}.")
 
 
 def _sample(source: Table) -> dict[str, Any]:
@@ -82,18 +114,38 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         "visits": total(lambda log: log.ends.sum()),
         "steps": (steps := total(lambda log: len(log.ends))),
         **({"baskets": steps} if conventions.options.baskets else {}),
-        "impressions": total(lambda log: (log.positions[log.row_offsets[:-1]] != OUTSIDE_LIST).sum()),
+        "impressions": total(_impressions),
         "clicks": total(lambda log: log.clicks.sum()),
+        "negatives": total(lambda log: log.negatives.sum()),
         "objective": str(conventions.objective),
         "total_reward": round(total(lambda log: log.rewards.double().sum(), float), 3),
         "repeats": dataset.repeats,
         "slate_size": dataset.slate_size,
         "time_range": list(map(_readable, times)) if "time" in dataset.table else None,
-        "split": conventions.options.split,
+        "split": "file order" if dataset.cut_in_time and not conventions.timed else conventions.options.split,
         "split_steps": {part.name.lower(): int((dataset.parts == part).sum()) for part in SPLIT},
         "context_columns": {name: type(fit).__name__.lower() for name, fit in conventions.context.items()},
         **dataset.provenance,
         **outlier_summary(dataset),
+        **({"list_order": SHUFFLED} if conventions.shuffled else {}),
+        **_rejected(dataset),
+    }
+
+
+def _impressions(log: Sequences) -> Tensor:
+    """A negative on its own is no list, though it has a position."""
+    firsts = log.row_offsets[:-1]
+    return (
+        (log.positions[firsts] != OUTSIDE_LIST) & ~(log.negatives[firsts] & (log.row_offsets.diff() == 1))
+    ).sum()
+
+
+def _rejected(dataset: "Dataset") -> dict[str, str]:
+    if not (numbers := dataset.shipped_encoder.conventions.rejected):
+        return {}
+    ids = ", ".join(map(str, dataset.encoder.items.gather(numbers[:5]))) + ", ..." * (len(numbers) > 5)
+    return {
+        "rejected_items": f"{len(numbers):,} that most of their users reject are offered to nobody: {ids}"
     }
 
 
@@ -105,8 +157,7 @@ def outlier_summary(dataset: "Dataset") -> dict[str, Any]:
         f"{len(outliers.numbers):,} users far outweigh the others, so models learn from {kept:,} of their "
         f"{rows:,} rows, with a bounded reward."
     )
-    merged = dataset.provenance.get("merged_rows")
-    return {"outliers": sentence} | ({} if merged is None else {"merged_rows": merged - (rows - kept)})
+    return {"outliers": sentence}
 
 
 def _readable(time: float) -> str | float:

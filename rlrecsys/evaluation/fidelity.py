@@ -93,7 +93,7 @@ def _listed_choices(dataset: Dataset) -> tuple[str, str, Measure]:
 
 
 def _constructed_choices(dataset: Dataset) -> tuple[str, str, Measure]:
-    counts = dataset.sequences.items[_training_rows(dataset)].bincount(minlength=len(dataset.item_features))
+    counts = dataset.clicks(Part.TRAIN)
 
     def measure(replayed: Replayed) -> tuple[Tensor, Scores]:
         scores = replayed.constructed_scores(replayed.model.choice)
@@ -102,7 +102,7 @@ def _constructed_choices(dataset: Dataset) -> tuple[str, str, Measure]:
         metrics = {
             name: _choice_metrics(values + replayed.log_weights, taken) for name, values in logits.items()
         }
-        return taken.any(1), metrics
+        return replayed.steps.clicks[:, 0], metrics
 
     method = "The log has no impressions, so the display sets are constructed from the catalogue."
     return "User model: which item is consumed", method, measure

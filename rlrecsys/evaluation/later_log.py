@@ -107,8 +107,9 @@ class LaterLog:
         slots, encoder = self.slots, self.shipped.encoder
         known, steps = (slots.items != NO_ITEM) & reported(self.table)[slots.rows], self.sequences.row_steps
         if encoder.conventions.skips is False and not encoder.baskets:  # as `familiar` does for the server
-            known &= slots.clicks
-            slots = replace(slots, steps=np.arange(len(known)), positions=np.full(len(known), OUTSIDE_LIST))
+            known &= slots.clicks | slots.negatives
+            positions = np.where(slots.negatives, 0, OUTSIDE_LIST)
+            slots = replace(slots, steps=np.arange(len(known)), positions=positions)
         slots, earlier = slots.where(known), self._recalled.sequences.of_users(self._recalled.users)
         recorded = earlier.step_offsets.diff() > 0
         earlier.ends[earlier.step_offsets[1:][recorded] - 1] = self._visit_ended[recorded]

@@ -7,7 +7,8 @@ from typing import Any
 import polars as pl
 from pydantic_core import from_json
 
-from rlrecsys.data.schema.objective import Events, Objective
+from rlrecsys.data.schema.events import Events
+from rlrecsys.data.schema.objective import Objective
 from rlrecsys.serving.http.messages import Feedback, FieldError, as_text
 from rlrecsys.serving.store.clock import MINUTE, now
 from rlrecsys.serving.store.feedback_store import Intake, Record, Store

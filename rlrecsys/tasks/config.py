@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
 
 from rlrecsys.agents.agent import Agent
 from rlrecsys.core.discovery import imported
@@ -67,6 +67,16 @@ class TrainConfig(Settings):
     simulator: SimulatorConfig = SimulatorConfig()
     agent: dict[str, Any] = Field(default_factory=dict)
     resources: Resources = Resources()
+    _source: Any = PrivateAttr(None)  # what `log` only names: a frame, or a URL with its password
+
+    @property
+    def source(self) -> Any:
+        return self.log if self._source is None else self._source
+
+    def reading(self, source: Any) -> Self:
+        config = self.model_copy()
+        config._source = source
+        return config
 
     @model_validator(mode="after")
     def _check(self) -> Self:

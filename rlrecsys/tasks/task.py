@@ -75,7 +75,7 @@ class LogTask(Task, Named):
         dataset: Dataset | None = None, among: Collection[str] = (),
     ) -> None:  # fmt: skip
         self.config, self.scratch, self.progress = config, scratch, progress
-        self.dataset = dataset or load_dataset(str(config.log), self.data_options(config.data))
+        self.dataset = dataset or load_dataset(config.source, self.data_options(config.data))
         self.asked = None if len(among) > 1 else config.algo
         self.test, validation = (
             replace(self.held_out(part), cutoffs=config.cutoffs) for part in (Part.TEST, Part.VALIDATION)
@@ -153,7 +153,7 @@ def ranking_score(held_out: HeldOut, policy: ShippedPolicy) -> float:
 
 def save_run(folder: Path, policy: ShippedPolicy, algo: str, dataset: Dataset) -> None:
     """The bundle, with the users' histories and the record of what it learned from."""
-    save_bundle(folder, policy, dataset.encoder, algo=algo)
+    save_bundle(folder, policy, dataset.shipped_encoder, algo=algo)
     save_histories(folder, dataset, policy.memory)
     table = dataset.outliers.put_back(dataset.table) if dataset.outliers else dataset.table
     save_seen(folder, table, dataset.late_rows)

@@ -13,6 +13,7 @@ from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
 from rlrecsys.data.dataset import Dataset, load_dataset
+from rlrecsys.data.io.tables import Source, name_of
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.recommenders.registry import AGENTS
@@ -25,7 +26,7 @@ from rlrecsys.workflows.runs import CONFIG, ROWS, Draft, check_same_settings, dr
 
 
 def train(
-    log: str | Path | None = None,
+    log: Source | None = None,
     out: str | Path = "run",
     *,
     env: str | Path | Mapping[str, Any] | None = None,
@@ -37,12 +38,19 @@ def train(
     resume: bool = False,
     address: str | None = None,
     progress: Progress = silent,
+    understood: Callable[[dict[str, Any]], None] | None = None,
 ) -> Results:
-    """Train on `log` or in `env`, and write the run to `out`. `settings` are those of `--set`."""
-    source = {"log": None if log is None else str(log), "env": None if env is None else describe_world(env)}
+    """Train on `log` or in `env`, and write the run to `out`. `settings` are those of `--set`.
+
+    Before the long work starts, `understood` is given what `inspect` would return.
+    """
+    source = {
+        "log": None if log is None else name_of(log),
+        "env": None if env is None else describe_world(env),
+    }
     config = TrainConfig.parse(
         nested(settings or {}, source | {"task": task, "algo": algo, "k": k, "seed": seed}), ""
-    )
+    ).reading(log)
     if resume and is_finished(out):
         return finished_results(out, config, config.resolved(), CONFIG)
     with drafting(out, config.resolved(), resume) as draft, ExitStack() as stack:
@@ -51,7 +59,10 @@ def train(
 
             stack.enter_context(local_ray(address))
             require_for_run(config.resources)  # now, rather than after the user model is fitted
-        results = solve(prepare(config, draft.models, progress), config, draft, progress)
+        problem = prepare(config, draft.models, progress)
+        if understood and isinstance(problem, LogTask):
+            understood(problem.dataset.summary())
+        results = solve(problem, config, draft, progress)
         draft.finish(config.resolved(), results)
     return results
 
@@ -61,7 +72,7 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress, among: Colle
     kind = task_class(config.settled_task)
     if config.log is None:
         return kind.in_world(config)
-    dataset = load_dataset(str(config.log), kind.data_options(config.data))
+    dataset = load_dataset(config.source, kind.data_options(config.data))
     problem = task_on(dataset, config, scratch, progress, among)
     begun_on = Location.of(scratch) / ROWS
     features = (crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context))

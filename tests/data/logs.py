@@ -18,7 +18,7 @@ def cells(text: str) -> pl.DataFrame:
 
 
 def load(log, **options):
-    return load_dataset(cells(log) if isinstance(log, str) else log, DataOptions(**options))
+    return load_dataset(cells(log) if isinstance(log, str) and " " in log else log, DataOptions(**options))
 
 
 def spelt(sequences, items) -> list[str]:
@@ -40,3 +40,12 @@ def steps_of(dataset) -> list[str]:
 def assert_same_sequences(first, second):
     for name in first.__dataclass_fields__:
         assert torch.equal(getattr(first, name), getattr(second, name)), name
+
+
+def likes(users: int = 60) -> pl.DataFrame:
+    """Each user takes five of 30 items, one a day."""
+    row = pl.int_range(5 * users)
+    user, day = row // 5, row % 5
+    return pl.select(
+        user=user, item=100 + (7 * user + day) % 30, time=1_700_000_000 + 86_400 * day + 60 * user
+    )

@@ -43,11 +43,11 @@ def test_repeats_follow_the_log_unless_the_user_says(log, option, repeats):
 
 
 def test_inspect_reports_what_it_used_and_what_it_did_not():
-    summary = inspect(cells("Buyer productId reward rating colour / 1 a 2 5 red"), columns={"user": "buyer"})
+    summary = inspect(cells("Buyer productId reward dwell colour / 1 a 2 5 red"), columns={"user": "buyer"})
     assert json.loads(json.dumps(summary)) == summary
     assert (summary["rows"], summary["users"], summary["items"]) == (1, 1, 1)
     assert summary["columns"] == {"user": "Buyer", "item": "productId", "reward": "reward"}
-    assert summary["unused_columns"] == ["rating", "colour"]
+    assert summary["unused_columns"] == ["dwell", "colour"]
 
 
 @pytest.mark.parametrize(
@@ -160,11 +160,6 @@ def test_a_column_option_may_name_the_catalogues_id(tmp_path):
     assert load("user item / 1 a", items=path, columns={"item": "code"}).encoder.items.to_list() == ["a", "b"]
     with pytest.raises(InputError, match=r"neither .* has a column 'cod'"):
         load("user item / 1 a", items=path, columns={"item": "cod"})
-
-
-def test_an_id_that_looks_blank_stays_an_id_and_is_pointed_out():
-    summary = inspect(cells("user item / NULL a / 1 b"))
-    assert (summary["users"], summary["ids_that_look_blank"]) == (2, ["user 'NULL'"])
 
 
 def test_instacarts_files_in_any_letter_case(tmp_path):

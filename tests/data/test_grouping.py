@@ -75,7 +75,7 @@ def logs(draw):
 @given(logs(), st.booleans())
 def test_where_blocks_of_users_end_changes_no_step(log, baskets):
     table = read_table(log, LOG, DataOptions()).rows
-    given = table, table["user"].to_numpy(), table["item"].to_numpy(), Objective.fit("log", table, {})
+    given = table, table["user"].to_numpy(), table["item"].to_numpy(), Objective()
 
     def arranged():
         slots = arrange_baskets(*given) if baskets else arrange(*given, gap=60, first_position=1)

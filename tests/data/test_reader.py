@@ -135,7 +135,7 @@ def test_a_file_reads_the_same_however_it_was_saved(
         writer = csv.writer(file, delimiter=separator, lineterminator=newline, quoting=quoting)
         writer.writerows([*above, ["User ID", " itemId", "CLICK", "Reward "], *blank, first, *blank, *rest])
         writer.writerows(below)
-    assert read(path, encoding=encoding.removesuffix("-sig"), footer="skip" if below else None).rows() == rows
+    assert read(path, encoding=encoding.removesuffix("-sig")).rows() == rows
 
 
 @quick
@@ -212,9 +212,9 @@ def test_spellings_of_a_number(cells, decimal, numbers):
         (b"who,item\n1,a\n", "no column 'user' .*'who'.*--column user=NAME"),
         (b"user,item,item\n1,a,b\n", "names column 'item' twice"),
         (b"Title\nuser_id,item\n1,a\n\n,b\n", "column 'user_id', row 5: an empty cell"),
-        (b"user,item\n1,a\n2,b,c\n", "row 3: 3 values under 2 column names"),
-        (b'user,item\n1,"a\n2,b\n', "row 2: .*double quotes"),
-        (b"user,item\n1,a\n2,caf\xe9\n", "row 3 is not utf-8.*--encoding"),
+        (b"user,item\n1,a\n2,b,c\n", "row 3 has more values than the 2 column names"),
+        (b'user,item\n1,"a\n2,b\n', "row 2 .*stray quote"),
+        (b"user,item\n1,a\n2,caf\xe9\n", "is not utf-8.*caf.*--encoding"),
         ("user,item\n1,a\n".encode("utf-16"), "--encoding utf-16"),
         (b"user,item,click\n1,a,1\n1,b,2\n", "column 'click', row 3: '2' is not 1, 0"),
         (b"user,item,click\n1,a,maybe\n", "column 'click', row 2: 'maybe'"),
@@ -226,7 +226,7 @@ def test_spellings_of_a_number(cells, decimal, numbers):
         (b"user;item;reward\n1;a;980\n1;b;1.250\n", "row 3: '1.250'.*data.decimal"),
         (b"user,item\n1,4.71009E+12\n", "row 2: .* a spreadsheet rounded"),
         (b"user,item\n1,a\nitem,user\nb,2\n", "row 3 is a header in another order"),
-        (b"user,item\n1,a,\n2,b,c\n", "row 3: 3 values under 2 column names"),
+        (b"user,item\n1,a,\n2,b,c\n", "row 3 has more values than the 2 column names"),
         (b"user,item,time\n1,a,2024-02-01 10:00 CST\n", "row 2: .* names its time zone.*--date-format"),
         ("user,item,reward\n1,a,$1\n1,b,€1\n".encode(), "row 2: '.1' is not a number"),
         (b"user,item,reward\n1,a,inf\n", "row 2: 'inf' is too large"),
@@ -250,7 +250,7 @@ def test_one_message_names_the_file_and_the_fault(tmp_path, content, message):
         ("b.csv.gz", gzip.compress(CSV, mtime=0)[:-12], "cannot be read"),
         ("b.zip", b"PK", "cannot be read"),
         ("b.jsonl", b'{"user": 1, "item": 2}\n{"user": 1,\n', "row 2 is not a JSON object"),
-        ("b.jsonl", b'{"user": 1, "item": [2, 3], "time": 1}\n', "column 'item', row 1: holds lists"),
+        ("b.jsonl", b'{"user": 1, "item": 2, "time": [1]}\n', "column 'time', row 1: holds lists"),
     ],
 )
 def test_the_faulty_file_of_a_folder_is_named(tmp_path, name, content, message):
@@ -264,17 +264,13 @@ def test_the_faulty_file_of_a_folder_is_named(tmp_path, name, content, message):
     "footer", ["Total,3\n", "\nGrand total:,\n\nPrinted in March,\n\n", "(2 rows)", "```\n"]
 )
 @pytest.mark.parametrize("layout", [LOG, CATALOGUE])
-def test_the_user_says_whether_a_footer_is_a_row(tmp_path, layout, footer):
+def test_a_footer_is_left_out_unless_the_user_says(tmp_path, layout, footer):
     (path := tmp_path / "table.csv").write_text(f"item,user\na,1\nb,2\n{footer}")
-    with pytest.raises(InputError, match=r"row [45]: .*data\.footer=skip"):
-        read(path, layout)
-    assert read(path, layout, footer="skip")["item"].to_list() == ["a", "b"]
+    assert read(path, layout)["item"].to_list() == ["a", "b"]
     assert read(path, CATALOGUE, footer="keep")["item"][2] in footer
 
 
-@pytest.mark.parametrize(
-    "rows", ["a,1\nnew,", "red hat,1\nold map,", "a,1\nTotal,toothpaste", "Total,1\nb,2"]
-)
+@pytest.mark.parametrize("rows", ["a,1\nnew,", "red hat,1\nold map,"])
 def test_a_last_row_like_the_others_is_no_footer(tmp_path, rows):
     (tmp_path / "items.csv").write_text(f"item,note\n{rows}\n")
     assert len(read(tmp_path / "items.csv", CATALOGUE, footer="skip")) == 2

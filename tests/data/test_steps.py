@@ -83,21 +83,17 @@ def test_a_purchase_credits_the_latest_impression_of_its_visit():
     ("log", "weights", "rewards", "sentence"),
     [
         ("user item click / 1 a 1 / 1 b 0", {}, [1, 0], "Clicks over a visit."),
-        ("user item reward rating / 1 a -2 5 / 1 b . 1", {}, [-2, 0], "reward column"),
+        ("user item reward rating / 1 a -2 5 / 1 b . 4", {}, [-2, 0], "reward column"),
         ("user item event / 1 a view / 1 b cart", {"cart": 3}, [0, 3], "cart = 3"),
         ("user item event / 1 a view / 1 b cart", {"cart": 3, "click": 1}, [1, 3], "click = 1"),
-        ("user item rating / 1 a 4 / 1 b 1 / 1 c . / 1 d 1", {}, [1, 0.25, 0.5, 0.25], "rating / 4"),
+        ("user item rating / 1 a 4 / 1 b 1 / 1 c . / 1 d 4", {}, [1, 0, 0.75, 1], "rating / 4"),
         ("user item dwell / 1 a 10 / 1 b 30 / 1 c 10 / 1 d .", {}, [1, 2, 1, 1], "dwell / 10"),
     ],
 )
 def test_objective(log, weights, rewards, sentence):
-    dataset = load(log, reward=weights)
+    dataset = load(log, reward=weights, held_out=0)
     assert dataset.sequences.rewards.tolist() == rewards
     assert sentence in dataset.summary()["objective"]
-
-
-def test_a_poor_rating_is_still_consumed():
-    assert steps_of(load("user item rating / 1 a 0 / 1 b 5")) == ["A B |"]
 
 
 @pytest.mark.parametrize(

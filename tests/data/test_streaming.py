@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import json
 
 import numpy as np
@@ -14,7 +15,7 @@ from polars.testing import assert_frame_equal
 import rlrecsys
 from rlrecsys.cli.printing import show_results
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.io import blocks, formats, sampling, tables
+from rlrecsys.data.io import formats, sampling, tables, text
 from rlrecsys.data.io.sheets import in_sequence
 from rlrecsys.data.io.tables import read_table
 from rlrecsys.data.options import DataOptions
@@ -29,7 +30,7 @@ LONG = LONG.with_columns(item=pl.col("time") % 31)
 @pytest.fixture(autouse=True, scope="module")
 def small_pieces():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK_BYTES", 4001)
+        patch.setattr(text, "BLOCK_SIZE", 4001)
         patch.setattr(formats, "SHEET_ROWS", 300)
         yield
 
@@ -57,7 +58,7 @@ def test_where_blocks_end_changes_neither_rows_nor_messages(tmp_path_factory, ro
                 [("user", "item"), *(r or () for r in rows), last]
             )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(blocks, "BLOCK_BYTES", size)
+            patch.setattr(text, "BLOCK_SIZE", size)
             return read(path, encoding=encoding).rows.rows()
 
     assert read_with(("u", "i")) == [*filter(None, rows), ("u", "i")]
@@ -66,10 +67,11 @@ def test_where_blocks_end_changes_neither_rows_nor_messages(tmp_path_factory, ro
 
 
 def test_a_stray_quote_does_not_hold_back_the_rest_of_the_file(monkeypatch):
-    monkeypatch.setattr(blocks, "LINES_IN_A_CELL", 10)
-    text = [b'1,a 7" screen\n', *[b"2,b\n" * 8] * 20]
-    pieces = list(blocks.whole_rows("log", text, quoted=True))
-    assert b"".join(pieces) == b"".join(text)
+    monkeypatch.setattr(text, "LINES_IN_A_CELL", 10)
+    monkeypatch.setattr(text, "BLOCK_SIZE", 30)
+    content = b'1,a 7" screen\n' + b"2,b\n" * 160
+    pieces = list(text.text_blocks("log", io.BytesIO(content), "utf-8", quoted=True))
+    assert b"".join(pieces) == content
     assert max(map(len, pieces)) < 100
 
 
@@ -147,7 +149,7 @@ def test_inspect_and_train_say_that_they_sampled_and_recommend_does_not_sample(t
 )
 def test_what_is_past_a_limit_is_refused(tmp_path, monkeypatch, name, content, how, message):
     monkeypatch.setattr(tables, "MAX_LATER_ROWS", 8), monkeypatch.setattr(tables, "MAX_SIDE_ROWS", 8)
-    monkeypatch.setattr(blocks, "LONGEST_LINE", 100), monkeypatch.setattr(formats, "LARGEST_DOCUMENT", 100)
+    monkeypatch.setattr(text, "LONGEST_LINE", 100), monkeypatch.setattr(formats, "LARGEST_DOCUMENT", 100)
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
         read(tmp_path / name, **how)

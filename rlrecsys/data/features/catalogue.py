@@ -8,6 +8,8 @@ import polars as pl
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.features.matrix import describe, with_blank_row
+from rlrecsys.data.io.files import Files
+from rlrecsys.data.io.folders import BESIDE
 from rlrecsys.data.io.tables import Table, read_table
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import TableLayout, find
@@ -21,15 +23,25 @@ class SideTable:
     features: np.ndarray
     kinds: dict[str, str]  # what each column was taken for
     places: np.ndarray  # the row of each id of the log, or -1
+    name: str
+
+    @classmethod
+    def of(cls, log: Table, kind: str, options: DataOptions, logged: pl.Series) -> Self | None:
+        """That of the `items` or the `users`: as the options name it, or else as it lies beside the `log`."""
+        path = getattr(options, kind) or (log.folder and log.folder.beside.get(kind))
+        return cls.read(path, BESIDE[kind], options, log, logged) if path else None
 
     @classmethod
     def read(
-        cls, path: str, layout: TableLayout, options: DataOptions, log: Table, logged: pl.Series
+        cls, path: str | Files, layout: TableLayout, options: DataOptions, log: Table, logged: pl.Series
     ) -> Self:
         """`logged` holds the distinct ids of the `log`."""
         table, (ours,) = read_table(path, layout, options), layout.required
+        for name in layout.optional:
+            if options.columns.get(name) and not find(options.columns[name], [table.columns.get(name, "")]):
+                raise InputError(f"{path}: no column '{options.columns[name]}'. Correct --column {name}=.")
         own, chosen = table.columns[ours], options.columns.get(ours)
-        if chosen and not find(chosen, [own, log.columns[ours]]):
+        if chosen and not find(chosen, [own, log.columns.get(ours, "")]):
             remedy = f"Correct --column {ours}={chosen}."
             raise InputError(f"neither {log.name} nor {path} has a column '{chosen}'. {remedy}")
         rows = table.rows[id_order(table.rows[ours])]
@@ -40,8 +52,10 @@ class SideTable:
                 f"'{logged[0]}'. Write ids alike, or name another column with --column {ours}=NAME."
             )
         rows = with_whole_last_days(rows)
-        features, kinds = describe(rows.drop(*layout.required, *layout.optional, strict=False), options, path)
-        return cls(rows, features, kinds, places)
+        features, kinds = describe(
+            rows.drop(*layout.required, *layout.optional, strict=False), options, table.name
+        )
+        return cls(rows, features, kinds, places, table.name)
 
     @property
     def absent(self) -> int:

@@ -1,23 +1,34 @@
 """CSV and its relatives. Every cell is read as text, so that `007` stays `007`."""
 
 import csv
-import io
+import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, pairwise
+from typing import NamedTuple
 
 import polars as pl
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.io.decorations import without_footer, without_headers
-from rlrecsys.data.io.dialects import LONGEST_HEADER, UNIT_SEPARATOR, find_header
+from rlrecsys.data.io.published import published_header
 from rlrecsys.data.io.sheets import Sheet
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import TableLayout
+from rlrecsys.data.schema.columns import LOG, TableLayout, plain, unnamed
 
+SEPARATORS = (",", "\t", ";", "::", "|")
+UNIT_SEPARATOR = "\x1f"  # stands in for separators of several bytes, which parsers do not take
+HEAD_LINES, FOOTER_ROWS = 30, 20
+LONGEST_HEADER = 1 << 17  # bytes; what `csv` takes in one field
 PADDING = " \t\u00a0"
-HEAD_BYTES, HEAD_LINES = 1 << 18, 30
+SPARE = "\0"  # a column for whatever lies beyond the header
+
+
+class Dialect(NamedTuple):
+    separator: str
+    above: int  # how many lines come before the data
+    header: list[str]
+    quoted: bool = True
 
 
 def read_delimited(
@@ -25,32 +36,88 @@ def read_delimited(
 ) -> Iterator[Sheet]:
     """The cells below the header. Each of `blocks` holds whole rows."""
     first = next(blocks)
-    lines = first[:HEAD_BYTES].splitlines(keepends=True)[:HEAD_LINES]
-    separator, above, header = find_header([line.decode(errors="ignore") for line in lines], layout, options)
-    if above and len(lines[above - 1]) > LONGEST_HEADER:
+    lines = first.split(b"\n", HEAD_LINES)[:HEAD_LINES]
+    dialect = _dialect([line[:LONGEST_HEADER].decode(errors="ignore") for line in lines], layout, options)
+    row = dialect.above + 1
+    if dialect.above and len(lines[dialect.above - 1]) > LONGEST_HEADER:
         raise InputError(
-            f"{name}: row {above}, its header, has over {LONGEST_HEADER >> 10} KB. Keep fewer columns."
+            f"{name}: row {row - 1}, its header, has over {LONGEST_HEADER >> 10} KB. Keep fewer columns."
         )
-    header = [column or f"Unnamed: {number}" for number, column in enumerate(header)]
+    header = [column or f"Unnamed: {number}" for number, column in enumerate(dialect.header)]
     for column, count in Counter(header).items():
         if count > 1:
-            raise InputError(f"{name}: row {above} names column '{column}' twice. Rename one of them.")
-    for block, following in pairwise(chain([first[sum(map(len, lines[:above])) :]], blocks, [b""])):
-        sheet = without_headers(Sheet.of(name, _cells(name, block, separator, above, header), above + 1))
-        yield sheet if following and not following.isspace() else without_footer(sheet, options)
-        above += len(sheet.frame)
+            raise InputError(f"{name}: row {row - 1} names column '{column}' twice. Rename one of them.")
+    below = first[sum(len(line) + 1 for line in lines[: dialect.above]) :]
+    for block, following in pairwise(chain([below], blocks, [b""])):
+        sheet = _without_headers(
+            Sheet.of(name, _cells(name, block, dialect._replace(header=header), row), row)
+        )
+        row += len(sheet.frame)
+        ends = not following or following.isspace()
+        yield _without_notes(sheet) if ends and options.footer != "keep" else sheet
 
 
-def _cells(name: str, content: bytes, separator: str, above: int, header: list[str]) -> pl.DataFrame:
-    quote = None if separator == "::" else '"'
-    if len(separator.encode()) > 1:
-        content, separator = content.replace(separator.encode(), UNIT_SEPARATOR.encode()), UNIT_SEPARATOR
-    spaced = quote and f'{separator} "'.encode() in content[:HEAD_BYTES]  # Polars would keep such quotes
-    cells = None if spaced else _read_at_once(content, separator, quote, header)
-    if cells is None:
-        cells = _read_row_by_row(name, content, separator, above, header)
-    pads = [pad for pad in PADDING if pad != separator and pad.encode()[-1:] in content]
-    return pl.DataFrame([_trimmed(column, pads) for column in cells]) if pads or b'"' in content else cells
+def _dialect(lines: list[str], layout: TableLayout, options: DataOptions) -> Dialect:
+    """The first line that names the columns needed, under the separator that splits it into the most."""
+    separators = (options.separator,) if options.separator else SEPARATORS
+    readings = [Dialect(s, n, _fields(line, s)) for n, line in enumerate(lines, 1) for s in separators]
+    widest = max(readings[: 5 * len(separators)], key=lambda reading: len(reading.header))
+    if options.header and layout == LOG and not set(options.header) <= set(widest.header):
+        return Dialect(widest.separator, widest.above - 1, list(options.header))
+    fitting = [each for each in readings if layout.fits(each.header, options.columns)]
+    if not fitting:
+        header = published_header(layout, widest.separator, widest.header)
+        return Dialect(widest.separator, widest.above - 1, header, quoted=False) if header else widest
+    # A title such as `Product`, or a note such as `Product,All`, may look like a header too.
+    first, names = fitting[0], lambda reading: sum(map(bool, reading.header))
+    wider = (
+        each
+        for each in fitting
+        if names(first) < min(3, names(each)) and (names(first) == 1 or each.separator == first.separator)
+        if not any(name[:1].isdigit() for name in each.header)
+    )
+    return next(wider, first)
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    fields = csv.reader(
+        [line.replace(separator, UNIT_SEPARATOR)], delimiter=UNIT_SEPARATOR, skipinitialspace=True
+    )
+    return [field.replace(UNIT_SEPARATOR, separator).strip() for field in next(fields, [])]
+
+
+def _cells(name: str, block: bytes, dialect: Dialect, row: int) -> pl.DataFrame:
+    """`row` is the number of the block's first."""
+    separator, quotes = dialect.separator.encode(), dialect.quoted and b'"' in block
+    if len(separator) > 1:
+        block, separator = block.replace(separator, UNIT_SEPARATOR.encode()), UNIT_SEPARATOR.encode()
+    if quotes and separator + b'"' not in block:
+        block = block.replace(separator + b' "', separator + b'"')
+        quotes = block.startswith(b'"') or b'\n"' in block or separator + b'"' in block  # else mere inches
+    try:
+        cells = pl.read_csv(
+            block,
+            has_header=False,
+            separator=separator.decode(),
+            quote_char='"' if quotes else None,
+            schema=dict.fromkeys([*dialect.header, SPARE], pl.String),
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+        )
+    except pl.exceptions.ComputeError:  # which does not say where
+        odd = next((number for number, line in enumerate(block.split(b"\n")) if line.count(b'"') % 2), 0)
+        remedy = 'Put such a value in double quotes, and write each quote within it as "".'
+        raise InputError(f"{name}: row {row + odd} or a later one has a stray quote. {remedy}") from None
+    pads = [pad for pad in PADDING if pad != dialect.separator and pad.encode()[-1:] in block]
+    cells = pl.DataFrame([_trimmed(column, pads) for column in cells]) if pads or quotes else cells
+    if (spare := cells.drop_in_place(SPARE)).count():
+        raise InputError(
+            f"{name}: row {row + spare.is_not_null().arg_true()[0]} has more values than the {cells.width} "
+            "column names. Put a value that holds the separator in double quotes, or give --separator."
+        )
+    return cells
 
 
 def _trimmed(cells: pl.Series, pads: list[str]) -> pl.Series:
@@ -61,37 +128,36 @@ def _trimmed(cells: pl.Series, pads: list[str]) -> pl.Series:
     return cells.set(cells == "", None)
 
 
-def _read_at_once(
-    content: bytes, separator: str, quote: str | None, header: list[str]
-) -> pl.DataFrame | None:
-    for spare in ([], [""]):  # rows may end in a separator that the header lacks
-        with suppress(pl.exceptions.PolarsError):
-            cells = pl.read_csv(
-                content,
-                has_header=False,
-                separator=separator,
-                quote_char=quote,
-                schema=dict.fromkeys(header + spare, pl.String),
-                raise_if_empty=False,
-                missing_columns="insert",
-            )
-            return None if spare and cells.drop_in_place("").count() else cells
-    return None
+def _without_headers(sheet: Sheet) -> Sheet:
+    """Blank in place of a rule below the header, and of the header where files were joined end to end."""
+    frame = sheet.frame
+    named = [column for column in frame.columns if not unnamed(column)] or frame.columns
+    cases = [spelt for name in named for spelt in (name, name.lower(), name.upper(), name.title())]
+    again = frame[named[-1]].is_in(cases).arg_true()
+    again = again.filter(frame[named[0]][again].str.strip_chars('\ufeff"').is_in(cases))
+    for row in again:
+        if [plain(frame[row, column] or "") for column in named] != list(map(plain, named)):
+            remedy = "Keep the files that were joined here apart, and name their folder."
+            raise InputError(f"{sheet.name}: row {sheet.numbers[row]} is a header in another order. {remedy}")
+    top = [cell for cell in frame.row(0) if cell] if len(frame) else []
+    blank = [*again, *([0] if top and all(re.fullmatch(r"[-=+:]{2,}", cell) for cell in top) else [])]
+    return (
+        replace(sheet, frame=frame.select(pl.when(~pl.row_index().is_in(blank)).then(pl.all())))
+        if blank
+        else sheet
+    )
 
 
-def _read_row_by_row(
-    name: str, content: bytes, separator: str, above: int, header: list[str]
-) -> pl.DataFrame:
-    """Polars refuses a quote inside a bare field, and never says which row is at fault."""
-    text = io.StringIO(content.decode(), newline="")
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    remedy = "Put a value that holds the separator in double quotes, or give --separator."
-    rows: list[list[str | None]] = []
-    try:
-        for fields in reader:
-            if any(fields[len(header) :]):
-                raise csv.Error(f"{len(fields)} values under {len(header)} column names")
-            rows.append([*(field or None for field in fields), *[None] * len(header)][: len(header)])
-    except csv.Error as error:
-        raise InputError(f"{name}: row {above + len(rows) + 1}: {error}. {remedy}") from None
-    return pl.DataFrame(rows, schema=dict.fromkeys(header, pl.String), orient="row")
+def _without_notes(sheet: Sheet) -> Sheet:
+    """Less the last rows that hold one cell which is unlike those above it, such as `(12 rows)`."""
+    frame, end = sheet.frame, len(sheet.frame)
+    while frame.width > 1 and end > max(1, len(frame) - FOOTER_ROWS):
+        filled = [(column, cell) for column, cell in frame.row(end - 1, named=True).items() if cell]
+        if len(filled) > 1:
+            break
+        if filled and re.search(r"\w", note := filled[0][1]):
+            above = frame[filled[0][0]].head(min(end - 1, FOOTER_ROWS))
+            if " " not in note or above.str.contains(" ").sum() >= above.count() / 2:
+                break
+        end -= 1
+    return Sheet(sheet.name, frame[:end], sheet.numbers[:end])

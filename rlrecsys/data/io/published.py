@@ -1,33 +1,78 @@
-"""Two layouts in which baskets are published, as rows of a log."""
+"""The layouts of public data sets that have no header."""
 
 import re
-from collections.abc import Iterable
 
 import polars as pl
 from pydantic import StrictInt, TypeAdapter, ValidationError
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.io.sheets import Sheet
-from rlrecsys.data.schema.columns import find
+from rlrecsys.data.schema.columns import CATALOGUE, LOG, USERS, TableLayout
 
-LISTS_OF_BASKETS = re.compile(rb'\s*\{\s*"[^"]*"\s*:\s*\[\s*\[')
-INSTACART = re.compile(r"order.?products", re.IGNORECASE)
-ORDERS = ("order_id", "user_id", "order_number", "days_since_prior_order")
-LINES = ("order_id", "product_id")
+_RATING = r"\d+ \d+ [\d.]{1,3} \d{9,}$", "user item rating time"
+_GENRES = (
+    "unknown action adventure animation children comedy crime documentary drama fantasy "
+    "film_noir horror musical mystery romance sci_fi thriller war western"
+)
+HEADERS = [  # layout, separator, how a row begins, and its columns
+    (LOG, "\t", *_RATING),  # MovieLens
+    (LOG, "::", *_RATING),
+    (CATALOGUE, "::", r"\d+ ", "item title genres"),
+    (CATALOGUE, "|", r"\d+ ", f"item title release_date video_release_date url {_GENRES}"),
+    (USERS, "::", r"\d+ ", "user gender age occupation_code zip_code"),
+    (USERS, "|", r"\d+ ", "user age gender occupation zip_code"),
+    (LOG, "\t", r"\d+ \w+ \d+[/-].*-[01]$", "impression user time history impressions"),  # MIND
+    (
+        CATALOGUE,
+        "\t",
+        r"N\d+ ",
+        "item category subcategory title abstract url title_entities abstract_entities",
+    ),
+    (LOG, ",", r"\d+ \d{4}-\S+Z \d+ \w+$", "session time item category"),  # Yoochoose
+    (LOG, ",", r"\d+ \d{4}-\S+Z \d+ \d+ \d+$", "session time item price quantity"),
+    (LOG, ",", r"\d+ \d+ \d+ (pv|buy|cart|fav) \d+$", "user item category event time"),  # Taobao
+    (LOG, ",", r"A\w+ \w{10} [1-5]\.0 \d{9,}$", "user item rating time"),  # Amazon reviews
+    (LOG, ",", r"\w{10} A\w+ [1-5]\.0 \d{9,}$", "item user rating time"),
+]
+SEQUENCES = re.compile(rb"\d+( \d+)+ *\n")
+KEYED = re.compile(rb'\s*\{\s*("[^"]*"\s*:\s*\[\s*\[|"\d+"\s*:\s*\[)')
+"""JSON of the form `{user: [[item, ...], ...]}`, oldest basket first, or `{item: [attribute, ...]}`."""
 
 
-def listed_baskets(name: str, content: bytes) -> pl.DataFrame | None:
-    """From JSON of the form `{user: [[item, ...], ...]}`, oldest basket first. None for any other JSON."""
-    if not LISTS_OF_BASKETS.match(content):
-        return None
+def published_header(layout: TableLayout, separator: str, cells: list[str]) -> list[str] | None:
+    """The columns of a file whose first row holds `cells`."""
+    for *kind, start, header in HEADERS:
+        if (
+            kind == [layout, separator]
+            and len(header.split()) == len(cells)
+            and re.match(start, " ".join(cells))
+        ):
+            return header.split()
+    return None
+
+
+def has_sequences(block: bytes) -> bool:
+    """Whether each line is a user and then their items in order. Lines of one length are a table."""
+    lines = block.split(b"\n", 1000)[:1000] if SEQUENCES.match(block) else []
+    return len({len(line.split()) for line in lines} - {0}) > 1
+
+
+def sequences(block: bytes) -> pl.DataFrame:
+    ids = pl.Series(block.decode().splitlines()).str.extract_all(r"\S+")
+    return pl.DataFrame({"user": ids.list.first(), "item": ids.list.slice(1)})
+
+
+def keyed_lists(name: str, content: bytes, layout: TableLayout) -> pl.DataFrame:
+    """The JSON of `KEYED` as rows."""
     try:
+        if layout == CATALOGUE:
+            items = TypeAdapter(dict[str, list[StrictInt | str]]).validate_json(content)
+            return pl.DataFrame({"item": list(items), "attributes": [[*map(str, a)] for a in items.values()]})
         users = TypeAdapter(dict[str, list[list[StrictInt | str]]]).validate_json(content)
     except ValidationError as error:
         first = error.errors()[0]
-        if "trailing characters" in first["msg"]:  # JSON Lines
-            return None
-        place = f"user '{first['loc'][0]}'" if first["loc"] else first["msg"]
-        raise InputError(f"{name}: {place}: expected a list of baskets, each a list of item ids.") from None
+        place = f"{layout.required[0]} '{first['loc'][0]}'" if first["loc"] else first["msg"]
+        expected = "a list of baskets, each a list of item ids" if layout == LOG else "a list of attributes"
+        raise InputError(f"{name}: {place}: expected {expected}.") from None
     rows = [
         (user, number, str(item))
         for user, baskets in users.items()
@@ -35,40 +80,3 @@ def listed_baskets(name: str, content: bytes) -> pl.DataFrame | None:
         for item in basket
     ]
     return pl.DataFrame(rows, {"user": pl.String, "basket": pl.Int64, "item": pl.String}, orient="row")
-
-
-def joined_orders(name: str, sheets: Iterable[Sheet]) -> list[Sheet]:
-    """Instacart's `orders` and `order_products__*` as one sheet, if both are among `sheets`."""
-    held = list(sheets)
-    orders, lines = _having(held, ORDERS, "product_id"), _having(held, LINES, "user_id")
-    if not orders or not lines:
-        return held
-    return [Sheet.of(name, _dated(name, pl.concat(orders), pl.concat(lines)))]
-
-
-def _having(sheets: list[Sheet], columns: tuple[str, ...], absent: str) -> list[pl.DataFrame]:
-    """`columns` as text, from each sheet that has them all and lacks `absent`."""
-    tables = []
-    for frame in (sheet.frame for sheet in sheets):
-        found = {ours: frame[theirs] for ours in columns if (theirs := find(ours, frame.columns))}
-        if len(found) == len(columns) and not find(absent, frame.columns):
-            tables.append(pl.DataFrame(found).cast(pl.String))
-    return tables
-
-
-def _dated(name: str, orders: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
-    """Time counts from each user's first order."""
-    waits = (
-        pl.col("days_since_prior_order").replace(["", "NA"], None).cast(pl.Float64).fill_nan(0).fill_null(0)
-    )
-    try:
-        dated = (
-            orders.drop_nulls("order_id")
-            .sort(pl.col("order_number").cast(pl.Float64), maintain_order=True)
-            .select("user_id", "order_id", time=waits.cum_sum().over("user_id").cast(pl.Int32).cast(pl.Date))
-        )
-    except pl.exceptions.InvalidOperationError:
-        raise InputError(f"{name}: order_number and days_since_prior_order must be numbers.") from None
-    if (rows := dated.join(lines, on="order_id", maintain_order="left_right")).is_empty():
-        raise InputError(f"{name}: no order_id of the orders is in the files of products. Write ids alike.")
-    return rows

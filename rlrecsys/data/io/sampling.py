@@ -47,6 +47,6 @@ def _trim(held: list[Sheet], limit: int) -> tuple[np.uint64, int]:
 
 def _places(sheet: Sheet) -> np.ndarray:
     with blamed("user", [(sheet.name, sheet.numbers)]):
-        users = values.text(values.ids(sheet.frame["user"]))
+        users = values.without_point_zero(values.text(values.ids(sheet.frame["user"])))
         values.refuse_gaps(users, "user")
     return users.hash(seed=0).to_numpy()

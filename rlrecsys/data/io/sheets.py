@@ -1,6 +1,6 @@
 """The pieces in which a table is read, and where their rows came from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,6 +12,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.schema.values import CellError
 
 RowNumbers = range | np.ndarray
+ROW = "\0row"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Sheet:
         # Filtered text still points into the bytes of all rows; written anew, it lets those go.
         frame = self.frame.filter(pl.Series(kept)).with_columns(pl.col(pl.String) + "")
         return replace(self, frame=frame, numbers=numbers)
+
+    def expanded(self, expand: Callable[[pl.DataFrame], pl.DataFrame]) -> Self:
+        """What `expand` makes of the frame, in which the column `ROW` holds each row's number."""
+        frame = expand(self.frame.with_columns(pl.Series(ROW, self.numbers, pl.Int64)))
+        return replace(self, frame=frame.drop(ROW), numbers=frame[ROW].to_numpy())
 
 
 def in_sequence(name: str, frames: Iterable[pl.DataFrame]) -> Iterator[Sheet]:

@@ -1,8 +1,8 @@
-"""From files or a frame to a validated table under our column names."""
+"""From files, a database or a frame to a validated table under our column names."""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,32 +11,28 @@ import polars as pl
 import pyarrow as pa
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.io.files import read_sheets
+from rlrecsys.data.io.files import Files, files_at
+from rlrecsys.data.io.folders import Folder
 from rlrecsys.data.io.sampling import whole_users
 from rlrecsys.data.io.sheets import Sheet, blamed, in_sequence
-from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema import numerals, values
-from rlrecsys.data.schema.columns import AVAILABILITY, EARNED, LOG, UNCONFOUNDED, TableLayout
-from rlrecsys.data.schema.headers import Header
-from rlrecsys.data.schema.times import times
+from rlrecsys.data.options import DATABASE, DataOptions, without_password
+from rlrecsys.data.schema import values
+from rlrecsys.data.schema.columns import LOG, TableLayout
+from rlrecsys.data.schema.headers import Header, own_options
+from rlrecsys.data.schema.nested import flattened, with_lists
+from rlrecsys.data.schema.parsing import parsed
+from rlrecsys.data.schema.strays import Strays, copies, refuse_crowded_user
 
 Source = str | Path | pl.DataFrame | pl.LazyFrame | Any
-"""A file, folder, glob or URI, or a Polars, Arrow or pandas frame."""
+"""A file, folder, glob, URI or database, or a Polars, Arrow or pandas frame."""
+
+FRAME = "the table"
+"""What a frame is called in messages."""
 
 MAX_LATER_ROWS, MAX_SIDE_ROWS = 50_000_000, 10_000_000
 """Only a log to train on is sampled. Past these, a later log and any other table are refused."""
 
 WHOLE_NUMBERS = {"time": pl.Int64, "position": pl.Int32, "click": pl.Int8}
-GROUPS = ("session", "impression", "basket")
-NUMBERS = {
-    "position": numerals.positions,
-    "rating": numerals.numbers,
-    "dwell": numerals.durations,
-    "reward": numerals.numbers,
-    "propensity": numerals.chances,
-    "conditional_propensity": numerals.chances,
-    EARNED: numerals.numbers,
-}
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,11 @@ class Table:
     rows: pl.DataFrame
     columns: dict[str, str]  # our name to the file's
     unused: list[str]
-    date_format: str | None
+    options: DataOptions  # with all that was inferred, so that later files are read alike
     rows_left_out: int  # those of the users who are not in the sample
+    counts: dict[str, int] = field(default_factory=dict)  # of copies, totals, guests and the like
+    ignored: dict[str, int] = field(default_factory=dict)  # rows by event
+    folder: Folder | None = None
 
 
 def read_table(
@@ -68,42 +67,62 @@ def read_table(
     `numeric` names the context columns that must hold numbers.
     """
     if isinstance(source, NamedRows):
-        source, options = source.rows, options.model_copy(update={"columns": {}})
-    name = str(source) if isinstance(source, str | Path) else "the table"
-    header = Header(layout, options, training)
-    streamed = read_sheets(source, layout, options) if isinstance(source, str | Path) else _sheets_of(source)
+        source, options = source.rows, own_options(options)
+    name, streamed, folder = _opened(source, layout, options)
+    header, strays = Header(layout, options, training), Strays(layout, options)
+    renamed = map(header.renamed, streamed)
+    cleared = map(
+        strays.cleared, (_spread(sheet, strays.rows) for sheet in renamed) if layout == LOG else renamed
+    )
     if training and layout == LOG:
-        narrow = (_narrowed(header.renamed(sheet), options) for sheet in streamed)
-        sheets, left_out = whole_users(name, narrow, options.max_rows)
+        sheets, left_out = whole_users(name, (_narrowed(s, options) for s in cleared), options.max_rows)
+        header.check(name)
     else:
-        sheets, left_out = _all_of(name, map(header.renamed, streamed), layout), 0
-    cells, columns = sheets[0].frame if len(sheets) == 1 else _joined(name, sheets), header.columns
+        sheets, left_out = _all_of(name, cleared, layout), 0
+    cells = sheets[0].frame if len(sheets) == 1 else _joined(name, sheets)
     origins = [(sheet.name, sheet.numbers) for sheet in sheets]
     del sheets  # so that each column's text is freed once it is parsed
     if training and cells.is_empty():
-        raise InputError(f"{name}: there are no rows below the header.")
+        why = "no row is about an item" if strays.counts else "there are no rows below the header"
+        raise InputError(f"{name}: {why}.")
 
-    rows, date_format = {}, options.date_format
-    for ours in cells.columns:
-        column = cells.drop_in_place(ours)
-        if ours not in layout.required and column.null_count() == len(column):
-            continue
-        with blamed(columns.get(ours, ours), origins):
-            if training:
-                _refuse_doubtful(ours, column, layout, options)
-            if ours in layout.optional and ours in ("time", *AVAILABILITY):
-                rows[ours], date_format = times(column, options)
-            elif ours in numeric and ours not in NUMBERS:
-                rows[ours] = numerals.numbers(column, options)
-            else:
-                rows[ours] = _parsed(ours, column, layout, options) if ours in columns else column
-            if ours in layout.required or (training and ours == "time" and layout == LOG):
-                values.refuse_gaps(rows[ours], ours)
-            if layout.required == (ours,):
-                repeated = ~column.is_first_distinct()
-                values.refuse(column, repeated, f"is listed twice. Keep one row per {ours}.")
-    rows = {ours: c for ours, c in rows.items() if ours in layout.required or c.null_count() < len(c)}
-    return Table(name, pl.DataFrame(rows), columns, header.unused, date_format, left_out)
+    rows, settled = parsed(cells, header, origins, numeric)
+    if layout == LOG and options.copies == "drop" and (again := copies(rows)) is not None:
+        rows, strays.counts["copied_rows"] = rows.filter(pl.Series(~again)), int(again.sum())
+    if layout == LOG and "event_id" in rows and "event_id" not in options.context:
+        rows.drop_in_place("event_id")
+    if layout == LOG and training:
+        refuse_crowded_user(name, rows, options)
+    counts = {reason: count for reason, count in strays.counts.items() if count}
+    return Table(name, rows, header.columns, header.unused, settled, left_out, counts, strays.ignored, folder)
+
+
+def name_of(source: Source) -> str:
+    """As messages and a run's record have it."""
+    return without_password(str(source)) if isinstance(source, str | Path) else FRAME
+
+
+def _opened(
+    source: Source, layout: TableLayout, options: DataOptions
+) -> tuple[str, Iterator[Sheet], Folder | None]:
+    """The name of `source`, its sheets, and what else lies where a log does."""
+    if not isinstance(source, str | Path | Files):
+        name, sheets = FRAME, _sheets_of(source)
+    elif not isinstance(source, Files) and layout == LOG and DATABASE.search(str(source)):
+        from rlrecsys.data.io.database import queried  # SQLAlchemy is slow to import
+
+        name = name_of(source)
+        sheets = queried(name, str(source), options.query)
+    else:
+        files = source if isinstance(source, Files) else files_at(str(source))
+        folder = Folder.of(files, options) if layout == LOG else None
+        return files.name, folder.sheets(options) if folder else files.sheets(layout, options), folder
+    return name, (flattened(sheet, options) for sheet in sheets) if layout == LOG else sheets, None
+
+
+def _spread(sheet: Sheet, counted: int) -> Sheet:
+    with blamed("item", [(sheet.name, sheet.numbers)]):
+        return with_lists(sheet, counted)
 
 
 def _narrowed(sheet: Sheet, options: DataOptions) -> Sheet:
@@ -133,7 +152,11 @@ def _as_frame(table: Any) -> pl.DataFrame:
     if isinstance(table, pl.DataFrame):
         return table
     try:
-        return pl.DataFrame(table)
+        if any(
+            getattr(getattr(table, "index", None), "names", ())
+        ):  # pandas may hold the user or the time there
+            table = table.reset_index(drop=not set(table.index.names).isdisjoint(table.columns))
+        return pl.DataFrame(table, infer_schema_length=None)
     except (TypeError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"expected a path, or a frame with one type in each column ({cause}).") from None
@@ -142,15 +165,16 @@ def _as_frame(table: Any) -> pl.DataFrame:
 def _sheets_of(table: Any) -> Iterator[Sheet]:
     frames: Iterable[pl.DataFrame]
     if isinstance(table, pl.LazyFrame):
-        frames = chain([table.clear().collect()], table.collect_batches())
+        frames = chain(table.collect_batches(), [table.clear().collect()])
     else:
         frame = _as_frame(table)
         frames = [frame if frame.width else pl.DataFrame(schema=dict.fromkeys(LOG.required, pl.String))]
-    return in_sequence("the table", frames)
+    return in_sequence(FRAME, frames)
 
 
 def _joined(name: str, sheets: list[Sheet]) -> pl.DataFrame:
     """Where sheets disagree on a column's type, text is the one that loses nothing."""
+    sheets = [sheet for sheet in sheets if len(sheet.frame)] or sheets[:1]
     for column in {column for sheet in sheets for column in sheet.frame.columns}:
         owners = [sheet for sheet in sheets if column in sheet.frame]
         dtypes = {sheet.frame[column].dtype for sheet in owners} - {pl.Null()}
@@ -167,25 +191,3 @@ def _joined(name: str, sheets: list[Sheet]) -> pl.DataFrame:
         return pl.concat((sheet.frame for sheet in sheets), how="diagonal_relaxed")
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{name}: its parts do not fit together ({str(error).splitlines()[0]}).") from None
-
-
-def _parsed(ours: str, cells: pl.Series, layout: TableLayout, options: DataOptions) -> pl.Series:
-    if ours in layout.required:
-        return values.ids(cells)
-    if ours in NUMBERS:
-        return NUMBERS[ours](cells, options)
-    if ours in GROUPS:
-        return values.without_blanks(values.ids(cells)).rechunk()
-    if ours in ("click", UNCONFOUNDED):
-        return values.flags(cells)
-    if ours == "event":
-        return values.keywords(cells)
-    return cells if cells.dtype.is_numeric() and ours != "page" else values.text(cells)
-
-
-def _refuse_doubtful(ours: str, cells: pl.Series, layout: TableLayout, options: DataOptions) -> None:
-    """What could be read as it stands, but was probably written by a spreadsheet that meant otherwise."""
-    if ours in layout.required or (layout == LOG and ours in GROUPS):
-        values.refuse_rounded_ids(cells)
-    elif layout == LOG and ours in ("rating", "dwell", "reward"):
-        numerals.refuse_grouping_points(cells, options)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 
 EARNED = "objective_reward"
 """Added to prepared rows: what the row earned, together with the rows that were merged into it."""
@@ -14,33 +15,51 @@ LIST_RULES = "list_rules"
 UNREPORTED = "unreported"
 """There too: true where no feedback came for the list, so that it never joined the user's history."""
 
-SPELLINGS = {
-    "user": "user user_id uid customer_id customer visitor_id household_id member_id",
-    "item": "item item_id iid product_id product movie_id article_id game_id track_id video_id sku",
-    "time": "time timestamp ts datetime date_time event_time event_timestamp created_at date",
-    "session": "session session_id visit visit_id",
+SPELLINGS = {  # the first that a header has is taken
+    "user": "user user_id uid customer_id customer household_id member_id buyer_id shopper_id reviewer_id "
+    "account_id player_id profile_id user_key user_no customer_key customer_no username",
+    "item": "item item_id iid product_id product movie_id article_ids_clicked clicked_item clicked_item_id "
+    "article_id game_id track_id video_id sku asin parent_asin isbn stock_code book_id song_id artist_id "
+    "anime_id news_id post_id content_id listing_id business_id course_id recipe_id product_sku ti_sku aid "
+    "item_code product_code item_no items item_ids products product_ids article_id_fixed",
+    "time": "time timestamp ts datetime date_time event_time event_timestamp created_at derived_tstamp "
+    "collector_tstamp sent_at timeframe",
+    "session": "session session_id visit visit_id user_session ga_session_id domain_sessionid",
     "impression": "impression impression_id slate slate_id request_id",
-    "position": "position pos slot rank",
-    "click": "click clicked is_click is_clicked",
-    "event": "event event_type event_name",
-    "rating": "rating stars",
-    "dwell": "dwell dwell_time read_time watch_time",
+    "position": "position pos slot rank item_list_index",
+    "click": "click clicked is_click is_clicked clk",
+    "negative": "negative is_negative dislike disliked is_dislike is_hate refunded is_refund is_refunded "
+    "is_return is_returned is_cancelled is_canceled",
+    "event": "event_name event event_type se_action event_action action action_type behavior behavior_type "
+    "behaviour behaviour_type interaction_type activity_type feedback_type",
+    "rating": "rating stars star_rating book_rating user_rating overall",
+    "dwell": "dwell dwell_time next_read_time read_time read_time_fixed watch_time hours hours_played "
+    "playtime play_count plays listen_count",
     "reward": "reward",
-    "basket": "basket basket_id order_id transaction_id",
+    "basket": "basket basket_id order_id transaction_id invoice invoice_no invoice_id ti_orderid",
     "page": "page page_type",
     "propensity": "propensity propensity_score pscore",
     "conditional_propensity": "conditional_propensity",
     UNCONFOUNDED: UNCONFOUNDED,
     LIST_RULES: LIST_RULES,
     UNREPORTED: UNREPORTED,
+    EARNED: EARNED,
+    "visitor": "visitor_id visitor user_pseudo_id anonymous_id domain_userid full_visitor_id client_id "
+    "cookie_id distinct_id",
+    "date": "date event_date day dt",
+    "shown": "impressions article_ids_inview shown_items shown_item_ids shown_ids impression_list "
+    "recommended_items recommendations",
+    "quantity": "quantity qty units ti_quantity",
+    "event_id": "event_id message_id insert_id step line_id line_number line_item_id order_line",
     "available_from": "available_from",
     "available_until": "available_until",
-    EARNED: EARNED,
     "head": "head head_id subject source",
     "relation": "relation relation_id predicate",
     "tail": "tail tail_id object target",
     "entity": "entity entity_id",
 }
+AUXILIARY = ("visitor", "date", "shown", "quantity", "event_id")
+"""Columns that only help to fill others, and are gone once a log is read."""
 AVAILABILITY = ("available_from", "available_until")
 OUTSIDE_LOG = (*AVAILABILITY, "head", "relation", "tail", "entity")
 
@@ -51,26 +70,40 @@ class TableLayout:
 
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
+    auxiliary: tuple[str, ...] = ()
+    usual_files: str = ""  # a pattern for the names of files in which `id` is the required column
 
     def match(
         self, header: Sequence[str], chosen: Mapping[str, str], context: Sequence[str] = ()
     ) -> dict[str, str]:
         """Our name to the header's for each column found. What the user chose beats usual spellings."""
-        written = {plain(name): name for name in reversed(header)}
-        ours = self.required + self.optional
+        written = _by_plain_name(tuple(header))
+        ours = self.required + self.optional + self.auxiliary
         found = {name: find(chosen[name], header) for name in ours if chosen.get(name)}
         for name in ours:
             if not found.get(name) and chosen.get(name) != "":
-                spellings = _spellings(name) + (("id",) if self.required == (name,) else ())
+                spellings = _spellings(name, alone=self.required == (name,))
                 usual = (written[spelling] for spelling in spellings if spelling in written)
-                found[name] = next((column for column in usual if column not in found.values()), None)
+                taken = [column for other, column in found.items() if (name, other) != ("session", "user")]
+                found[name] = next((column for column in usual if column not in taken), None)
         found |= {name: found.get(name) or find(name, header) for name in context}
         return {name: column for name in (*ours, *context) if (column := found.get(name))}
 
+    def missing(self, match: Mapping[str, str], chosen: Mapping[str, str]) -> list[str]:
+        """The required columns that `match` lacks. In a log, others may stand in for them."""
+        others = {"user": ("visitor", "session"), "item": ("shown", "impression")} if self.auxiliary else {}
+        if self.auxiliary and chosen.get("user") == "":
+            match = {**match, "user": ""}
+        return [name for name in self.required if match.keys().isdisjoint((name, *others.get(name, ())))]
 
-LOG = TableLayout(("user", "item"), tuple(n for n in SPELLINGS if n not in ("user", "item", *OUTSIDE_LOG)))
-CATALOGUE = TableLayout(("item",), AVAILABILITY)
-USERS = TableLayout(("user",))
+    def fits(self, header: Sequence[str], chosen: Mapping[str, str]) -> bool:
+        return not self.missing(self.match(header, chosen), chosen)
+
+
+_IN_LOG = tuple(name for name in SPELLINGS if name not in ("user", "item", *AUXILIARY, *OUTSIDE_LOG))
+LOG = TableLayout(("user", "item"), _IN_LOG, AUXILIARY)
+CATALOGUE = TableLayout(("item",), AVAILABILITY, usual_files="item|product|catalog|article|movie|book|game")
+USERS = TableLayout(("user",), usual_files="user|customer|member")
 TRIPLES = TableLayout(("head", "relation", "tail"))
 LINKS = TableLayout(("item", "entity"))
 
@@ -81,21 +114,44 @@ def plain(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.lower())
 
 
+def words(name: str) -> set[str]:
+    """Those of `order_date`, `orderDate` or `ORDER DATE`, in lower case."""
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
 def unnamed(column: str) -> bool:
     """Such a column is the row index that pandas and R write."""
     return not plain(column) or column.startswith(("Unnamed: ", "__index_level_"))
 
 
+def is_own(header: Sequence[str]) -> bool:
+    """Whether this is an export or a prepared table, whose columns have our names and forms."""
+    ours = list(takewhile("model".__ne__, header))
+    exported = "model" in header and ours[:3] == ["user", "item", "time"] and ours[-1] in _IN_LOG
+    return (exported and "click" in ours) or {"user", "item", EARNED} <= set(header)
+
+
 def find(name: str, header: Sequence[str]) -> str | None:
     """The header's own spelling of `name`."""
-    return name if name in header else next((c for c in header if plain(c) == plain(name)), None)
+    return name if name in header else _by_plain_name(tuple(header)).get(plain(name))
 
 
-def find_day(header: Sequence[str]) -> str | None:
-    """The column that may hold the dates to go with times of day."""
-    return find("date", header) or find("day", header)
+@lru_cache(maxsize=64)
+def _by_plain_name(header: tuple[str, ...]) -> dict[str, str]:
+    """A field of a record, such as `items.id` or `properties.sku`, is also found as `itemid` or `sku`."""
+    written = {}
+    for column in sorted(header, key=lambda column: column.count("."))[::-1]:
+        *parents, field = column.split(".")
+        if parents and plain(field) != "id":
+            written[plain(field)] = column
+        if parents:
+            written[plain(parents[-1].removesuffix("s") + field)] = column
+        written[plain(column)] = column
+    return written
 
 
 @lru_cache
-def _spellings(name: str) -> tuple[str, ...]:
-    return tuple(map(plain, SPELLINGS[name].split()))
+def _spellings(name: str, alone: bool) -> tuple[str, ...]:
+    """A table whose key is `name` `alone` may call it `id`."""
+    others = f"{SPELLINGS['visitor'] if name == 'user' else ''} id" if alone else ""
+    return tuple(map(plain, f"{SPELLINGS[name]} {others}".split()))

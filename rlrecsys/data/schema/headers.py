@@ -2,15 +2,20 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from shlex import quote
 
 import polars as pl
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.io.sheets import Sheet
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.columns import LOG, OUTSIDE_LOG, TableLayout, find, find_day, unnamed
+from rlrecsys.data.schema import guesses
+from rlrecsys.data.schema.columns import LOG, OUTSIDE_LOG, TableLayout, find, is_own, plain, unnamed
+from rlrecsys.data.schema.times import EARLIEST_DATE
 
-TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?( [AP]M)?")
+TIME_OF_DAY = re.compile(r"(1899-12-3\d )?\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?")  # Excel's comes with a date
+AS_WRITTEN = ("columns", "date_format", "time_unit", "decimal", "unrated")
+"""The options that describe the user's files, and so not the tables that are written here."""
 
 
 @dataclass
@@ -22,6 +27,8 @@ class Header:
     training: bool
     columns: dict[str, str] = field(default_factory=dict)  # our name to the file's
     used: dict[str, bool] = field(default_factory=dict)  # by the file's name
+    guessed: dict[str, str] = field(default_factory=dict)  # those of `columns` that no spelling gave
+    doubts: guesses.Doubts = field(default_factory=guesses.Doubts)
 
     @property
     def unused(self) -> list[str]:
@@ -30,48 +37,113 @@ class Header:
     def renamed(self, sheet: Sheet) -> Sheet:
         """Under our names, and without blank rows. All other columns of a catalogue are features."""
         frame, layout = sheet.frame, self.layout
-        match = self._match(sheet)
-        if "time" in match and (day := _day_of(frame, match["time"])):
-            clock = pl.col(match["time"]).cast(pl.String)
-            moment = (pl.col(day).cast(pl.String) + " ").fill_null("") + clock
-            frame = frame.with_columns(moment.alias(match["time"])).drop({day} - {*match.values()})
+        if layout == LOG and not self.training and is_own(frame.columns):
+            self.options = own_options(self.options)
+        if layout == LOG and (day := _day_in_parts(frame)) is not None:
+            frame = frame.with_columns(date=day)
+        match = self._match(replace(sheet, frame=frame))
         self.columns |= match
         self.used |= {c: self.used.get(c, False) or c in match.values() for c in frame.columns}
-        taken = {*match.values(), *match, *layout.optional}
-        features = {} if layout == LOG else {c: c for c in frame.columns if c not in taken and not unnamed(c)}
+        others = [c for c in frame.columns if c not in match.values()]
+        if layout == LOG and self.training and "click" not in match and "shown" not in match:
+            self.doubts.note(frame, others, match.get("user"))
+        taken = {*match, *layout.optional}
+        features = {} if layout == LOG else {c: c for c in others if c not in taken and not unnamed(c)}
         cells = pl.DataFrame({ours: frame[theirs] for ours, theirs in (match | features).items()})
         sheet = replace(sheet, frame=cells)
-        if not cells[layout.required[0]].has_nulls():
+        if not cells.to_series().has_nulls():
             return sheet
         return sheet.where(cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy())
 
-    def _match(self, sheet: Sheet) -> dict[str, str]:
-        layout, chosen, header = self.layout, self.options.columns, sheet.frame.columns
-        context = self.options.context if layout == LOG else ()
-        match = layout.match(header, chosen, context)
+    def check(self, name: str) -> None:
+        """Once a training log is read: all that the options name was there, and nothing is left to ask."""
+        header, chosen = list(self.used), self.options.columns
         beside = {"item": self.options.items, "user": self.options.users}  # the name may be that table's
-        for ours, theirs in chosen.items() if self.training and layout == LOG else ():
-            elsewhere = ours in OUTSIDE_LOG or (ours in match and beside.get(ours))
-            if theirs and not elsewhere and not find(theirs, header):
-                raise _missing(sheet, theirs, f"Correct --column {ours}={theirs}.")
-        for name in (*layout.required, *(context if self.training else ())):
-            if name in match:
-                continue
-            remedy = f"Name it with --column {name}=NAME"
-            if name in layout.required:
-                raise _missing(sheet, name, f"{remedy}, or give --separator if the header was split wrongly.")
-            raise _missing(sheet, name, f"{remedy}." if name in layout.optional else "Correct --context.")
+        for ours, theirs in chosen.items():
+            if theirs and ours not in OUTSIDE_LOG and not beside.get(ours) and not find(theirs, header):
+                raise _missing(name, header, theirs, f"Correct --column {ours}={theirs}.")
+        for column in self.options.context:
+            if column not in self.columns:
+                remedy = (
+                    f"Name it with --column {column}=NAME."
+                    if column in LOG.optional
+                    else "Correct --context."
+                )
+                raise _missing(name, header, column, remedy)
+        if self.columns.keys().isdisjoint({"user", "visitor"}) and "user" not in chosen:
+            guesses.refuse_unnamed_user(name, self.unused)
+        self.doubts.ask(name, {*self.columns, *chosen})
+
+    def _match(self, sheet: Sheet) -> dict[str, str]:
+        layout, frame, chosen = self.layout, sheet.frame, self.options.columns
+        context = self.options.context if layout == LOG else ()
+        match = layout.match(frame.columns, self.guessed | chosen, context)
+        if layout == LOG and not is_own(frame.columns):
+            spelt, match = match, self._with_time(sheet, guesses.guessed(frame, match, chosen))
+            told = {"click", "event", "rating"}.intersection({*match, *chosen})
+            if self.training and not told and "reward" in match and guesses.is_flag(frame[match["reward"]]):
+                match["click"] = match["reward"]
+            self.guessed |= {
+                ours: match[ours] for ours in ("time", "event", "click") if ours in match.keys() - spelt
+            }
+        if match.keys().isdisjoint({"item", "shown"}):  # then `impression` holds no lists to stand in
+            match.pop("impression", None)
+        for name in layout.missing(match, chosen):
+            raise _missing(
+                sheet.name, frame.columns, chosen.get(name) or name, _remedy(name, sheet, layout, chosen)
+            )
+        return match
+
+    def _with_time(self, sheet: Sheet, match: dict[str, str]) -> dict[str, str]:
+        """`date` stays only beside a time that needs it: a time of day, or a count from midnight."""
+        frame, chosen = sheet.frame, self.options.columns
+        if "time" not in match and chosen.get("time") != "":
+            found = guesses.time_columns(frame, match)
+            if len(found) > 1 and self.training:
+                flags = " or ".join(f"--column time={quote(column)}" for column in found[:5])
+                raise InputError(
+                    f"{sheet.name}: several columns hold times. Say when a row happened with {flags}."
+                )
+            match |= {"time": found[0]} if found else {}
+        if "date" in match and "date" not in self.options.context:
+            first = str(frame[match["time"]].first(ignore_nulls=True)) if "time" in match else ""
+            counts = bool(re.fullmatch(r"\d+(\.\d+)?", first)) and float(first) < EARLIEST_DATE
+            counts = (
+                counts and guesses.is_date(frame[match["date"]]) and not guesses.is_date(frame[match["time"]])
+            )
+            if match["date"] == match.get("time") or not (TIME_OF_DAY.fullmatch(first) or counts):
+                del match["date"]
         return match
 
 
-def _day_of(frame: pl.DataFrame, time: str) -> str | None:
-    """The column of dates, if that of times holds the time of day alone."""
-    day = find_day(frame.columns)
-    if day is None or day == time:
+def own_options(options: DataOptions) -> DataOptions:
+    """For rows that have our names and forms, whatever the training log was like."""
+    defaults = DataOptions()
+    return options.model_copy(update={name: getattr(defaults, name) for name in AS_WRITTEN})
+
+
+def _day_in_parts(frame: pl.DataFrame) -> pl.Expr | None:
+    """From the partitions `year=2025/month=3/day=1`, where nothing else says when."""
+    parts = [find(name, frame.columns) for name in ("year", "month", "day")]
+    if None in parts or any(plain(column) in ("date", "time", "timestamp") for column in frame.columns):
         return None
-    return day if TIME_OF_DAY.fullmatch(str(frame[time].first(ignore_nulls=True))) else None
+    return pl.concat_str([pl.col(str(part)).cast(pl.String) for part in parts], separator="-")
 
 
-def _missing(sheet: Sheet, name: str, remedy: str) -> InputError:
-    listed = ", ".join(f"'{column[:40]}'" for column in sheet.frame.columns[:30]) or "none"
-    return InputError(f"{sheet.name}: no column '{name}' (its columns: {listed}). {remedy}")
+def _remedy(name: str, sheet: Sheet, layout: TableLayout, chosen: dict[str, str]) -> str:
+    header = sheet.frame.columns
+    if chosen.get(name):
+        return f"Correct --column {name}={chosen[name]}."
+    if layout == LOG and sum(column[:1].isdigit() for column in header) > 1:
+        return "If the file has no header, name its columns, as in --set data.header=user,item,time."
+    if len(header) == 1:
+        return f"Name it with --column {name}=NAME, or give --separator if the header was split wrongly."
+    anonymous = ", or make each row a visitor of its own with --column user=" * (
+        layout == LOG and name == "user"
+    )
+    return f"Name it with --column {name}=NAME{anonymous}."
+
+
+def _missing(table: str, header: list[str], name: str, remedy: str) -> InputError:
+    listed = ", ".join(f"'{column[:40]}'" for column in header[:30]) or "none"
+    return InputError(f"{table}: no column '{name}' (its columns: {listed}). {remedy}")

@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema.values import FIRST_CELLS, AmbiguousCell, refuse, text, without_blanks
+from rlrecsys.data.schema.values import FIRST_CELLS, AmbiguousCell, CellError, refuse, text, without_blanks
+from rlrecsys.data.schema.vocabulary import factorize
 
 LARGEST = 1e30  # models compute in single precision
 _NUMBER = r"^[+-]?(\d*|[1-9]\d{{0,2}}([{thousands} '\u00a0\u202f]\d{{3}})+)([{decimal}]\d+)?([eE][+-]?\d+)?$"
@@ -19,23 +20,18 @@ def numbers(cells: pl.Series, options: DataOptions) -> pl.Series:
         cells = text(cells)
     parsed = cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64, strict=False)
     if parsed.null_count() > cells.null_count() or (options.decimal == "," and cells.dtype == pl.String):
-        quickly = _with_decimal_commas(cells, options.decimal)
-        parsed = _spelt_numbers(cells, options.decimal) if quickly is None else quickly
+        codes, distinct = factorize(cells)
+        try:
+            parsed = _spelt_numbers(distinct, options.decimal).extend_constant(None, 1).gather(codes)
+        except CellError as bad:
+            bad.index = int((codes == bad.index).argmax())
+            raise
     parsed = parsed.rechunk()  # so that NumPy needs no copy, here or later
     array = parsed.to_numpy()
     if -LARGEST < array.min(initial=0) <= array.max(initial=0) < LARGEST:
         return parsed
     refuse(cells, np.abs(array) >= LARGEST, "is too large. Correct it or leave it empty.")
     return parsed.fill_nan(None)
-
-
-def _with_decimal_commas(cells: pl.Series, decimal: str | None) -> pl.Series | None:
-    """The commonest case of `_spelt_numbers`, five times as fast."""
-    proven = decimal is None and cells.head(FIRST_CELLS).str.contains(r",\d\d?$").any()
-    if not (decimal == "," or proven) or cells.str.contains(".", literal=True).any():
-        return None
-    parsed = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    return parsed if parsed.null_count() == cells.null_count() else None
 
 
 def _spelt_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
@@ -69,6 +65,13 @@ def positions(cells: pl.Series, options: DataOptions) -> pl.Series:
     bad = (array < 0) | (array >= 2**20) | (parsed.dtype.is_float() and array > np.floor(array))
     refuse(cells, bad, "is not a slot. Count slots from 0 or 1, and leave it empty outside a list.")
     return parsed if parsed.dtype == pl.Int64 else parsed.cast(pl.Int64)
+
+
+def below_zero(cells: pl.Series) -> pl.Series:
+    """Which quantities are negative, however they were written."""
+    return (
+        cells < 0 if cells.dtype.is_numeric() else text(cells).str.contains(r"^\p{Sc}?[-−(]\D?[\d.,]*[1-9]")
+    )
 
 
 def durations(cells: pl.Series, options: DataOptions) -> pl.Series:

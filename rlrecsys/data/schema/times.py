@@ -1,7 +1,6 @@
 """One column of dates, date-times or epoch numbers to seconds since 1970. A time without a zone is UTC."""
 
 import re
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -10,25 +9,22 @@ from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.numerals import numbers
 from rlrecsys.data.schema.values import AmbiguousCell, BadCell, refuse, text, without_blanks
 
-DATES = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y"),
-    *("%d %b %y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y"),
-    *("%a, %d %b %Y", "%A, %B %d, %Y"),
-)
-ORDERS = {
-    "day-first": ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%Y"),
-    "month-first": ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"),
+PARTS = {  # what stands in a written time, and its code; days and months that are numbers are left over
+    r"^\d{8}T\d{6}": "%Y%m%dT%H%M%S",
+    r"(?<![\d:])\d\d?:\d\d|(?<=\d{4}:)\d\d:\d\d": "%H:%M",
+    r"(?<=%M):\d\d(\.\d+)?": ":%S%.f",
+    r"(%[MS]\D*?)(Z|[+-]\d\d(%H:%M|:?\d\d)?|[+-]%H:%M)(?=$| \d{4}$)": r"\1%#z",
+    r"(?i)%H(.*?\s?)[AP]M\b": r"%I\1%p",
+    r"(?i)\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*": "%A",
+    r"(?i)(?<![a-z%])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*": "%B",
+    r"\d{4}": "%Y",
 }
-CLOCKS = (
-    *("T%H:%M:%S%.f", " %H:%M:%S%.f", " %H:%M", "T%H:%M", ", %H:%M:%S", ", %H:%M"),
-    *(" %I:%M:%S %p", " %I:%M %p", ", %I:%M:%S %p", ", %I:%M %p", " at %I:%M %p"),
-)
-ZONES = ("", "%#z", " %#z", " UTC", " GMT", " UTC%#z", " GMT%#z")
-STAMPS = ("%Y%m%dT%H%M%S", "%Y%m%dT%H%M%S%#z", "%d/%b/%Y:%H:%M:%S %#z", "%a %b %e %H:%M:%S %Y")
+ORDERS = {"day-first": "dmy", "month-first": "mdy"}
 ZONE_NAME = r":\d\d.*\b([A-Z]{1,4}T|[A-Z]\w+/[A-Z]\w+\]?)$"
 COMPACT = {"%Y%m%d": 1, "%Y%m%d%H%M%S": 10**6}  # dates that look like epoch numbers, and their scale
 SPREADSHEET_DAYS, SPREADSHEET_1970 = (30_000, 60_000), 25_569  # from 1982 to 2064
 DAY = 86_400
+LONGEST_TIME = 60  # characters
 YEAR_1000 = -3.1e10
 EARLIEST_DATE = 1e8  # 1973; a smaller time is a counter
 NOT_A_TIME = "is not a time. Correct it, or give the pattern, as in --date-format '%d/%m/%Y %H:%M'."
@@ -72,52 +68,57 @@ def _counted_time(cells: pl.Series, options: DataOptions) -> pl.Series:
             if seconds.null_count() == stamps.null_count():
                 return seconds
     if high < 1e11:
-        return stamps
+        return stamps / 1000 if options.time_unit == "ms" else stamps
     refuse(cells, array > 1e19, NOT_A_TIME)
     per_second = 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], array, side="right")
     return pl.Series(array / per_second, nan_to_null=True)
 
 
 def _written_dates(cells: pl.Series, chosen: str | None) -> tuple[pl.Series, str | None]:
-    own = (chosen,) if chosen and "%" in chosen else ()
-    seconds = _parse_any(cells, own + _patterns(ORDERS.get(chosen or "", ()) + DATES))
-    if seconds.null_count() > cells.null_count() and not chosen:
-        readings = {order: _parse_any(cells, _patterns(dates + DATES)) for order, dates in ORDERS.items()}
-        (chosen, seconds), (_, other) = sorted(readings.items(), key=lambda reading: reading[1].null_count())
-        if other.null_count() == cells.null_count():
+    order = chosen if chosen in ORDERS else None
+    seconds, patterns = _parse_any(cells, order or "day-first", chosen if chosen and "%" in chosen else None)
+    # A date with points has the day first unless it cannot, and any other may have either.
+    unread = seconds.null_count() > cells.null_count()
+    if not order and re.search(r"%d\W+%m" if unread else r"%d[^.%]+%m", " ".join(patterns - {chosen})):
+        other, _ = _parse_any(cells, "month-first")
+        if not unread and other.null_count() == cells.null_count():
             remedy = "Say which with --date-format day-first or --date-format month-first."
             refuse(cells, seconds != other, f"may have the day or the month first. {remedy}", AmbiguousCell)
-            chosen = None
+        elif other.null_count() < seconds.null_count():
+            seconds, chosen = other, chosen or "month-first"
+        else:
+            chosen = chosen or "day-first"
     if seconds.null_count() > cells.null_count():
-        unread = seconds.is_null() & cells.is_not_null()
-        first = cells.filter(unread)[0]
-        refuse(
-            cells, unread, NAMED_ZONE if re.search(ZONE_NAME, first) and "GMT" not in first else NOT_A_TIME
-        )
+        bad = seconds.is_null() & cells.is_not_null()
+        first = cells.filter(bad)[0]
+        refuse(cells, bad, NAMED_ZONE if re.search(ZONE_NAME, first) and "GMT" not in first else NOT_A_TIME)
     return seconds, chosen
 
 
-@lru_cache
-def _patterns(dates: tuple[str, ...]) -> tuple[str, ...]:
-    endings = ("", *(clock + zone for clock in CLOCKS for zone in ZONES))
-    return tuple(date + ending for date in dates for ending in endings) + STAMPS
-
-
-def _parse_any(cells: pl.Series, patterns: tuple[str, ...]) -> pl.Series:
+def _parse_any(cells: pl.Series, order: str, first: str | None = None) -> tuple[pl.Series, set[str]]:
     """A column may mix spellings, so each pass takes the pattern of the first cell that is still unread."""
-    seconds = pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
+    seconds = _parse(cells, first) if first else pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
+    patterns: set[str] = set()
     while seconds.null_count() > cells.null_count():
-        unread = cells.filter(seconds.is_null() & cells.is_not_null()).head(1)
-        likely = (pattern for pattern in patterns if _marks(pattern) == _marks(unread[0]) or "z" in pattern)
-        pattern = next((pattern for pattern in likely if not _parse(unread, pattern).has_nulls()), None)
-        if pattern is None:
+        pattern = pattern_of(cells[(seconds.is_null() & cells.is_not_null()).arg_max() or 0], order)
+        if pattern is None or pattern in patterns:
             break
+        patterns.add(pattern)
         seconds = seconds.fill_null(_parse(cells, pattern))
-    return seconds
+    return seconds, patterns
 
 
-def _marks(written: str) -> tuple[int, ...]:
-    return tuple(map(written.count, ":/-,"))
+def pattern_of(cell: str, order: str = "day-first") -> str | None:
+    """The pattern in which `cell` is written, or None if it is no date."""
+    if "%" in cell or len(cell) > LONGEST_TIME:
+        return None
+    for part, code in PARTS.items():
+        cell = re.sub(part, code, cell, count=1)
+    codes = iter("dy" if "%B" in cell else "md" if re.match(r"\D*%Y", cell) else ORDERS[order])
+    pattern = re.sub(r"\d\d?", lambda _: f"%{next(codes, '?')}", cell)
+    fields = sorted(re.findall(r"%([dmy?])", pattern.replace("%B", "%m").replace("%Y", "%y")))
+    unknown = re.search(r"\w", re.sub(r"%[.#]?.|T|\b(at|UTC|GMT)\b", "", pattern))
+    return None if unknown or fields != ["d", "m", "y"] or re.search(r"%[dm]-%y", pattern) else pattern
 
 
 def _parse(cells: pl.Series, pattern: str) -> pl.Series:

@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 
 BLANKS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", r"\N", "-"]
+BLANKS += ["Null", "none", "nil", "undefined", "(not set)", "(null)", "NaT"]
+POINT_ZERO = r"^(-?\d+)\.0+$"
 FLAGS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True)
 FLAGS |= dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], False)
 FIRST_CELLS = 1000  # enough to tell what kind of column it is
@@ -74,6 +76,21 @@ def ids(cells: pl.Series) -> pl.Series:
         refuse(cells, inexact, "is not an exact id. Store ids as integers or as text.")
         return cells.cast(pl.Int64)
     return cells if cells.dtype.is_integer() and cells.dtype not in (pl.Int128, pl.UInt128) else text(cells)
+
+
+def without_point_zero(ids: pl.Series) -> pl.Series:
+    """`113.0` is how pandas writes 113 in a column that has gaps."""
+    if ids.dtype != pl.String or not (
+        ids.str.ends_with(".0").any() or ids.head(1).str.ends_with(".00").any()
+    ):
+        return ids
+    return ids.str.replace(POINT_ZERO, "$1")
+
+
+def in_one_spelling(ids: pl.Series) -> pl.Series:
+    """Beside ids such as `1.5`, the id `1.0` stays as it is."""
+    whole = without_point_zero(ids)
+    return ids if whole is not ids and whole.str.contains(r"^\d+\.\d\d?$").any() else whole
 
 
 def labels(cells: pl.Series) -> pl.Series:

@@ -1,4 +1,4 @@
-"""Opaque ids to numbers. The integer 7 and the text "7" are one id; "007" is another."""
+"""Opaque ids to numbers. The integer 7 and the texts "7" and "7.0" are one id; "007" is another."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -23,16 +23,31 @@ class Vocabulary:
     def numbers(self, ids: Ids) -> np.ndarray:
         """NO_ITEM where an id is unknown."""
         wanted = values.text(as_ids(ids))
+        numbers = self._exactly(wanted)
+        if len(unknown := np.flatnonzero(numbers == NO_ITEM)):
+            missed = wanted.gather(unknown)
+            whole = values.without_point_zero(missed)
+            if whole is not missed or self._whole is not self:
+                numbers[unknown] = self._whole._exactly(whole)
+        return numbers
+
+    def _exactly(self, wanted: pl.Series) -> np.ndarray:
         if len(wanted) >= max(LONG, len(self.ids) / 10):  # then hashing them all is quicker than searching
             places = pl.int_range(len(self.ids), eager=True)
-            return wanted.replace_strict(values.text(self.ids), places, default=NO_ITEM).to_numpy(
-                writable=True
-            )
+            known = values.text(self.ids)
+            firsts = known.is_first_distinct()
+            numbers = wanted.replace_strict(known.filter(firsts), places.filter(firsts), default=NO_ITEM)
+            return numbers.to_numpy(writable=True)
         known, numbers = self._sorted
         if known.is_empty() or wanted.is_empty():
             return np.full(len(wanted), NO_ITEM)
         found = known.search_sorted(wanted).to_numpy().clip(max=len(known) - 1)
         return np.where(known.gather(found).eq_missing(wanted).to_numpy(), numbers[found], NO_ITEM)
+
+    @cached_property
+    def _whole(self) -> "Vocabulary":
+        whole = values.without_point_zero(self.ids)
+        return self if whole is self.ids else Vocabulary(whole)
 
     @cached_property
     def _sorted(self) -> tuple[pl.Series, np.ndarray]:

@@ -1,17 +1,20 @@
 """Groups a log's purchases into baskets. A basket is one step, and a visit of its own."""
 
+import re
+
 import numpy as np
 import polars as pl
 
 from rlrecsys.core.observation import OUTSIDE_LIST
+from rlrecsys.data.schema.events import Events, is_purchase
 from rlrecsys.data.schema.objective import Objective, numbers_in
 from rlrecsys.data.schema.times import DAY, EARLIEST_DATE
-from rlrecsys.data.sessions.grouping import leaders_within, running_max, stable_order
+from rlrecsys.data.sessions.grouping import leaders_within, pair, running_max, stable_order
 from rlrecsys.data.sessions.rows import Rows, groups_of
 from rlrecsys.data.sessions.slots import Slots
 
-PURCHASES = ("purchase", "purchased", "buy", "bought", "order", "ordered", "transaction", "sale", "checkout")
-"""Where rows name their event, only these put an item in a basket."""
+REMOVAL = re.compile("remov|delet")
+"""A negative of this kind takes an item out of a cart. Any other, such as a refund, undoes a purchase."""
 
 
 def arrange_baskets(table: pl.DataFrame, users: np.ndarray, items: np.ndarray, objective: Objective) -> Slots:
@@ -25,8 +28,24 @@ def with_basket_ids(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(basket="session") if by_session else table
 
 
+def purchases(events: Events, objective: Objective) -> np.ndarray:
+    """Where rows name their event, a basket holds only purchases and what `--event` calls a click."""
+    names = (name for name in events.names if is_purchase(name) or objective.meanings.get(name) == "click")
+    return ~events.given | events.among(*names)
+
+
+def _without_refunds(rows: Rows, bought: np.ndarray) -> np.ndarray:
+    """`bought`, less the purchase that comes last before each refund of the same item."""
+    refunds = rows.negatives & ~rows.events.among(*filter(REMOVAL.search, rows.events.names))
+    if refunds.any():
+        either, keys = np.flatnonzero(bought | refunds), pair(rows.users, rows.items)
+        either = either[np.argsort(keys[either], kind="stable")]
+        bought[either[:-1][refunds[either[1:]] & (keys[either[1:]] == keys[either[:-1]])]] = False
+    return bought
+
+
 def _bought(rows: Rows) -> Slots:
-    rows = rows[np.flatnonzero(rows.clicks & (~rows.events.given | rows.events.among(*PURCHASES)))]
+    rows = rows[np.flatnonzero(_without_refunds(rows, rows.clicks & purchases(rows.events, rows.objective)))]
     baskets = _baskets(rows)
     into = leaders_within(baskets, rows.items)
     kept = np.flatnonzero(into == np.arange(len(into)))
@@ -44,6 +63,7 @@ def _bought(rows: Rows) -> Slots:
         rewards=np.bincount(into, np.add(*rows.worth()), len(into))[kept].astype(np.float32),
         positions=np.full(len(kept), OUTSIDE_LIST),
         times=running_max(closed[steps], users) if "time" in rows.table else np.full(len(kept), np.nan),
+        negatives=rows.negatives[kept],
     )
 
 

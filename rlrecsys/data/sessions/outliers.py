@@ -13,6 +13,7 @@ import polars as pl
 import torch
 
 from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.schema.scales import fence
 from rlrecsys.data.sessions.grouping import changes, ordered, pair
 from rlrecsys.data.sessions.prepared import prepared_table
 from rlrecsys.data.sessions.slots import Slots
@@ -57,7 +58,14 @@ def bounded(slots: Slots, user_count: int, recent: np.ndarray | None = None) -> 
 
     What is usual among the `recent` users [U] is allowed too, since a server may log more than a log did.
     """
+    slots, busiest = with_bounded_rows(slots, user_count, recent)
+    slots, richest = with_bounded_rewards(slots, user_count, recent)
+    return slots, busiest | richest
 
+
+def with_bounded_rows(
+    slots: Slots, user_count: int, recent: np.ndarray | None = None
+) -> tuple[Slots, np.ndarray]:
     def allowed(totals: np.ndarray, usual: float = 0) -> np.ndarray:
         return _allowances(totals, usual, recent)
 
@@ -75,16 +83,22 @@ def bounded(slots: Slots, user_count: int, recent: np.ndarray | None = None) -> 
         outliers |= (over := most < totals)
         theirs = np.flatnonzero(over[users] & counted & kept)
         kept[theirs] = _later_ones(pair(users[theirs], by[theirs])) < most[users[theirs]]
-    slots = slots.where(kept) if outliers.any() else slots
+    return slots.where(kept) if outliers.any() else slots, outliers
 
+
+def with_bounded_rewards(
+    slots: Slots, user_count: int, recent: np.ndarray | None = None
+) -> tuple[Slots, np.ndarray]:
+    """Revenue is heavy-tailed, so a total that the others' tail explains is left alone."""
     earned = np.bincount(slots.users, np.abs(slots.rewards), user_count)
     paid = np.bincount(slots.users[slots.rewards != 0], minlength=user_count)
     a_row = np.median(earned[paid > 0] / paid[paid > 0]) if paid.any() else 0
-    most = allowed(earned, USUAL_ROWS * a_row)
+    explained = fence(earned)
+    most = _allowances(earned, max(USUAL_ROWS * a_row, explained if explained < np.inf else 0), recent)
     if (over := most < earned).any():
         scales = np.divide(most, earned, out=np.ones(user_count), where=over).astype(np.float32)
         slots = replace(slots, rewards=slots.rewards * scales[slots.users])
-    return slots, outliers | over
+    return slots, over
 
 
 def _allowances(totals: np.ndarray, usual: float, recent: np.ndarray | None) -> np.ndarray:

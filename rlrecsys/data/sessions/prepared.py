@@ -16,13 +16,15 @@ def prepared_table(
 ) -> pl.DataFrame:
     """One row for each slot, in their order. The columns in `ready` are in that order already."""
     columns = (ready or {}) | {"click": pl.Series(slots.clicks), EARNED: pl.Series(slots.rewards)}
+    if slots.negatives.any() or "negative" in rows:
+        columns["negative"] = pl.Series(slots.negatives)
     if "time" in rows:
         columns["time"] = pl.Series(slots.times)
     order = index(slots.rows)
     columns |= {cells.name: cells[order] for cells in rows if cells.name not in (*columns, "position")}
     columns["session"] = _named(columns.get("session"), slots.visits)
     impressions, listed = columns.pop("impression", None), pl.Series(slots.positions != OUTSIDE_LIST)
-    if listed.any():
+    if slots.listed.any():
         if impressions is None or not impressions.is_not_null().equals(listed):
             impressions = _named(impressions, slots.steps).set(~listed, None)
         columns["impression"] = impressions

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.data.schema.columns import EARNED
-from rlrecsys.data.schema.objective import Events, Objective
+from rlrecsys.data.schema.events import Events
+from rlrecsys.data.schema.objective import Objective
 from rlrecsys.data.sessions.grouping import changes, index, is_sorted, leaders, stable_order, totals
 from rlrecsys.data.sessions.slots import Slots
 
@@ -39,6 +40,7 @@ class Rows:
     items: np.ndarray
     times: np.ndarray
     clicks: np.ndarray
+    negatives: np.ndarray
     events: Events
     objective: Objective
     taken: np.ndarray | None = None  # which rows of the log these are; None if all, as they stand
@@ -47,16 +49,19 @@ class Rows:
     def of(cls, table: pl.DataFrame, users: np.ndarray, items: np.ndarray, objective: Objective) -> Self:
         """`users` and `items` hold a code for each row."""
         events = Events(table)
-        clicks = objective.clicks(table, events)
+        clicks, negatives = objective.outcomes(table, events)
         needed = [table[name].rechunk() for name in GROUPING if name in table]
         table = pl.DataFrame(needed or None, height=len(table))
-        return cls(table, users, items, _times(table, users), clicks, events, objective)
+        return cls(table, users, items, _times(table, users), clicks, negatives, events, objective)
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, order: np.ndarray) -> Self:
-        arrays = {name: getattr(self, name).take(order) for name in ("users", "items", "times", "clicks")}
+        arrays = {
+            name: getattr(self, name).take(order)
+            for name in ("users", "items", "times", "clicks", "negatives")
+        }
         taken = order if self.taken is None else self.taken[order]
         unmoved = len(order) == len(self) and is_sorted(order)
         table = self.table if unmoved else self.table[index(order)]

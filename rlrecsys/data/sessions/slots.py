@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.sessions.grouping import changes
 
@@ -25,6 +26,7 @@ class Slots:
     rewards: np.ndarray
     positions: np.ndarray
     times: np.ndarray
+    negatives: np.ndarray
 
     @classmethod
     def joined(cls, pieces: Iterable[Self], most: int) -> Self:
@@ -48,10 +50,22 @@ class Slots:
         """The first slot of each step."""
         return np.flatnonzero(changes(self.steps))
 
+    @property
+    def skips(self) -> bool:
+        """Whether some items were shown and passed over."""
+        return not (self.clicks | self.negatives).all()
+
+    @cached_property
+    def listed(self) -> np.ndarray:
+        """The steps that are lists. A negative on its own is none, though it has a position."""
+        alone = self.negatives[self.firsts] & (np.diff(self.firsts, append=len(self.rows)) == 1)
+        return (self.positions[self.firsts] != OUTSIDE_LIST) & ~alone
+
     def sequences(self, user_count: int, context: np.ndarray) -> Sequences:
         arrays = {
             "items": self.items.astype(np.int64, copy=False),
             "clicks": self.clicks,
+            "negatives": self.negatives,
             "rewards": self.rewards,
             "positions": self.positions,
             "row_offsets": np.append(self.firsts, len(self.steps)),

@@ -11,7 +11,8 @@ import polars as pl
 
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.data.schema.columns import EARNED
-from rlrecsys.data.schema.objective import FAILED, SHOWN, Objective, numbers_in
+from rlrecsys.data.schema.events import FAILED
+from rlrecsys.data.schema.objective import Objective, numbers_in
 from rlrecsys.data.sessions.grouping import (
     changes,
     is_sorted,
@@ -41,20 +42,31 @@ def arrange(
     `skips` says whether the training log had rows that were passed over; None means that this is that log.
     """
     rows = Rows.of(table, users, items, objective)
-    all_clicked = rows.clicks.all()
-    skips = not all_clicked if skips is None else skips and EARNED not in table  # prepared lists have names
+    no_skips = (rows.clicks | rows.negatives).all()
+    skips = not no_skips if skips is None else skips and EARNED not in table  # prepared lists have names
     named_lists = "click" in table and ("impression" in table or "position" in table)
-    if all_clicked and not named_lists and not (skips and ("click" in table or "event" in table)):
+    if no_skips and not named_lists and not (skips and ("click" in table or "event" in table)):
         return rows.grouped(partial(_consumed, gap=gap))
     return rows.grouped(partial(_shown, gap=gap, first_position=first_position, skips=skips))
 
 
 def _consumed(rows: Rows, gap: float) -> Slots:
-    """Each row is a step."""
+    """Each row is a step. A negative is an item that was shown alone and not taken."""
     rows, visits = _visits(rows, gap)
-    steps, outside = np.arange(len(rows)), np.full(len(rows), OUTSIDE_LIST)
+    steps, positions = np.arange(len(rows)), np.where(rows.negatives, 0, OUTSIDE_LIST)
     rewards, times = np.add(*rows.worth()), running_max(rows.times, rows.users)
-    slots = Slots(rows.numbers, rows.users, visits, steps, rows.items, rows.clicks, rewards, outside, times)
+    slots = Slots(
+        rows.numbers,
+        rows.users,
+        visits,
+        steps,
+        rows.items,
+        rows.clicks,
+        rewards,
+        positions,
+        times,
+        rows.negatives,
+    )
     return _without_failures(slots, rows, steps, steps)
 
 
@@ -64,19 +76,24 @@ def _shown(rows: Rows, gap: float, first_position: int, skips: bool) -> Slots:
     clicks, (added, once), positions = rows.clicks, rows.worth(), _positions(rows.table)
     steps, listed = _lists(rows, visits, positions, skips)
     into = leaders_within(steps, rows.items)
-    if rows.events.names:
-        follows = rows.events.given & ~rows.events.among(*SHOWN) & np.isnan(numbers_in(rows.table, EARNED))
+    negatives, spoken = rows.negatives, rows.clicks | rows.negatives
+    if rows.events.names or negatives.any():
+        follows = ((rows.events.given & spoken) | negatives) & np.isnan(numbers_in(rows.table, EARNED))
         into = _credited(into, pair(visits, rows.items), listed, follows & ~listed)
     merged = np.flatnonzero(into != np.arange(len(into)))
-    targets = into[merged]
-    np.logical_or.at(clicks, targets, clicks[merged])
+    targets, words = into[merged], merged[spoken[merged]]
+    clicks[into[words]], negatives[into[words]] = clicks[words], negatives[words]  # the latest word stands
     np.add.at(added, targets, added[merged])
     np.minimum.at(positions, targets[listed[merged]], positions[merged][listed[merged]])
-    once[targets[once[merged] != 0]] = once[merged][once[merged] != 0]  # the latest word on a click stands
+    once[targets[once[merged] != 0]] = once[merged][once[merged] != 0]
+    once[negatives] = 0
     positions[clicks & ~listed] = OUTSIDE_LIST  # what was passed over outside any list was shown alone
+    positions[negatives & ~listed] = NO_POSITION
 
     times = rows.times[steps]
-    slots = Slots(rows.numbers, rows.users, visits, steps, rows.items, clicks, added + once, positions, times)
+    slots = Slots(
+        rows.numbers, rows.users, visits, steps, rows.items, clicks, added + once, positions, times, negatives
+    )
     keys, kept = pair(steps, positions), into
     keys[merged] = np.iinfo(keys.dtype).max
     if len(merged) or not is_sorted(keys):
@@ -93,9 +110,10 @@ def _without_failures(slots: Slots, rows: Rows, into: np.ndarray, kept: np.ndarr
     A play that has some dwell time counts, whether it failed midway or worked at another try. Each of `rows`
     was merged `into` one, and those `kept` became `slots`.
     """
-    if set(FAILED).isdisjoint(rows.events.names):
+    names = set(FAILED) - rows.objective.meanings.keys()
+    if names.isdisjoint(rows.events.names):
         return slots
-    failed, played = rows.events.among(*FAILED), numbers_in(rows.table, "dwell") > 0
+    failed, played = rows.events.among(*names), numbers_in(rows.table, "dwell") > 0
     for facts in (failed, played):
         facts[into[facts]] = True
     return slots.where((played | ~failed)[kept])
@@ -133,7 +151,7 @@ def _lists(rows: Rows, visits: np.ndarray, positions: np.ndarray, skips: bool) -
     if "position" not in table:
         moments = latest(changes(visits) | changes(rows.times))
         judged = ~np.isnan(numbers_in(table, "click")) & (~events.given | events.among("click", "view"))
-        listed = np.bincount(moments, (judged & skips) | ~rows.clicks)[moments] > 0
+        listed = np.bincount(moments, (judged & skips) | ~(rows.clicks | rows.negatives))[moments] > 0
         return np.where(listed, moments, steps), listed
     listed = positions != NO_POSITION
     placed, positions = steps[listed], positions[listed]
@@ -143,6 +161,10 @@ def _lists(rows: Rows, visits: np.ndarray, positions: np.ndarray, skips: bool) -
     crowded = np.bincount(moments, leaders_within(moments, positions) != np.arange(len(placed)))[moments] > 0
     starts[1:] |= crowded[1:] & (np.diff(positions) <= 0)
     steps[placed] = placed[latest(starts)]
+    if events.names:  # an event may tell its item's position in an earlier list, and makes no list of its own
+        acted = events.given & (rows.clicks | rows.negatives) & np.isnan(numbers_in(table, "click"))
+        listed &= np.bincount(steps, ~acted)[steps] > 0
+        steps = np.where(listed, steps, np.arange(len(rows)))
     return steps, listed
 
 

@@ -26,7 +26,7 @@ def choice_losses(replayed: Replayed) -> Tensor:
     model, steps, lists = replayed.model, replayed.steps, replayed.lists
     if lists is None:
         scores = replayed.constructed_scores(model.choice).add_(replayed.log_weights)
-        return cross_entropy(scores, steps.items[:, 0], reduction="none")
+        return cross_entropy(scores, steps.items[:, 0], reduction="none") * steps.clicks[:, 0]
     outside = (~steps.listed.any(1)).nonzero()[:, 0]
     if not len(outside):
         return -lists.clicks
@@ -74,4 +74,5 @@ def l2_game(replayed: Replayed, eta: float = 2.0) -> Tensor:
         rewards = replayed.constructed_scores(model.adversary)
         truth = torch.zeros_like(behaviour).scatter_(1, steps.items[:, :1], 1)
     concentration = behaviour.square().sum(1) + refusal.square().sum(1)
-    return ((behaviour - truth) * rewards).sum(1) - concentration / eta
+    chosen = True if model.shape.has_impressions else steps.clicks[:, 0]  # a negative is no choice
+    return (((behaviour - truth) * rewards).sum(1) - concentration / eta) * chosen
