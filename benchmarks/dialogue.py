@@ -21,7 +21,9 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     stem = f"{arguments.folder}/ml-100k"
-    dataset = load_dataset(f"{stem}.inter", DataOptions(items=f"{stem}.item", users=f"{stem}.user"))
+    dataset = load_dataset(
+        f"{stem}.inter", DataOptions(negative_below=0, items=f"{stem}.item", users=f"{stem}.user")
+    )
     for settings in FORMS:
         began = time.process_time()
         policy = DialoguePolicy.fit(dataset, Part.TRAIN, DialogueConfig(**settings), arguments.seed, silent)

@@ -38,7 +38,7 @@ if __name__ == "__main__":
         with TemporaryDirectory() as scratch:
             catalogue.join(new, on="item", how="anti").write_parquet(items := f"{scratch}/items.parquet")
             plain, joined = (
-                load_dataset(old, DataOptions(split="last", items=items, embeddings=on))
+                load_dataset(old, DataOptions(negative_below=0, split="last", items=items, embeddings=on))
                 for on in (False, True)
             )
         policies = {algo: fit(algo, plain, Part.ALL, seed) for algo in ("content", "mf")}

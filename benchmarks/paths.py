@@ -40,7 +40,7 @@ def checked_paths(policy: GraphPolicy, seen: Observation) -> str:
 
 def main(folder: str, algos: list[str], seeds: list[int]) -> None:
     dataset = load_dataset(
-        f"{folder}/ml-100k.inter", DataOptions(split="last", items=f"{folder}/ml-100k.item")
+        f"{folder}/ml-100k.inter", DataOptions(negative_below=0, split="last", items=f"{folder}/ml-100k.item")
     )
     files = {"triples": f"{folder}/ml-100k.kg", "links": f"{folder}/ml-100k.link"}
     rows = {"item-knn": ("item-knn", {}, 0)}

@@ -55,7 +55,7 @@ def table(dataset: Dataset, score: Callable[[ShippedPolicy], Tensor], seed: int)
 
 def on_movielens(ratings: str, seed: int) -> None:
     print("HR@10 of each user's last rating")
-    dataset = load_dataset(ratings, DataOptions(split="last"))
+    dataset = load_dataset(ratings, DataOptions(negative_below=0, split="last"))
     held_out = HeldOut.among(dataset.sequences, dataset.encoder, dataset.parts == Part.TEST)
     table(dataset, lambda policy: held_out.score(policy)["HR@10"], seed)
 

@@ -112,7 +112,9 @@ def metrics(policy: ShippedPolicy, test: HeldOut) -> torch.Tensor:
 def split(folder: Path, protocol: str) -> tuple[Dataset, Part]:
     with TemporaryDirectory() as scratch:
         films(folder).write_parquet(items := f"{scratch}/items.parquet")
-        options = DataOptions(split="last" if protocol == "last" else "time", held_out=0.05, items=items)
+        options = DataOptions(
+            negative_below=0, split="last" if protocol == "last" else "time", held_out=0.05, items=items
+        )
         dataset = load_dataset(folder / "u.data", options)
     if protocol == "last":
         return dataset, Part.VALIDATION
