@@ -27,7 +27,7 @@ def catalogue(items=range(ITEMS)):
 
 
 def dataset_of(log, items=None, **options):
-    return load_dataset(log, DataOptions(**{"split": "last", "items": items} | options))
+    return load_dataset(log, DataOptions(**{"split": "last", "items": items, "negative_below": 0} | options))
 
 
 def fitted(algo, dataset, upto=Part.TRAIN, **settings):

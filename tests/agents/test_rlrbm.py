@@ -68,7 +68,7 @@ def test_tuning_learns_the_order_that_pre_training_cannot_see(tuning):
     """Everyone starts among the same twelve items, the most popular ones, and never goes back to them."""
     opening = fans().with_columns(item=100 + pl.col("item") // 5).filter(pl.col("item") < 112)
     log = pl.concat([opening, fans(first_user=5).with_columns(pl.col("user") - 5)])
-    dataset = dataset_of(log, negative_below=0, copies="keep")
+    dataset = dataset_of(log)
     settings = {"tuning": tuning, "epochs": 40, "rbm_lr": 0.1, "tuning_share": 0.5, "lr": 5e-3}
     untuned, tuned = (hit_rate(fitted("rlrbm", dataset, passes=n, **settings), dataset) for n in (0, 10))
     assert tuned > untuned + 0.15
