@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from rlrecsys.agents.basket.hrl4ba import HRL4Ba
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.settings import nested
 from rlrecsys.data.dataset import Part, load_dataset
@@ -33,7 +35,7 @@ from rlrecsys.tasks.simulation import simulate
 from rlrecsys.tasks.task import LogTask, Task, TrainedAgent, ranking_score, results_of, validating
 from rlrecsys.training.job import TrainingJob
 
-FREQUENCY = PersonalFrequency.name
+FREQUENCY, RECOMMENDER = PersonalFrequency.name, "recommender"
 HELD_OUT, CHOOSING = 20_000, 2000
 """Baskets that are scored, at most."""
 PLANTED_BASKETS = 40_000
@@ -59,14 +61,17 @@ class BasketTask(LogTask):
     def in_world(config: TrainConfig) -> Task:
         return PlantedBasketTask(config)
 
+    def fits(self) -> dict[str, Callable[[], nn.Module]]:
+        return {RECOMMENDER: self._fit_base(silent)} if self.config.agent_name else {}
+
     @cached_property
     def base(self) -> BaseRecommender:
         settings, dataset = self.config.method_settings(), self.dataset
         method, own = BASES[settings.base], settings.base_settings
         return cached(
             self.scratch,
-            "recommender",
-            fit=lambda: method.fit(dataset, Part.TRAIN, own, self.config.seed, self.progress),
+            RECOMMENDER,
+            fit=self._fit_base(self.progress),
             blank=lambda: method.blank(len(dataset.encoder.items), own, **method.facts(dataset)),
         )
 
@@ -140,6 +145,12 @@ class BasketTask(LogTask):
             remedy = "Use a longer log, or another --split."
             raise InputError(f"{self.config.log}: too few users come back to hold any baskets out. {remedy}")
         return HeldOut.among(log, self.dataset.encoder, returning, HELD_OUT)
+
+    def _fit_base(self, progress: Progress) -> Callable[[], BaseRecommender]:
+        settings, seed = self.config.method_settings(), self.config.seed
+        return partial(
+            BASES[settings.base].fit, self.dataset, Part.TRAIN, settings.base_settings, seed, progress
+        )
 
     def _baselines(self, upto: Part) -> dict[str, ShippedPolicy]:
         counts = self.dataset.clicks(upto)

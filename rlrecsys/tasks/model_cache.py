@@ -17,11 +17,18 @@ def cached(scratch: Path | None, name: str, fit: Callable[[], Model], blank: Cal
     """What `fit` gives, unless its weights are in `scratch` already."""
     if scratch is None:
         return fit().eval()
-    if (file := scratch / f"{name}.safetensors").exists():
+    if (file := weights_file(scratch, name)).exists():
         with seeded(0):
             load_model(model := blank(), file)
         return model.eval()
-    model = fit()
+    keep(model := fit(), file)
+    return model.eval()
+
+
+def weights_file(scratch: Path, name: str) -> Path:
+    return scratch / f"{name}.safetensors"
+
+
+def keep(model: nn.Module, file: Path) -> None:
     with written_whole(file) as unfinished:
         save_model(model, str(unfinished))
-    return model.eval()

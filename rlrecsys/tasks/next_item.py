@@ -6,6 +6,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from rlrecsys.agents.agent import Agent
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.progress import silent
@@ -40,6 +42,11 @@ class RankerSimulators(SlateSimulators):
         fit = partial(NextItemRanker.fit, dataset, Part.TRAIN, config.ranker, config.seed, self.progress)
         blank = partial(NextItemRanker.untrained, dataset, config.ranker)
         return cached(self.scratch, "ranker", fit, blank).called(GREEDY)
+
+    def fits(self) -> dict[str, Callable[[], nn.Module]]:
+        config = self.config
+        ranker = partial(NextItemRanker.fit, self.dataset, Part.TRAIN, config.ranker, config.seed, silent)
+        return {"ranker": ranker, **(super().fits() if config.agent_name else {})}
 
     def baseline_fits(self) -> dict[str, Callable[[], ShippedPolicy]]:
         """The counting methods keep their usual settings, so that validation chooses nothing for them."""

@@ -1,5 +1,6 @@
 """The user models and worlds that a log gives: one to train in, and a held-out one, fitted to other users."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from rlrecsys.agents.agent import Agent
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.core.progress import Progress
+from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import at_most, derive_seed, generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.envs.learned.base import InitialStates, LearnedWorld
@@ -25,7 +26,7 @@ from rlrecsys.tasks.task import validating
 INITIAL_STATES = 4096
 LONGEST_VISIT = 200
 FEWEST_USERS_TO_HOLD_OUT = 20
-USER_MODEL = "user model"
+USER_MODEL, HELD_OUT = "user model", "held-out simulator"
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -89,10 +90,16 @@ class Simulators(ABC, Generic[Model]):
     @cached_property
     def held_out(self) -> LearnedWorld | None:
         users = self.held_out_users
-        return self.world(self.fitted(users, "held-out simulator"), users) if users.any() else None
+        return self.world(self.fitted(users, HELD_OUT), users) if users.any() else None
 
     def fitted(self, users: Tensor, stage: str) -> Model:
         return cached(self.scratch, stage, partial(self.fit, users, stage), self.blank)
+
+    def fits(self) -> dict[str, Callable[[], nn.Module]]:
+        quiet, users = copy.copy(self), self.held_out_users
+        quiet.progress = silent
+        stages = {USER_MODEL: ~users, HELD_OUT: users}
+        return {stage: partial(quiet.fit, some, stage) for stage, some in stages.items() if some.any()}
 
     def validation(self) -> Callable[[Agent], float]:
         """An agent's reward in the held-out simulator."""

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+from torch import nn
+
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.seeding import derive_seed
@@ -55,6 +57,9 @@ class SlateTask(LogTask):
                 f"{self.config.log}: too few clicks to hold any out. Use a longer log, or another --split."
             )
         return held_out
+
+    def fits(self) -> dict[str, Callable[[], nn.Module]]:
+        return self.simulators.fits()
 
     def training_job(self) -> TrainingJob:
         simulators, settings = self.simulators, self.config.method_settings()

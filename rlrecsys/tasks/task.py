@@ -8,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlrecsys.agents.agent import AGENTS, Agent, Layout
 from rlrecsys.agents.shipped import FittedPolicy, ShippedPolicy
@@ -106,6 +106,10 @@ class LogTask(Task, Named):
     @abstractmethod
     def baseline_fits(self) -> dict[str, Callable[[], ShippedPolicy]]:
         """For each baseline, what fits it to the training rows."""
+
+    def fits(self) -> dict[str, Callable[[], nn.Module]]:
+        """How to fit each model that it keeps in `scratch` and that needs no other. These are sent to Ray."""
+        return {}
 
     def validation_score(self) -> Callable[[ShippedPolicy], float]:
         """By which methods and their settings are chosen."""

@@ -28,7 +28,7 @@ from rlrecsys.training.sweeps.ledger import Ledger
 from rlrecsys.training.sweeps.search import Point
 from rlrecsys.workflows.runs import Draft, drafting, is_finished
 from rlrecsys.workflows.sweep_config import SIMULATED_LOG, SweepConfig
-from rlrecsys.workflows.train import finished_results, prepare, task_on, trained_agent
+from rlrecsys.workflows.train import finished_results, fit_on_cluster, prepare, task_on, trained_agent
 
 if TYPE_CHECKING:  # Ray is slow to import
     from rlrecsys.training.sweeps.fits import FitStudy
@@ -64,7 +64,7 @@ def sweep(
     with drafting(out, plan.resolved(), resume, _has_results) as draft, local_ray(address):
         require(trial_shares(plan.resources), "each trial")
         require_shared(draft.scratch)
-        run = _in_one_world if plan.shares_a_world else _whole_fits
+        run = partial(_in_one_world, on_cluster=bool(address)) if plan.shares_a_world else _whole_fits
         results, winner = run(_with_log(plan, draft.folder), draft, progress)
 
         pl.DataFrame(results.trials, infer_schema_length=None).write_csv(draft.folder / TRIALS)
@@ -91,13 +91,15 @@ def _among(plan: SweepConfig) -> set[str]:
     return {*plan.names} if plan.algo else {*plan.names, GREEDY}
 
 
-def _in_one_world(plan: SweepConfig, draft: Draft, progress: Progress) -> Outcome:
+def _in_one_world(plan: SweepConfig, draft: Draft, progress: Progress, on_cluster: bool) -> Outcome:
     import ray
 
     from rlrecsys.training.sweeps.trial import Study
 
     (name,) = plan.names
     problem = prepare(plan.config_of(name), draft.models, progress, _among(plan))
+    if on_cluster:
+        fit_on_cluster(problem, draft.models)
     job = SharedJob(ray.put(problem.training_job()))
     draft.keep_models()
     study = Study(job, AGENTS[name], plan.method_settings(), plan.seed, plan.resources, draft.scratch)

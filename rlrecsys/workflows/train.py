@@ -18,6 +18,7 @@ from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.model_cache import keep, weights_file
 from rlrecsys.tasks.next_item import NextItemTask
 from rlrecsys.tasks.slate import SlateTask
 from rlrecsys.tasks.task import LogTask, Task, TrainedAgent, task_class
@@ -54,7 +55,7 @@ def train(
     if resume and is_finished(out):
         return finished_results(out, config, config.resolved(), CONFIG)
     with drafting(out, config.resolved(), resume) as draft, ExitStack() as stack:
-        if config.agent_name and (address or config.resources != Resources()):
+        if address or (config.agent_name and config.resources != Resources()):
             from rlrecsys.training.cluster import require_for_run
 
             stack.enter_context(local_ray(address))
@@ -62,6 +63,8 @@ def train(
         problem = prepare(config, draft.models, progress)
         if understood and isinstance(problem, LogTask):
             understood(problem.dataset.summary())
+        if address:
+            fit_on_cluster(problem, draft.models)
         results = solve(problem, config, draft, progress)
         draft.finish(config.resolved(), results)
     return results
@@ -107,6 +110,20 @@ def task_on(
     if kind is SlateTask and not dataset.has_impressions:
         kind = NextItemTask
     return kind(config, scratch, progress, dataset, among=among)
+
+
+def fit_on_cluster(problem: Task, scratch: Path) -> None:
+    """Into `scratch`, where the task finds its models as it would after an interruption."""
+    from rlrecsys.training.fitting import fit_side_by_side
+
+    if not isinstance(problem, LogTask):
+        return
+    fits = {stage: fit for stage, fit in problem.fits().items() if not weights_file(scratch, stage).exists()}
+    for stage in fits:
+        problem.progress(stage, 0, "on the cluster")
+    for stage, model in fit_side_by_side(fits, problem.config.resources) if fits else ():
+        keep(model, weights_file(scratch, stage))
+        problem.progress(stage, 1, "on the cluster")
 
 
 def solve(problem: Task, config: TrainConfig, draft: Draft, progress: Progress) -> Results:
