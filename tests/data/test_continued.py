@@ -1,6 +1,7 @@
 import polars as pl
 import torch
 
+import rlrecsys
 from rlrecsys.data.continued import continued_dataset, prepared_later, split_again
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.inference.growth import grown_encoder
@@ -28,3 +29,13 @@ def test_new_items_count_as_trained_once_training_meets_them():
 def test_one_second_click_is_still_an_accident():
     twice = LATER.with_columns(click=pl.when(impression=0).then(1).otherwise("click"))
     assert not continued(twice).several_clicks
+
+
+def test_retraining_keeps_the_embeddings(tmp_path):
+    FIRST.write_csv(tmp_path / "log.csv")
+    settings = {"data.embeddings": True, "user_model.updates": 2}
+    rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", algo="click-greedy", settings=settings)
+    rlrecsys.retrain(tmp_path / "run", tmp_path / "next", LATER)
+    assert all(
+        rlrecsys.load(tmp_path / run).policy.spec.log_shape.item_feature_size for run in ("run", "next")
+    )

@@ -9,7 +9,11 @@ import torch
 
 import rlrecsys
 from rlrecsys.core.local_ray import local_ray
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.model_cache import keep, weights_file
 from rlrecsys.tasks.simulators import Simulators
+from rlrecsys.tasks.task import task_class
+from tests.baskets.shops import SMALL_GROCER
 from tests.quick import SMALL_MODEL
 
 
@@ -40,3 +44,23 @@ def test_a_killed_worker_starts_again_and_the_run_is_that_of_one_machine(shop_fi
         2,
         1,
     ]
+
+
+@pytest.mark.parametrize(
+    ("task", "world", "settings"),
+    [
+        ("basket", SMALL_GROCER, {"agent": {"recommender": {"width": 8}}}),
+        ("chain", "funnel", {"user_model": {"updates": 2}}),
+    ],
+)
+def test_a_task_takes_up_models_that_were_fitted_elsewhere(task, world, settings, tmp_path):
+    def travelled(thing):
+        return ray.cloudpickle.loads(ray.cloudpickle.dumps(thing))
+
+    rlrecsys.simulate(world, log := tmp_path / "log.csv", visits=200)
+    config = TrainConfig.parse(settings | {"log": str(log), "task": task})
+    problem = task_class(task)(config, tmp_path, lambda *state: pytest.fail("fitted here"))
+    for stage, fit in problem.fits().items():
+        keep(travelled(travelled(fit)()), weights_file(tmp_path, stage))
+    here, there = task_class(task)(config).training_job(), problem.training_job()
+    torch.testing.assert_close(here.world.state_dict(), there.world.state_dict(), equal_nan=True)
