@@ -20,8 +20,8 @@ from rlrecsys.core.ray_internals import stop_syncing_runners
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.training.job import Resources, TrainingJob
 from rlrecsys.training.learner import AgentLearner, AgentModule
-from rlrecsys.training.replay import Columns, ReplayBuffer, take
-from rlrecsys.training.runner import BatchedEnvRunner
+from rlrecsys.training.replay import Columns, ReplayBuffer, passes, take
+from rlrecsys.training.runner import BatchedEnvRunner, Sampler
 
 
 class SlateAlgorithmConfig(AlgorithmConfig):
@@ -50,6 +50,38 @@ class SlateAlgorithmConfig(AlgorithmConfig):
     def simulation_device(self) -> str:
         alone = not (self.num_env_runners or self.num_learners)
         return "cuda" if alone and self.num_gpus_per_learner else "cpu"
+
+    @property
+    def learners_simulate(self) -> bool:
+        """Then only gradients travel. Replay stays in the main process, which checkpoints it."""
+        fresh = self.job.logged is None and not isinstance(self.settings, ReplayConfig)
+        return bool(self.num_learners) and not self.num_env_runners and fresh
+
+    def progress(self, steps_done: int) -> float:
+        return min(1, steps_done / self.settings.steps)
+
+    def sampler(self, device: torch.device | str, *whose: str | int) -> Sampler:
+        """With the steps done in `whose`, a restart or a resume does not replay the first users."""
+        world = self.job.world if str(device) == "cpu" else copy.deepcopy(self.job.world).to(device)
+        return Sampler(world, self.settings.users, generator_for(self.run_seed, *whose, device=device))
+
+    @property
+    def share(self) -> int:
+        """Each learner's rows in every update."""
+        return math.ceil(self.settings.batch_size / max(1, self.num_learners))
+
+    def rows_each(self, fresh_steps: int) -> int:
+        """What each learner learns from, when all samplers together have brought so many steps."""
+        return self.share * max(1, round(self.settings.reuse * fresh_steps / self.settings.batch_size))
+
+    def update(self, learner: Any, columns: dict[str, Any], steps_done: int) -> Any:
+        """Have a learner, or the group of them, go once through `columns`."""
+        return learner.update(
+            batch=MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(columns)}, len(columns["done"])),
+            minibatch_size=self.share,
+            shuffle_batch_per_epoch=False,
+            timesteps={"progress": self.progress(steps_done)},
+        )
 
     def build_agent(self) -> Agent:
         job = self.job
@@ -112,32 +144,8 @@ class SlateAlgorithm(Algorithm):
         return stalled or record.steps >= settings.steps
 
     def training_step(self) -> None:
-        record, settings = self.record, self.config.settings
-        fresh = self._sample()
-        count, progress = len(fresh["done"]), min(1, record.steps / settings.steps)
-        generator = generator_for(self.config.run_seed, "batches", record.steps)
-        # Each learner takes an equal share of the rows, and of every update.
-        updates = max(1, round(settings.reuse * count / settings.batch_size))
-        share = math.ceil(settings.batch_size / max(1, self.config.num_learners))
-        rows = updates * share * max(1, self.config.num_learners)
-        if record.replay is None:
-            order = [torch.randperm(count, generator=generator) for _ in range(math.ceil(rows / count))]
-            columns = take(fresh, torch.cat(order)[:rows])
-        else:
-            record.replay.add(fresh)
-            columns = record.replay.sample(rows, progress, generator)
-
-        sent = _as_arrays(columns) if self.config.num_learners else columns
-        results = self.learner_group.update(
-            batch=MultiAgentBatch({DEFAULT_MODULE_ID: SampleBatch(sent)}, rows),
-            minibatch_size=share,
-            shuffle_batch_per_epoch=False,
-            timesteps={"progress": progress},
-        )
-        if record.replay is not None and record.replay.prioritised:
-            for result in self.learner_group.foreach_learner(lambda learner: learner.replayed):
-                record.replay.reprioritise(*map(torch.cat, zip(*result.get(), strict=True)))
-        record.steps += count
+        count, results = self._learn_apart() if self.config.learners_simulate else self._sample_and_learn()
+        self.record.steps += count
         self.metrics.aggregate(results, key=LEARNER_RESULTS)
         self.metrics.log_value(
             (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME), count, reduce="lifetime_sum"
@@ -156,6 +164,31 @@ class SlateAlgorithm(Algorithm):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.record = copy.deepcopy(state.get("record", self.record))
+
+    def _learn_apart(self) -> tuple[int, list[Any]]:
+        steps_done = self.record.steps
+        outcomes = self.learner_group.foreach_learner(lambda learner: learner.simulate_and_learn(steps_done))
+        for outcome in outcomes:
+            if not outcome.ok:
+                raise outcome.get()
+        counts, results = zip(*(outcome.get() for outcome in outcomes), strict=True)
+        return sum(counts), list(results)
+
+    def _sample_and_learn(self) -> tuple[int, list[Any]]:
+        config, replay, steps_done, fresh = self.config, self.record.replay, self.record.steps, self._sample()
+        count, generator = len(fresh["done"]), generator_for(config.run_seed, "batches", steps_done)
+        rows = config.rows_each(count) * max(1, config.num_learners)
+        if replay is None:
+            columns = passes(fresh, rows, generator)
+        else:
+            replay.add(fresh)
+            columns = replay.sample(rows, config.progress(steps_done), generator)
+        sent = _as_arrays(columns) if config.num_learners else columns
+        results = config.update(self.learner_group, sent, steps_done)
+        if replay is not None and replay.prioritised:
+            for result in self.learner_group.foreach_learner(lambda learner: learner.replayed):
+                replay.reprioritise(*map(torch.cat, zip(*result.get(), strict=True)))
+        return count, results
 
     def _sample(self) -> Columns:
         if (logged := self.config.job.logged) is not None:

@@ -13,7 +13,9 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from rlrecsys.agents.agent import Agent, ReplayConfig, Transitions
 from rlrecsys.core.errors import TrainingError
-from rlrecsys.training.replay import ROWS, WEIGHTS
+from rlrecsys.core.seeding import generator_for
+from rlrecsys.training.replay import ROWS, WEIGHTS, passes
+from rlrecsys.training.runner import Sampler
 
 GRADIENT_LIMIT = 10.0
 FINAL_RATE = 0.1
@@ -37,6 +39,17 @@ class AgentModule(TorchRLModule, InferenceOnlyAPI):
 
 
 class AgentLearner(TorchLearner):
+    sampler: Sampler | None = None
+
+    def simulate_and_learn(self, steps_done: int) -> tuple[int, Any]:
+        """With users of its own, on its own device. Returns the steps that it took, and RLlib's metrics."""
+        config, rank = self.config, torch.distributed.get_rank()
+        self.sampler = self.sampler or config.sampler(self.device, "learner", rank, steps_done)
+        fresh = self.sampler.fragment(self._unwrapped.agent, config.progress(steps_done))
+        count, generator = len(fresh["done"]), generator_for(config.run_seed, "batches", rank, steps_done)
+        columns = passes(fresh, config.rows_each(count * config.num_learners), generator)
+        return count, config.update(self, columns, steps_done)
+
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         parameters = list(self._unwrapped.agent.parameters())
         optimiser = torch.optim.Adam(parameters, fused=True)

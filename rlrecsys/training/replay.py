@@ -57,5 +57,12 @@ class ReplayBuffer:
         return pad(self.columns["observation.context"][: len(self)], (0, 1)).argmax(1).cpu()
 
 
+def passes(columns: Columns, rows: int, generator: torch.Generator) -> Columns:
+    """So many `rows`, from as few shuffled passes over `columns` as that takes."""
+    count = len(columns["done"])
+    order = [torch.randperm(count, generator=generator) for _ in range(-(-rows // count))]
+    return take(columns, torch.cat(order)[:rows])
+
+
 def take(columns: Columns, rows: Tensor) -> Columns:
     return {name: column.index_select(0, rows.to(column.device)) for name, column in columns.items()}

@@ -1,6 +1,5 @@
 """The EnvRunner: it steps a batched world and returns arrays, with no episodes or connectors between."""
 
-import copy
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +12,6 @@ from torch import Tensor
 
 from rlrecsys.agents.agent import Agent, Transitions
 from rlrecsys.core.batch import Batch
-from rlrecsys.core.seeding import generator_for
 from rlrecsys.envs.world import World
 
 
@@ -42,6 +40,12 @@ class Sampler:
             self.observation = self.observation.with_rows(rows, world.observe(newcomers))
         return step
 
+    @torch.no_grad()
+    def fragment(self, agent: Agent, progress: float) -> dict[str, Tensor]:
+        """Some steps of each user, as the columns of `Transitions` [T × B]."""
+        steps = Transitions.stack([self.step(agent, progress) for _ in range(agent.config.fragment)])
+        return {name: column.flatten(0, 1) for name, column in agent.prepare(steps).columns().items()}
+
 
 class BatchedEnvRunner(EnvRunner, Checkpointable):
     """Each request brings the weights with it, so a restarted runner needs no state and is never stale."""
@@ -51,27 +55,15 @@ class BatchedEnvRunner(EnvRunner, Checkpointable):
         self.module = config.get_rl_module_spec(spaces=self.get_spaces(), inference_only=True).build()
         self._sampler: Sampler | None = None
 
-    @torch.no_grad()
     def sample(self, *, weights: dict[str, Any], steps_done: int, **kwargs: Any) -> dict[str, Tensor]:
-        """One fragment for each user, as the columns of `Transitions` [T × B]."""
-        settings = self.config.settings
-        sampler = self._sampler or self._begin(steps_done)
+        config = self.config
+        if self._sampler is None:
+            self.module.to(config.simulation_device)
+            self._sampler = config.sampler(
+                config.simulation_device, "runner", self.worker_index or 0, steps_done
+            )
         self.module.set_state(weights)
-        agent, progress = self.module.agent, min(1, steps_done / settings.steps)
-        fragment = Transitions.stack([sampler.step(agent, progress) for _ in range(settings.fragment)])
-        return {name: column.flatten(0, 1) for name, column in agent.prepare(fragment).columns().items()}
-
-    def _begin(self, steps_done: int) -> Sampler:
-        world, device = self.config.job.world, self.config.simulation_device
-        if device != "cpu":
-            world = copy.deepcopy(world).to(device)
-            self.module.to(device)
-        # With the step count in the seed, a restart or a resume does not replay the first users.
-        generator = generator_for(
-            self.config.run_seed, "runner", self.worker_index or 0, steps_done, device=device
-        )
-        self._sampler = Sampler(world, self.config.settings.users, generator)
-        return self._sampler
+        return self._sampler.fragment(self.module.agent, config.progress(steps_done))
 
     def get_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
         """RLlib insists on spaces. Agents are built from a `Layout` instead."""

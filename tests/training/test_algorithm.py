@@ -46,6 +46,21 @@ def test_two_learners_stay_in_step():
     algorithm.stop()
 
 
+def test_learners_simulate_users_of_their_own_and_learn_together(monkeypatch):
+    monkeypatch.delattr("rlrecsys.training.algorithm.SlateAlgorithm._sample")
+    settings = {"steps": 30_000, "validations": 1, "lr": 3e-3, "users": 128, "batch_size": 256}
+    algorithm = algorithm_for("ppo", resources=Resources(learners=2), **settings)
+    result = algorithm.train()
+    assert algorithm.record.curve[0][1] < 2.5 < 2.9 < result["validation"]
+    outcomes = algorithm.learner_group.foreach_learner(
+        lambda each: (each.module.get_state(), each.sampler.ages)
+    )
+    (first, first_ages), (second, second_ages) = (outcome.get() for outcome in outcomes)
+    torch.testing.assert_close(first, second)
+    assert not first_ages.equal(second_ages)
+    algorithm.stop()
+
+
 def test_a_checkpoint_restores_weights_target_optimiser_replay_and_schedule(tmp_path):
     stopped, resumed = (algorithm_for(steps=6144, validations=6) for _ in range(2))
     for _ in range(3):

@@ -114,7 +114,7 @@ def test_an_existing_folder_is_never_overwritten(shop_file, tmp_path):
 @pytest.mark.parametrize(("dropped", "lr"), [([], 0.005), (["conditional_propensity"], 0.005), ([], 0)])
 def test_reinforce_learns_straight_from_a_log(dropped, lr, tmp_path, monkeypatch):
     rlrecsys.simulate("bait", visits=3000).drop(dropped).write_parquet(tmp_path / "log.parquet")
-    monkeypatch.delattr("rlrecsys.training.runner.Sampler")
+    monkeypatch.delattr("rlrecsys.training.runner.Sampler.fragment")
     agent = {"source": "log", "steps": 20_000, "batch_size": 128, "validations": 1, "lr": lr}
     settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
     rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", algo="reinforce", settings=settings)
