@@ -27,7 +27,7 @@ HARMLESS = words(
     "mobile desktop tablet device platform weekend holiday gender sex male female member subscriber premium "
     "logged new first reordered repeat promo promotion discount disc coupon sale organic online verified "
     "feature embedding lat latitude lon lng longitude temp temperature offset zone timezone tz hour day dow "
-    "week month year id index step variant group bucket arm test train fold version part shard"
+    "week month year id index step variant group bucket arm test train fold version part shard planted"
 )
 """Words in the name of a column of flags or signed numbers that says nothing of what a row means."""
 MOST_VALUES = 30
