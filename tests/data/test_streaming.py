@@ -98,9 +98,9 @@ def test_every_way_of_storing_a_log_gives_one_sample_of_whole_users(tmp_path):
 def test_little_more_than_the_limit_is_ever_held(monkeypatch):
     trim, held = sampling._trim, []
 
-    def watched(sheets, limit):
+    def watched(sheets, *others):
         held.append(sum(len(sheet.frame) for sheet in sheets))
-        return trim(sheets, limit)
+        return trim(sheets, *others)
 
     monkeypatch.setattr(sampling, "_trim", watched)
     sampling.whole_users("log", in_sequence("log", LONG.iter_slices(50)), 200)
@@ -153,3 +153,12 @@ def test_what_is_past_a_limit_is_refused(tmp_path, monkeypatch, name, content, h
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
         read(tmp_path / name, **how)
+
+
+@pytest.mark.parametrize("robot", range(6))
+def test_one_oversized_user_does_not_shrink_the_sample(robot):
+    people = pl.DataFrame({"item": range(20_000)}).with_columns(user=100 + pl.col("item") // 10)
+    log = pl.concat([people, pl.DataFrame({"item": range(9000), "user": robot}, people.schema)])
+    users = read(log.sample(fraction=1, shuffle=True, seed=0), max_rows=10_000).rows["user"].cast(int)
+    assert len(users) > 9900
+    assert set(users.value_counts()["count"]) == {10}
