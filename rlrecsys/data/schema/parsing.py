@@ -74,7 +74,9 @@ def _fold_signs(cells: pl.DataFrame) -> None:
     signs = [numerals.below_zero(cells["quantity"])] if "quantity" in cells else []
     if "click" in cells and cells["click"].dtype != pl.Boolean and not cells["click"].dtype.is_nested():
         clicks = cells["click"]
-        minus = (clicks == -1 if clicks.dtype.is_numeric() else clicks.is_in(["-1", "-1.0"])).fill_null(False)
+        minus = (
+            clicks.cast(float) == -1 if clicks.dtype.is_numeric() else clicks.is_in(["-1", "-1.0"])
+        ).fill_null(False)
         if minus.any():
             signs.append(minus)
             cells.replace_column(cells.get_column_index("click"), clicks.cast(pl.String).set(minus, "0"))
