@@ -26,6 +26,14 @@ def compare(
     names = ",".join(algo) if algo else None
     with printing.progress_bars() as progress:
         results = rlrecsys.compare(
-            log, out, algo=names, task=task, cutoffs=k, seed=seed, settings=settings, progress=progress
+            log,
+            out,
+            algo=names,
+            task=task,
+            cutoffs=k,
+            seed=seed,
+            settings=settings,
+            progress=progress,
+            understood=printing.show_summary,
         )
     printing.show_run(results, out)

@@ -9,6 +9,7 @@ from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
+from rlrecsys.data.io.tables import Source, name_of
 from rlrecsys.evaluation.leaderboard import Entry, leaderboard
 from rlrecsys.evaluation.results import Results
 from rlrecsys.recommenders.registry import BASELINES
@@ -26,7 +27,7 @@ class Finalist(NamedTuple):
 
 
 def compare(
-    log: str | Path,
+    log: Source,
     out: str | Path = "run",
     *,
     algo: str | Sequence[str] | None = None,
@@ -35,12 +36,13 @@ def compare(
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     progress: Progress = silent,
+    understood: Callable[[dict[str, Any]], None] | None = None,
 ) -> Results:
     """Fit each of `algo`, by default the task's quick methods, and write the winner to `out`.
 
     The results hold the tables `ranking` and `details`, in which the task's baselines always stand.
     """
-    given = {"log": str(log), "task": task, "seed": seed} | ({"cutoffs": cutoffs} if cutoffs else {})
+    given = {"log": name_of(log), "task": task, "seed": seed} | ({"cutoffs": cutoffs} if cutoffs else {})
     values = nested(settings or {}, given)
     if isinstance(algo, str):
         algo = [name.strip() for name in algo.split(",")]
@@ -48,7 +50,9 @@ def compare(
         algo = task_class(TrainConfig.parse(values | {"agent": {}}, "").settled_task).compared
     plan = SeveralMethods.parse(values | {"algo": list(algo)}, "")
     with drafting(out, plan.resolved(), resume=False) as draft:
-        contest = Contest(plan, draft, progress)
+        contest = Contest(plan, log, draft, progress)
+        if understood:
+            understood(contest.first.dataset.summary())
         winner = max(contest.finalists(), key=lambda finalist: finalist.score, default=None)
         if winner is None:
             raise InputError(f"no method could be fitted. {' '.join(contest.refusals)}")
@@ -63,14 +67,14 @@ def compare(
 class Contest:
     """Its tasks share one dataset and one folder of fitted models."""
 
-    def __init__(self, plan: SeveralMethods, draft: Draft, progress: Progress) -> None:
+    def __init__(self, plan: SeveralMethods, log: Source, draft: Draft, progress: Progress) -> None:
         self.plan, self.draft, self.progress = plan, draft, progress
         # Agents come first, as the user model that they share is fitted for them.
         self.names = sorted(
             plan.methods, key=lambda name: (name in BASELINES, not plan.config_of(name).agent_name)
         )
         self.among = {*self.names, *BASELINES}
-        first = prepare(plan.config_of(self.names[0]), draft.models, progress, self.among)
+        first = prepare(plan.config_of(self.names[0]).reading(log), draft.models, progress, self.among)
         assert isinstance(first, LogTask)
         self.first = first
         self.entries: dict[str, Entry] = {}

@@ -53,7 +53,8 @@ def read_file(
         return read_delimited(name, blocks, layout, options)
     opening, _, rest = first.lstrip().partition(b"\n")
     keyed = layout in (LOG, CATALOGUE) and published.KEYED.match(first)
-    if opening.startswith(b"{") and opening.rstrip().endswith(b"}") and not (keyed and not rest.strip()):
+    spans_lines = suffix == ".json" and opening.startswith(b"{") and not opening.rstrip().endswith(b"}")
+    if not (opening.startswith(b"[") or spans_lines or (keyed and not rest.strip())):
         return in_sequence(name, _json_lines(name, blocks))
     content = _whole(name, blocks)
     frame = published.keyed_lists(name, content, layout) if keyed else _json_document(content)
