@@ -30,7 +30,7 @@ from rlrecsys.data.schema.objective import Objective
 from rlrecsys.data.schema.times import EARLIEST_DATE
 from rlrecsys.data.schema.vocabulary import id_order, inverse, numbered
 from rlrecsys.data.sessions.baskets import purchases, with_basket_ids
-from rlrecsys.data.sessions.grouping import changes, index, ordered, pair, totals
+from rlrecsys.data.sessions.grouping import changes, index, pair, totals
 from rlrecsys.data.sessions.outliers import FEWEST_USERS, Outliers
 from rlrecsys.data.sessions.prepared import prepared_table
 from rlrecsys.data.sessions.slots import Slots
@@ -224,7 +224,7 @@ def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
 def _has_repeats(slots: Slots, rows: np.ndarray) -> bool:
     """By the mean share of repeats among a user's clicks, without the few users who repeat most."""
     clicks = rows & slots.clicks
-    consumed = ordered(pair(slots.users[clicks], slots.items[clicks]))
+    consumed = np.sort(pair(slots.users[clicks], slots.items[clicks]))
     counts = totals(slots.users[clicks])
     shares = np.sort((totals(consumed[~changes(consumed)] >> 32, len(counts)) / counts.clip(1))[counts > 1])
     usual = shares[: int(len(shares) * (1 - NEGLIGIBLE))] if len(shares) >= FEWEST_USERS else shares

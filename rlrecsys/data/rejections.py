@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.sessions.grouping import totals
 
 DEVIATIONS = 2
 
@@ -15,12 +16,18 @@ def rejected_items(log: Sequences, steps: Tensor) -> tuple[int, ...]:
     """
     if not log.has_negatives:
         return ()
-    rows = ((log.clicks | log.negatives) & steps[log.row_steps]).nonzero()[:, 0]
-    suspect = (
-        log.items[rows[log.negatives[rows]]].bincount(minlength=int(log.items.max()) + 1) > DEVIATIONS**2
+    seen, size = steps.repeat_interleave(log.row_offsets.diff()), int(log.items.max()) + 1
+    clicks, negatives = (
+        torch.from_numpy(totals(log.items.numpy()[(marked & seen).numpy()], size))
+        for marked in (log.clicks, log.negatives)
     )
-    share = (1 + log.negatives[rows].float().mean()) / 2
-    rows = rows[suspect[log.items[rows]]]
+    overall = negatives.sum() / (clicks + negatives).sum()
+    share = (1 + overall) / 2
+    # Telling users apart takes a sort, so items with no unusual share of negative rows are passed first.
+    suspect = (negatives > DEVIATIONS**2) & (negatives > min(1.25 * overall, share) * (clicks + negatives))
+    if not suspect.any():
+        return ()
+    rows = (suspect[log.items] & seen & (log.clicks | log.negatives)).nonzero()[:, 0]
     rows = rows[log.last_words(log.step_users[log.row_steps[rows]], rows)]
     users = log.items[rows].bincount(minlength=len(suspect))
     against = log.items[rows[log.negatives[rows]]].bincount(minlength=len(suspect))

@@ -24,16 +24,13 @@ SPLIT = (Part.TRAIN, Part.VALIDATION, Part.TEST)
 
 def split_in_time(times: Tensor, held_out: float) -> Tensor:
     """Two cuts for all users, each at the change of time nearest to its share."""
-    from rlrecsys.data.sessions.grouping import (  # methods import this module, and load without Polars
-        changes,
-        ordered,
-    )
+    from rlrecsys.data.sessions.grouping import changes  # methods import this module, and load without Polars
 
     count = len(times)
     size = max(round(held_out * count), 1) if held_out and count >= len(SPLIT) else 0
     if not size:
         return torch.zeros(count, dtype=torch.long)
-    ascending = ordered(times.numpy())
+    ascending = np.sort(times.numpy())
     earlier = np.flatnonzero(changes(ascending))  # how many steps come before each distinct time
     if len(earlier) < len(SPLIT):  # equal times have to be cut somewhere
         return split_in_time(times.argsort(stable=True).argsort().double(), held_out)

@@ -30,6 +30,15 @@ class Dialect(NamedTuple):
     header: list[str]
     quoted: bool = True
 
+    @property
+    def names(self) -> int:
+        return sum(map(bool, self.header))
+
+    def displaces(self, above: "Dialect") -> bool:
+        """A title such as `Product`, or a note such as `Product,All`, may look like a header too."""
+        alike = above.names == 1 or self.separator == above.separator
+        return alike and self.names > above.names and not any(name[:1].isdigit() for name in self.header)
+
 
 def read_delimited(
     name: str, blocks: Iterator[bytes], layout: TableLayout, options: DataOptions
@@ -58,25 +67,20 @@ def read_delimited(
 
 
 def _dialect(lines: list[str], layout: TableLayout, options: DataOptions) -> Dialect:
-    """The first line that names the columns needed, under the separator that splits it into the most."""
+    """The header is the first line that, split by one of the separators, names the columns needed."""
     separators = (options.separator,) if options.separator else SEPARATORS
-    readings = [Dialect(s, n, _fields(line, s)) for n, line in enumerate(lines, 1) for s in separators]
-    widest = max(readings[: 5 * len(separators)], key=lambda reading: len(reading.header))
+
+    def readings(lines: list[str]) -> Iterator[Dialect]:
+        return (Dialect(s, n, _fields(line, s)) for n, line in enumerate(lines, 1) for s in separators)
+
+    widest = max(readings(lines[:5]), key=lambda reading: len(reading.header))
     if options.header and layout == LOG and not set(options.header) <= set(widest.header):
         return Dialect(widest.separator, widest.above - 1, list(options.header))
-    fitting = [each for each in readings if layout.fits(each.header, options.columns)]
-    if not fitting:
+    fitting = (each for each in readings(lines) if layout.fits(each.header, options.columns))
+    if (first := next(fitting, None)) is None:
         header = published_header(layout, widest.separator, widest.header)
         return Dialect(widest.separator, widest.above - 1, header, quoted=False) if header else widest
-    # A title such as `Product`, or a note such as `Product,All`, may look like a header too.
-    first, names = fitting[0], lambda reading: sum(map(bool, reading.header))
-    wider = (
-        each
-        for each in fitting
-        if names(first) < min(3, names(each)) and (names(first) == 1 or each.separator == first.separator)
-        if not any(name[:1].isdigit() for name in each.header)
-    )
-    return next(wider, first)
+    return first if first.names > 2 else next((each for each in fitting if each.displaces(first)), first)
 
 
 def _fields(line: str, separator: str) -> list[str]:

@@ -77,17 +77,7 @@ class TableLayout:
         self, header: Sequence[str], chosen: Mapping[str, str], context: Sequence[str] = ()
     ) -> dict[str, str]:
         """Our name to the header's for each column found. What the user chose beats usual spellings."""
-        written = _by_plain_name(tuple(header))
-        ours = self.required + self.optional + self.auxiliary
-        found = {name: find(chosen[name], header) for name in ours if chosen.get(name)}
-        for name in ours:
-            if not found.get(name) and chosen.get(name) != "":
-                spellings = _spellings(name, alone=self.required == (name,))
-                usual = (written[spelling] for spelling in spellings if spelling in written)
-                taken = [column for other, column in found.items() if (name, other) != ("session", "user")]
-                found[name] = next((column for column in usual if column not in taken), None)
-        found |= {name: found.get(name) or find(name, header) for name in context}
-        return {name: column for name in (*ours, *context) if (column := found.get(name))}
+        return dict(_match(self, tuple(header), tuple(chosen.items()), tuple(context)))
 
     def missing(self, match: Mapping[str, str], chosen: Mapping[str, str]) -> list[str]:
         """The required columns that `match` lacks. In a log, others may stand in for them."""
@@ -134,6 +124,23 @@ def is_own(header: Sequence[str]) -> bool:
 def find(name: str, header: Sequence[str]) -> str | None:
     """The header's own spelling of `name`."""
     return name if name in header else _by_plain_name(tuple(header)).get(plain(name))
+
+
+@lru_cache(maxsize=64)  # since every request with a history asks
+def _match(
+    layout: TableLayout, header: tuple[str, ...], pairs: tuple[tuple[str, str], ...], context: tuple[str, ...]
+) -> dict[str, str]:
+    written, chosen = _by_plain_name(header), dict(pairs)
+    ours = layout.required + layout.optional + layout.auxiliary
+    found = {name: find(chosen[name], header) for name in ours if chosen.get(name)}
+    for name in ours:
+        if not found.get(name) and chosen.get(name) != "":
+            spellings = _spellings(name, alone=layout.required == (name,))
+            usual = (written[spelling] for spelling in spellings if spelling in written)
+            taken = [column for other, column in found.items() if (name, other) != ("session", "user")]
+            found[name] = next((column for column in usual if column not in taken), None)
+    found |= {name: found.get(name) or find(name, header) for name in context}
+    return {name: column for name in (*ours, *context) if (column := found.get(name))}
 
 
 @lru_cache(maxsize=64)

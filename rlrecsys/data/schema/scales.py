@@ -14,6 +14,7 @@ ANY_AMOUNT = 1e-9
 SUSPECTS = 3
 """So many of the largest values say nothing of the tail, since they may be the faulty ones."""
 FEWEST_VALUES, LONGEST_TAIL = 30, 200
+SAMPLE = 500_000
 LEAST_MARGIN, ODDS = 4, 1000
 
 
@@ -46,7 +47,7 @@ def reward_bounds(rewards: np.ndarray, users: np.ndarray, given: float | None) -
 
 def rating_scales(ratings: np.ndarray, options: DataOptions) -> dict[str, Any]:
     """Stars are scaled by the top one, and counts, which have a long tail for a top, by their median."""
-    if not (ratings := ratings[~np.isnan(ratings)]).any():
+    if not (ratings := _sample(ratings)).any():
         return {}
     sizes = np.abs(ratings)
     high = (
@@ -63,7 +64,7 @@ def rating_scales(ratings: np.ndarray, options: DataOptions) -> dict[str, Any]:
 
 
 def refuse_doubtful_ratings(name: str, ratings: np.ndarray, options: DataOptions) -> None:
-    ratings = ratings[~np.isnan(ratings)]
+    ratings = _sample(ratings)
     scales = rating_scales(ratings, options)
     top, below = scales.get("top_rating", 0), scales.get("negative_below")
     if options.negative_below is not None or top <= 1 or len(ratings) < FEWEST_VALUES:
@@ -80,3 +81,9 @@ def refuse_doubtful_ratings(name: str, ratings: np.ndarray, options: DataOptions
             f"{name}: {share:.0%} of the ratings are below {below:g}, and would be negatives. If they are "
             f"counts, give --set data.negative_below=0, and otherwise --set data.negative_below={below:g}."
         )
+
+
+def _sample(values: np.ndarray) -> np.ndarray:
+    """Those that are not blank, or of very many an evenly spaced part."""
+    known = values[~np.isnan(values)]
+    return known[:: 1 + len(known) // SAMPLE]

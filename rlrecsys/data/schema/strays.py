@@ -12,7 +12,7 @@ from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema import values
 from rlrecsys.data.schema.columns import EARNED, LOG, TableLayout
 from rlrecsys.data.schema.events import meaning_of
-from rlrecsys.data.sessions.grouping import changes, ordered
+from rlrecsys.data.sessions.grouping import changes
 
 
 def _in_any_case(names: str) -> list[str]:
@@ -155,14 +155,17 @@ def copies(rows: pl.DataFrame) -> np.ndarray | None:
     if EARNED in rows or len(rows) < 2:
         return None
     keys = rows.select(name for name in ("user", "item", "time") if name in rows).hash_rows()
-    ascending = ordered(keys.to_numpy())
-    starts = changes(ascending)
+    short = keys.to_numpy().astype(np.uint32)  # which sorts several times as fast, and only picks suspects
+    starts = changes(ascending := np.sort(short))
     if starts.all():
         return None
-    doubled = starts.sum() >= FEWEST_DOUBLED and not (np.flatnonzero(np.append(starts, True)) % 2).any()
-    if "time" not in rows and "impression" not in rows and not doubled:
-        return None
-    suspects = keys.is_in(pl.Series(ascending[~starts]).implode()).arg_true()
+    if "time" not in rows and "impression" not in rows:
+        bounds = np.flatnonzero(np.append(starts, True))
+        if len(bounds) <= FEWEST_DOUBLED or (bounds % 2).any():
+            return None
+    repeated = np.zeros(1 << 20, bool)
+    repeated[ascending[~starts] >> 12] = True
+    suspects = pl.Series(repeated[short >> 12]).arg_true()
     again = suspects.filter(~rows[suspects].hash_rows().is_first_distinct())
     marked = np.zeros(len(rows), bool)
     marked[again.to_numpy()] = True

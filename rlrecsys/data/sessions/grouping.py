@@ -53,18 +53,13 @@ def leaders_within(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def _first_places(keys: np.ndarray) -> np.ndarray:
-    places, ascending = np.arange(len(keys)), ordered(keys)
+    places, ascending = np.arange(len(keys)), np.sort(keys)
     repeated = ascending[~changes(ascending)]
     if len(repeated):
         again = np.flatnonzero(pl.Series(keys).is_in(pl.Series(repeated).implode()).to_numpy())
         _, firsts, groups = np.unique(keys[again], return_index=True, return_inverse=True)
         places[again] = again[firsts[groups]]
     return places
-
-
-def ordered(keys: np.ndarray) -> np.ndarray:
-    """A sorted copy. On long arrays Polars takes a third of NumPy's time, and uses every core."""
-    return np.sort(keys) if len(keys) < LONG else pl.Series(keys).sort().to_numpy()
 
 
 def totals(codes: np.ndarray, size: int = 0) -> np.ndarray:
@@ -89,7 +84,7 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
         return np.argsort(keys, kind="stable")
     if (span := keys.max() - (least := keys.min())) < 1 << 16:  # NumPy sorts such narrow keys by counting
         return np.argsort((keys - least).astype(np.min_scalar_type(span), copy=False), kind="stable")
-    return ordered(pair(keys, np.arange(len(keys)))) & 0xFFFFFFFF
+    return np.sort(pair(keys, np.arange(len(keys)))) & 0xFFFFFFFF
 
 
 def running_max(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import torch
 
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.schema.scales import fence
-from rlrecsys.data.sessions.grouping import changes, ordered, pair
+from rlrecsys.data.sessions.grouping import changes, pair
 from rlrecsys.data.sessions.prepared import prepared_table
 from rlrecsys.data.sessions.slots import Slots
 
@@ -70,17 +70,20 @@ def with_bounded_rows(
         return _allowances(totals, usual, recent)
 
     users, clicks, kept = slots.users, slots.clicks, np.ones(len(slots.users), bool)
-    pairs = ordered(pair(users[clicks], slots.items[clicks]))
+    pairs = np.sort(pair(users[clicks], slots.items[clicks]))
     starts, repeats = np.flatnonzero(changes(pairs)), np.zeros(user_count, np.int64)
     np.maximum.at(repeats, pairs[starts] >> 32, np.diff(starts, append=len(pairs)))
-    rows, clicked = np.bincount(users, minlength=user_count), np.bincount(users[clicks], minlength=user_count)
+    rows = np.diff(np.searchsorted(users, np.arange(user_count + 1, dtype=users.dtype)))
+    clicked = _by_user(clicks, users, user_count, np.int64)
     outliers = np.zeros(user_count, bool)
     for totals, most, counted, by in (
         (repeats, allowed(repeats), clicks, slots.items),
         (clicked, allowed(clicked, USUAL_ROWS), clicks, users),
         (rows, allowed(rows, USUAL_ROWS), kept, users),
     ):
-        outliers |= (over := most < totals)
+        if not (over := most < totals).any():
+            continue
+        outliers |= over
         theirs = np.flatnonzero(over[users] & counted & kept)
         kept[theirs] = _later_ones(pair(users[theirs], by[theirs])) < most[users[theirs]]
     return slots.where(kept) if outliers.any() else slots, outliers
@@ -90,8 +93,8 @@ def with_bounded_rewards(
     slots: Slots, user_count: int, recent: np.ndarray | None = None
 ) -> tuple[Slots, np.ndarray]:
     """Revenue is heavy-tailed, so a total that the others' tail explains is left alone."""
-    earned = np.bincount(slots.users, np.abs(slots.rewards), user_count)
-    paid = np.bincount(slots.users[slots.rewards != 0], minlength=user_count)
+    earned = _by_user(np.abs(slots.rewards), slots.users, user_count, np.float64)
+    paid = _by_user(slots.rewards != 0, slots.users, user_count, np.int64)
     a_row = np.median(earned[paid > 0] / paid[paid > 0]) if paid.any() else 0
     explained = fence(earned)
     most = _allowances(earned, max(USUAL_ROWS * a_row, explained if explained < np.inf else 0), recent)
@@ -99,6 +102,13 @@ def with_bounded_rewards(
         scales = np.divide(most, earned, out=np.ones(user_count), where=over).astype(np.float32)
         slots = replace(slots, rewards=slots.rewards * scales[slots.users])
     return slots, over
+
+
+def _by_user(values: np.ndarray, users: np.ndarray, user_count: int, dtype: type) -> np.ndarray:
+    """The sum of each user's `values`. Their rows stand together, which spares a scatter."""
+    starts, sums = np.flatnonzero(changes(users)), np.zeros(user_count, dtype)
+    sums[users[starts]] = np.add.reduceat(values, starts, dtype=dtype)
+    return sums
 
 
 def _allowances(totals: np.ndarray, usual: float, recent: np.ndarray | None) -> np.ndarray:

@@ -107,7 +107,11 @@ def _blocks(users: np.ndarray) -> list[np.ndarray]:
 def _in_time_order(users: np.ndarray, times: np.ndarray) -> np.ndarray:
     if is_sorted(times) or (is_sorted(users) and (changes(users)[1:] | (np.diff(times) >= 0)).all()):
         return stable_order(users)
-    by_time = pl.Series(times).arg_sort().to_numpy().astype(np.int64)
+    seconds = times - times.min()  # whole ones sort much faster
+    if seconds.max() < 2**31 and ((whole := seconds.astype(np.int32)) == seconds).all():
+        by_time = stable_order(whole)
+    else:
+        by_time = pl.Series(times).arg_sort().to_numpy().astype(np.int64)
     return by_time[stable_order(users[by_time])]
 
 

@@ -58,8 +58,11 @@ class Slots:
     @cached_property
     def listed(self) -> np.ndarray:
         """The steps that are lists. A negative on its own is none, though it has a position."""
-        alone = self.negatives[self.firsts] & (np.diff(self.firsts, append=len(self.rows)) == 1)
-        return (self.positions[self.firsts] != OUTSIDE_LIST) & ~alone
+        listed = self.positions != OUTSIDE_LIST
+        if self.negatives.any():
+            starts = changes(self.steps)
+            listed &= ~(self.negatives & starts & np.roll(starts, -1))
+        return listed[self.firsts]
 
     def sequences(self, user_count: int, context: np.ndarray) -> Sequences:
         arrays = {
