@@ -80,7 +80,7 @@ class DecisionPoints:
             bar(mask, *self.sequences.barred(self.users[places], self.stops[places], repeats), candidates)
         if rejected := self.encoder.conventions.rejected:
             pairs = torch.cartesian_prod(torch.arange(len(places)), torch.tensor(rejected))
-            bar(mask, *pairs.unbind(1), candidates)
+            bar(mask, pairs[:, 0], pairs[:, 1], candidates)
         if (
             self.logged
             and (available := self.encoder.available(self.times[places], items, candidates)) is not None

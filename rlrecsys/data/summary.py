@@ -128,6 +128,7 @@ def summarise(dataset: "Dataset") -> dict[str, Any]:
         **dataset.provenance,
         **outlier_summary(dataset),
         **({"list_order": SHUFFLED} if conventions.shuffled else {}),
+        **({"time_unit": _unit(conventions.options)} if conventions.timed and not conventions.clock else {}),
         **_rejected(dataset),
     }
 
@@ -140,10 +141,16 @@ def _impressions(log: Sequences) -> Tensor:
     ).sum()
 
 
+def _unit(options: DataOptions) -> str:
+    return (
+        options.time_unit or "The times only count, and are read as seconds. If not, --set data.time_unit=ms."
+    )
+
+
 def _rejected(dataset: "Dataset") -> dict[str, str]:
     if not (numbers := dataset.shipped_encoder.conventions.rejected):
         return {}
-    ids = ", ".join(map(str, dataset.encoder.items.gather(numbers[:5]))) + ", ..." * (len(numbers) > 5)
+    ids = ", ".join(map(str, dataset.encoder.items.gather(list(numbers[:5])))) + ", ..." * (len(numbers) > 5)
     return {
         "rejected_items": f"{len(numbers):,} that most of their users reject are offered to nobody: {ids}"
     }

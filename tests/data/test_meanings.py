@@ -48,6 +48,8 @@ def test_only_a_finished_purchase_fills_a_basket():
         ("user item rating / 1 a 5 / 1 b 1", {}),
         ("user item rating / 1 a 1 / 1 b 0", {}),
         ("user item rating / 1 a 5 / 1 b 3", {"negative_below": 4}),
+        ("user item rating / 1 a like / 1 b dislike", {}),
+        ("user item event se_action / 1 a struct add-to-basket / 1 b struct remove-from-basket", {}),
         ("user item Qty / 1 a 2 / 1 b -2", {}),
         ("user item reward / 1 a 9 / 1 b -9", {}),
         ("user item label / 1 a 1 / 1 b -1", {}),
@@ -128,6 +130,8 @@ DOUBTFUL = {
         event=pl.when(ROW % 3 == 0).then(pl.lit("yeet it")).otherwise(pl.lit("like"))
     ),
     "a column of flags": likes().with_columns(**{"Was Liked": ROW % 3 // 2}),
+    "a column of stars": likes().with_columns(score=ROW % 5 + 1),
+    "an empty user": likes().with_columns(user=pl.when(ROW % 9 > 0).then("user")),
     "a signed column": likes().with_columns(amount=ROW % 7 - 1.5),
     "a column of states": likes().with_columns(status=pl.Series(["delivered", "returned"] * 150)),
     "ratings that may be counts": likes().with_columns(rating=1 + 4 * (ROW % 9 // 8)),

@@ -108,6 +108,10 @@ def test_a_list_without_a_click_and_a_click_outside_its_list():
     assert steps_of(load(log)) == ["[A b] [b c] [c A] [a b] Z Y |"]
 
 
+def test_the_items_of_an_order_in_one_cell():
+    assert steps_of(load("user order_id items / 1 1 a|b / 1 2 c", baskets=True)) == ["A B | C |"]
+
+
 def test_an_impression_id_may_hold_a_separator():
     assert steps_of(load("user item impression click / 1 a x|1 0 / 1 b x|1 1")) == ["[a B] |"]
 
@@ -210,6 +214,7 @@ def test_a_database_query(tmp_path, prefix):
         (f"user item unixReviewTime / 1 a {NOON}", {}),
         ("user item eventdate timeframe / 1 a 2025-02-20 43200000", {}),
         ("user item date time / 1 a 2025-02-20 43200", {}),
+        ("session item date elapsed_ms / 1 a 2025-02-20 43200000", {}),
         ("user item date time / 1 a 20/02/2025 43200000", {"time_unit": "ms"}),
         ("user item year month day time_of_day / 1 a 2025 2 20 12:00", {"columns": {"time": "time_of_day"}}),
     ],

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
@@ -79,7 +79,7 @@ class File:
                 return [replace(self, name=f"{self.name} ({name})", worksheet=name) for name in names]
         return [self]
 
-    def _open(self, stack: ExitStack) -> IO[bytes] | Any:
+    def _open(self, stack: ExitStack) -> Any:
         suffix = PurePosixPath(self.path.lower()).suffix
         if suffix in CODECS:
             return stack.enter_context(self.system.open_input_stream(self.path, CODECS[suffix]))

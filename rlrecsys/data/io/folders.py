@@ -16,6 +16,7 @@ from rlrecsys.data.schema.columns import CATALOGUE, LOG, USERS, find, plain
 from rlrecsys.data.schema.events import usual_meaning
 
 BESIDE = {"items": CATALOGUE, "users": USERS}
+BEHAVIOUR = ("time", "click", "event", "session", "basket")
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,13 @@ class Folder:
             tables[:] = [each for each in tables if each not in alike]
         widest = {key: max(kinds[key], key=lambda each: len(each[0]))[1] for key in BESIDE if kinds.get(key)}
         beside = {key: Files(files[0].name, files) for key, files in widest.items()}
-        parts, orders = ({file.name for _, files in each for file in files} for each in (log, orders))
-        used = {*parts, *orders, *(file.name for files in widest.values() for file in files)}
-        return cls(
-            found.name,
-            *([file for file in found.files if file.name in names] for names in (parts, orders)),
-            beside=beside,
-            unused=[file.name for file in found.files if file.name not in used],
-        )
+
+        def files_of(tables: list[tuple[set[str], list[File]]]) -> list[File]:
+            return sorted((file for _, files in tables for file in files), key=lambda file: file.name)
+
+        used = {file.name for files in (files_of(log + orders), *widest.values()) for file in files}
+        unused = [file.name for file in found.files if file.name not in used]
+        return cls(found.name, files_of(log), files_of(orders), beside, unused)
 
     def sheets(self, options: DataOptions) -> Iterator[Sheet]:
         if self.orders:
@@ -70,10 +70,12 @@ class Folder:
     def _events(self) -> dict[str, str]:
         """The event of each file, where the names of the files or of their folders tell several apart."""
         for labels in zip(*map(_labels, self.log), strict=True):
-            words = {word for label in labels for word in (label, *label.split("_"))}
-            shared = set.intersection(*({label, *label.split("_")} for label in labels))
-            if any(map(usual_meaning, words - shared)):
-                return {file.name: label for file, label in zip(self.log, labels, strict=True)}
+            shared = set.intersection(*(set(label.split("_")) for label in labels))
+            own = {label: [word for word in label.split("_") if word not in shared] for label in labels}
+            meanings = {usual_meaning(name) for words in own.values() for name in ("_".join(words), *words)}
+            if meanings - {None, "ignore"}:
+                names = (label if usual_meaning(label) else "_".join(own[label]) or label for label in labels)
+                return {file.name: name for file, name in zip(self.log, names, strict=True)}
         return {}
 
     def _lines_with_orders(self, options: DataOptions) -> pl.DataFrame:
@@ -123,16 +125,18 @@ def _kind(file: File, options: DataOptions) -> tuple[str, list[str]]:
     except InputError as error:  # a catalogue without a header may not read as a log
         failure = error
     match = LOG.match(header, options.columns)
-    if LOG.fits(header, options.columns):
+    # A catalogue may name each item's seller or author.
+    named = re.fullmatch(f"({CATALOGUE.usual_files})(s|ue)?", _labels(file)[0])
+    if LOG.fits(header, options.columns) and not (named and match.keys().isdisjoint(BEHAVIOUR)):
         return "log", header
     if "basket" in match and match.keys() & {"user", "item"}:
         return "orders" if "user" in match else "lines", header
     for key, layout in BESIDE.items():
         frame = next(file.sheets(layout, options)).frame
         own = layout.match(frame.columns, options.columns).get(layout.required[0])
-        named = own and (plain(own) != "id" or re.search(layout.usual_files, file.place.name.lower()))
-        if own and named and not frame[own].drop_nulls().is_duplicated().any():
+        keyed = own and (plain(own) != "id" or re.search(layout.usual_files, file.place.name.lower()))
+        if own and keyed and not frame[own].drop_nulls().is_duplicated().any():
             return key, frame.columns
     if failure:
         raise failure
-    return "other", header
+    return "log" if LOG.fits(header, options.columns) else "other", header

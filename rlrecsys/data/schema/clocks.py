@@ -39,7 +39,7 @@ def _refuse_unknown_unit(cells: pl.DataFrame, seconds: pl.Series, dated: bool) -
     if dated:
         complaint = f"is more than a day in seconds, so it may count milliseconds. {WHICH_UNIT}"
         values.refuse(cells["time"], seconds > DAY, complaint)
-    elif "session" in cells:
+    if "session" in cells:
         timed = (
             cells.select("user", "session").with_columns(time=seconds).head(100_000).drop_nulls().sort("time")
         )

@@ -30,9 +30,9 @@ SPELLINGS = {  # the first that a header has is taken
     "click": "click clicked is_click is_clicked clk",
     "negative": "negative is_negative dislike disliked is_dislike is_hate refunded is_refund is_refunded "
     "is_return is_returned is_cancelled is_canceled",
-    "event": "event_name event event_type se_action event_action action action_type behavior behavior_type "
+    "event": "se_action event_name event event_type event_action action action_type behavior behavior_type "
     "behaviour behaviour_type interaction_type activity_type feedback_type",
-    "rating": "rating stars star_rating book_rating user_rating overall",
+    "rating": "rating stars star_rating book_rating user_rating review_score overall",
     "dwell": "dwell dwell_time next_read_time read_time read_time_fixed watch_time hours hours_played "
     "playtime play_count plays listen_count",
     "reward": "reward",

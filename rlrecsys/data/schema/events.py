@@ -35,7 +35,7 @@ _WORDS = {
     "early": "begin start step update",
     "filler": "item product article video song track movie content post page screen ad to from of for on "
     "in by the thumb vote event log data user info image deal change destination poi selection ecommerce "
-    "button train test all",
+    "link button train test all",
 }
 _ENDINGS = ("", "s", "es", "d", "ed", "ing", "ped", "led", "ged", "ned")
 _KINDS = {

@@ -9,8 +9,10 @@ import polars as pl
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.io.sheets import Sheet
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.schema import guesses
+from rlrecsys.data.schema import guesses, values
 from rlrecsys.data.schema.columns import LOG, OUTSIDE_LOG, TableLayout, find, is_own, plain, unnamed
+from rlrecsys.data.schema.nested import as_lists
+from rlrecsys.data.schema.questions import Doubts, refuse_unnamed_user
 from rlrecsys.data.schema.times import EARLIEST_DATE
 
 TIME_OF_DAY = re.compile(r"(1899-12-3\d )?\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?")  # Excel's comes with a date
@@ -28,7 +30,7 @@ class Header:
     columns: dict[str, str] = field(default_factory=dict)  # our name to the file's
     used: dict[str, bool] = field(default_factory=dict)  # by the file's name
     guessed: dict[str, str] = field(default_factory=dict)  # those of `columns` that no spelling gave
-    doubts: guesses.Doubts = field(default_factory=guesses.Doubts)
+    doubts: Doubts = field(default_factory=Doubts)
 
     @property
     def unused(self) -> list[str]:
@@ -39,8 +41,7 @@ class Header:
         frame, layout = sheet.frame, self.layout
         if layout == LOG and not self.training and is_own(frame.columns):
             self.options = own_options(self.options)
-        if layout == LOG and (day := _day_in_parts(frame)) is not None:
-            frame = frame.with_columns(date=day)
+        frame = _assembled(frame) if layout == LOG else frame
         match = self._match(replace(sheet, frame=frame))
         self.columns |= match
         self.used |= {c: self.used.get(c, False) or c in match.values() for c in frame.columns}
@@ -50,6 +51,8 @@ class Header:
         taken = {*match, *layout.optional}
         features = {} if layout == LOG else {c: c for c in others if c not in taken and not unnamed(c)}
         cells = pl.DataFrame({ours: frame[theirs] for ours, theirs in (match | features).items()})
+        if layout == LOG and "item" in match and _lists_items(match["item"], cells["item"]):
+            cells = cells.with_columns(as_lists(cells["item"]))
         sheet = replace(sheet, frame=cells)
         if not cells.to_series().has_nulls():
             return sheet
@@ -71,17 +74,20 @@ class Header:
                 )
                 raise _missing(name, header, column, remedy)
         if self.columns.keys().isdisjoint({"user", "visitor"}) and "user" not in chosen:
-            guesses.refuse_unnamed_user(name, self.unused)
+            refuse_unnamed_user(name, self.unused)
         self.doubts.ask(name, {*self.columns, *chosen})
 
     def _match(self, sheet: Sheet) -> dict[str, str]:
         layout, frame, chosen = self.layout, sheet.frame, self.options.columns
+        if not self.training and chosen.get("user") == "" and "user" in frame:
+            chosen = chosen | {"user": "user"}
         context = self.options.context if layout == LOG else ()
         match = layout.match(frame.columns, self.guessed | chosen, context)
         if layout == LOG and not is_own(frame.columns):
             spelt, match = match, self._with_time(sheet, guesses.guessed(frame, match, chosen))
-            told = {"click", "event", "rating"}.intersection({*match, *chosen})
-            if self.training and not told and "reward" in match and guesses.is_flag(frame[match["reward"]]):
+            untold = self.training and {"click", "event", "rating"}.isdisjoint({*match, *chosen})
+            rewards = guesses.few_values(frame[match["reward"]]) if untold and "reward" in match else None
+            if rewards and len(rewards) > 1 and guesses.are_flags(rewards):
                 match["click"] = match["reward"]
             self.guessed |= {
                 ours: match[ours] for ours in ("time", "event", "click") if ours in match.keys() - spelt
@@ -108,8 +114,8 @@ class Header:
         if "date" in match and "date" not in self.options.context:
             first = str(frame[match["time"]].first(ignore_nulls=True)) if "time" in match else ""
             counts = bool(re.fullmatch(r"\d+(\.\d+)?", first)) and float(first) < EARLIEST_DATE
-            counts = (
-                counts and guesses.is_date(frame[match["date"]]) and not guesses.is_date(frame[match["time"]])
+            counts = counts and guesses.precision(frame[match["date"]]) > guesses.precision(
+                frame[match["time"]]
             )
             if match["date"] == match.get("time") or not (TIME_OF_DAY.fullmatch(first) or counts):
                 del match["date"]
@@ -122,12 +128,20 @@ def own_options(options: DataOptions) -> DataOptions:
     return options.model_copy(update={name: getattr(defaults, name) for name in AS_WRITTEN})
 
 
-def _day_in_parts(frame: pl.DataFrame) -> pl.Expr | None:
-    """From the partitions `year=2025/month=3/day=1`, where nothing else says when."""
-    parts = [find(name, frame.columns) for name in ("year", "month", "day")]
-    if None in parts or any(plain(column) in ("date", "time", "timestamp") for column in frame.columns):
-        return None
-    return pl.concat_str([pl.col(str(part)).cast(pl.String) for part in parts], separator="-")
+def _assembled(frame: pl.DataFrame) -> pl.DataFrame:
+    """With the date of `year=2025/month=3/day=1`, and Snowplow's event from the column that has it."""
+    parts = [column for name in ("year", "month", "day") if (column := find(name, frame.columns))]
+    if len(parts) == 3 and not any(find(name, frame.columns) for name in ("date", "time", "timestamp")):
+        frame = frame.with_columns(date=pl.concat_str(parts, separator="-"))
+    if "se_action" in frame:
+        frame = frame.with_columns(pl.coalesce(c for c in ("se_action", "event_name", "event") if c in frame))
+    return frame
+
+
+def _lists_items(column: str, cells: pl.Series) -> bool:
+    """Whether a column of text such as `items` has several in a cell."""
+    plural = plain(column).endswith("s") and cells.dtype == pl.String
+    return plural and cells.head(values.FIRST_CELLS).str.contains(r"[|,;]|^\[").any()
 
 
 def _remedy(name: str, sheet: Sheet, layout: TableLayout, chosen: dict[str, str]) -> str:

@@ -45,8 +45,8 @@ def _flat(frame: pl.DataFrame, chosen: dict[str, str]) -> pl.DataFrame:
         for name in [name for name, fields in lists.items() if fields == ["key", "value"]]:
             frame = frame.with_columns(_parameter(frame[name], "ga_session_id")).drop(name)
             del lists[name]
-        name = next((name for name in lists if _holds_rows(frame[name], chosen)), None)
-        if name is None:
+        name = next((name for name in lists if _holds_rows(frame[name], chosen)), "")
+        if not name:
             return frame
         frame = frame.explode(name, empty_as_null=True, keep_nulls=True).unnest(name, separator=".")
         for field in lists[name]:  # Segment has one product in `properties`, or several in a list there
@@ -77,7 +77,7 @@ def holds_lists(cells: pl.Series, items: pl.Series | None = None) -> bool:
     several = first.str.contains(LIST_IN_TEXT)
     if not several.any() or items is None:
         return several.any()
-    lists, taken = _as_lists(first.filter(several)), _as_ids(items.head(len(first)).filter(several))
+    lists, taken = as_lists(first.filter(several)), _as_ids(items.head(len(first)).filter(several))
     found = lists.list.set_intersection(taken).list.len().filter(taken.list.len() > 0)
     return (found > 0).sum() >= len(found) / 2
 
@@ -107,7 +107,7 @@ def _parallel_lists(name: str, frame: pl.DataFrame, counted: int) -> pl.DataFram
 
 def _shown_lists(frame: pl.DataFrame, counted: int) -> pl.DataFrame:
     """The row's own item is the click, and takes the row's event and values. The others were passed over."""
-    shown, listed = _as_lists(frame["shown"]), pl.col("listed") > 0
+    shown, listed = as_lists(frame["shown"]), pl.col("listed") > 0
     if "item" in frame:
         taken = _as_ids(frame["item"])
     elif (
@@ -118,7 +118,7 @@ def _shown_lists(frame: pl.DataFrame, counted: int) -> pl.DataFrame:
         taken = shown.list.gather(frame["click"].list.eval(pl.element().cast(pl.Boolean).arg_true()))
         frame = frame.drop("click")
     elif "click" in frame:
-        taken = _as_lists(frame.drop_in_place("click"))
+        taken = as_lists(frame.drop_in_place("click"))
     else:
         taken = shown.list.filter(pl.element().str.ends_with("-1")).list.eval(
             pl.element().str.replace(LABEL, "")
@@ -167,12 +167,12 @@ def _list_ids(frame: pl.DataFrame, counted: int) -> pl.Series:
 def _as_ids(cells: pl.Series) -> pl.Series:
     """Each cell as a list of text ids, although most hold one."""
     if cells.dtype in (pl.List, pl.Array):
-        return _as_lists(cells)
+        return as_lists(cells)
     ids = values.without_point_zero(values.without_blanks(values.text(values.ids(cells))))
     return ids.to_frame("id").select(pl.concat_list("id").list.drop_nulls()).to_series()
 
 
-def _as_lists(cells: pl.Series) -> pl.Series:
+def as_lists(cells: pl.Series) -> pl.Series:
     """Lists of text ids, from lists or from text such as `1|2`, `N1 N2` or `["a", "b"]`."""
     if cells.dtype in (pl.List, pl.Array):
         return cells.cast(pl.List(pl.String)).list.drop_nulls()

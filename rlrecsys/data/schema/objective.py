@@ -127,8 +127,8 @@ class Objective(BaseModel, frozen=True):
             flags = " ".join(f"--event {quote(f'{event[:60]}=click')}" for event in names[:10])
             raise InputError(
                 f"{name}: events of unknown meaning: {', '.join(repr(event[:60]) for event in names[:10])}. "
-                f"Say for each whether it is shown, click, negative or ignore. To train with all as clicks: "
-                f"{flags}"
+                f"Say for each whether it is shown, click, negative or ignore, as in {flags} when training. "
+                "Or leave all events out with --column event=."
             )
 
     def clicks(self, table: pl.DataFrame, events: Events) -> np.ndarray:

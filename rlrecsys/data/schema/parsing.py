@@ -57,6 +57,9 @@ def parsed(
                     if layout == LOG or ours in header.columns
                     else column
                 )
+            if layout == LOG and ours == "user" and column.has_nulls():
+                remedy = "Fill it in, or make each such row a guest with --set data.guest=NA."
+                values.refuse(column, column.is_null(), f"stands where every row needs its user. {remedy}")
             if ours in layout.required:
                 values.refuse_gaps(rows[ours], ours)
             if layout.required == (ours,):

@@ -94,7 +94,7 @@ class Strays:
                 return replace(sheet, frame=frame.with_columns(user=best))
         elif not known["user"].has_nulls():
             return sheet
-        elif len(known) == 1:  # with nothing else to go by, an empty cell is more likely a fault
+        elif len(known) == 1 and not self.options.guest:  # then an empty cell is as likely a fault
             alone = pl.when(~_among(frame["user"], [""], nulls=True)).then(alone)
         named = {name: values.without_point_zero(values.text(ids)) for name, ids in known.items()}
         for name in STAND_INS[1:]:

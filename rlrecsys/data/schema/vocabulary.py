@@ -36,8 +36,8 @@ class Vocabulary:
             places = pl.int_range(len(self.ids), eager=True)
             known = values.text(self.ids)
             firsts = known.is_first_distinct()
-            numbers = wanted.replace_strict(known.filter(firsts), places.filter(firsts), default=NO_ITEM)
-            return numbers.to_numpy(writable=True)
+            mapped = wanted.replace_strict(known.filter(firsts), places.filter(firsts), default=NO_ITEM)
+            return mapped.to_numpy(writable=True)
         known, numbers = self._sorted
         if known.is_empty() or wanted.is_empty():
             return np.full(len(wanted), NO_ITEM)

@@ -106,7 +106,8 @@ def with_bounded_rewards(
 
 def _by_user(values: np.ndarray, users: np.ndarray, user_count: int, dtype: type) -> np.ndarray:
     """The sum of each user's `values`. Their rows stand together, which spares a scatter."""
-    starts, sums = np.flatnonzero(changes(users)), np.zeros(user_count, dtype)
+    sums: np.ndarray = np.zeros(user_count, dtype)
+    starts = np.flatnonzero(changes(users))
     sums[users[starts]] = np.add.reduceat(values, starts, dtype=dtype)
     return sums
 
