@@ -28,6 +28,8 @@ from rlrecsys.serving.store.schema import (
 
 _REVISION = select(site.c.revision)  # built once, since every batch runs it
 EVERY_PAGE = "*"
+MOST_BYTES_REWRITTEN = 200_000_000
+"""Rewriting a larger file would keep other writers waiting for longer than they do."""
 
 
 @dataclass(frozen=True)
@@ -151,9 +153,12 @@ class SiteStore(Database):
             return len(lists) + connection.execute(feedback.delete().where(feedback.c.user == user)).rowcount
 
     def purge(self) -> None:
-        """Empty SQLite's write-ahead log, which still has the pages of what was deleted."""
+        """Remove SQLite's copies of deleted rows, in its write-ahead log and in unused parts of pages."""
         if self._file:
+            self._check_file()
             with self._transaction() as connection:
+                if self._file.stat().st_size <= MOST_BYTES_REWRITTEN:
+                    connection.exec_driver_sql("VACUUM")
                 if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                     raise StoreError(
                         f"{self.name}: another reader keeps deleted rows in the write-ahead log."
