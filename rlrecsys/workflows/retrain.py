@@ -107,7 +107,7 @@ class Retraining:
 
     @cached_property
     def site(self) -> Site | None:
-        return self.store and self.store.site()
+        return self.store.site() if self.store else None
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -139,7 +139,7 @@ class Retraining:
 
     @property
     def catalogues(self) -> list[Source]:
-        added = [NamedRows(catalogue_of(self.site.added))] if self.site else []
+        added: list[Source] = [NamedRows(catalogue_of(self.site.added))] if self.site else []
         return added if self.items is None else [*added, self.items]
 
     def on_log(self, log: Source, out: str | Path) -> Results:

@@ -68,7 +68,7 @@ def test_with_dates_only_new_rows_of_the_last_day_are_learned_and_the_rest_count
 
 def test_a_reported_item_is_learned_only_once_a_catalogue_has_it(site, run, tmp_path):
     for user in range(10):
-        site.ok("/feedback/bulk", feedback=[{"user": user, "item": item} for item in ("undefined", 77)])
+        site.ok("/feedback/bulk", feedback=[{"user": user, "item": item} for item in ("[object Object]", 77)])
     click(site, 1)
     assert "20 rows about items" in rlrecsys.retrain(run, tmp_path / "1", wait_minutes=0).verdict
     assert rlrecsys.load(tmp_path / "1").encoder.items.equals(rlrecsys.load(run).encoder.items)
@@ -120,3 +120,17 @@ def test_a_run_trained_without_lists_learns_from_them_once_they_are_enough(start
     rows = rlrecsys.load(tmp_path / "2").known.rows
     assert (rows["click"].sum(), (~rows["click"]).sum()) == (len(log) + 600, 1800)
     assert rlrecsys.load(tmp_path / "2").recommend(users=["new"], k=1)["item"].item() == 3
+
+
+def test_a_late_dislike_is_learned_and_a_late_view_is_not(site, run, tmp_path):
+    reply = click(site, "ann")
+    rlrecsys.retrain(run, tmp_path / "1", wait_minutes=0)
+    site.admin("swap", run=str(tmp_path / "1"))
+    for event in ("view", "dislike"):
+        assert items(reply)[1] in site.slate(user="ann", k=99)
+        site.tell(impression=reply["impression"], item=items(reply)[1], event=event)
+    assert items(reply)[1] not in site.slate(user="ann", k=99)
+    click(site, "bob")
+    rlrecsys.retrain(run, tmp_path / "2", wait_minutes=0)
+    events = rlrecsys.load(tmp_path / "2").known.rows.filter(user="ann")["event"]
+    assert events.drop_nulls().to_list() == ["dislike"]

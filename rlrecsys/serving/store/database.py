@@ -132,6 +132,6 @@ class Database:
             with self._transaction() as copy:
                 tables.create_all(copy)
                 for table in tables.tables.values():
-                    rows = original.execute(table.select().execution_options(yield_per=1000)).mappings()
+                    rows = original.execute(table.select().execution_options(yield_per=1000))
                     for part in rows.partitions():
-                        copy.execute(table.insert(), part)
+                        copy.execute(table.insert(), [row._asdict() for row in part])

@@ -7,6 +7,7 @@ import polars as pl
 
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.schema.columns import LOG, UNREPORTED
+from rlrecsys.data.schema.events import VIEW, usual_meaning
 from rlrecsys.data.schema.vocabulary import typed_like
 from rlrecsys.serving.store.feedback_store import Activity
 from rlrecsys.serving.store.location import Watermark
@@ -91,8 +92,10 @@ def _late_events(reports: pl.DataFrame, learned: Watermark) -> pl.DataFrame:
         .agg(*MERGED, pl.col("user", "time", "serial").last())
         .join(known, on=SLOT, how="left", maintain_order="left")
     )
-    says_more = pl.col("event").fill_null("click").ne("click") | pl.coalesce("dwell", "rating").is_not_null()
-    news = (pl.col("click") & (pl.col("known").is_null() | says_more)) | pl.col("reward").is_not_null()
+    names = events["event"].drop_nulls().unique()
+    acts = [name for name in names if name not in ("click", VIEW) and usual_meaning(name) != "shown"]
+    valued = pl.col("event").is_in(acts) | pl.coalesce("rating", "reward").is_not_null()
+    news = valued | (pl.col("click") & (pl.col("known").is_null() | pl.col("dwell").is_not_null()))
     return events.filter(news).drop("impression", "known").with_columns(retracts=False)
 
 

@@ -2,13 +2,14 @@
 
 import json
 import secrets
+from typing import Any
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Text, text
 
 revision, down_revision = "3", "2"
 
-COLUMNS = {
+COLUMNS: dict[str, dict[str, Any]] = {
     "rlrecsys_site": {"identity": Text, "serial": BigInteger},
     "rlrecsys_impressions": {"serial": BigInteger},
     "rlrecsys_feedback": {"retracts": Boolean, "serial": BigInteger, "step": BigInteger},
