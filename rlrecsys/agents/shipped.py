@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from rlrecsys.agents.agent import Layout
 from rlrecsys.agents.explainable import Explainable
 from rlrecsys.agents.newcomers import Newcomers
+from rlrecsys.core.batch import Batch
 from rlrecsys.core.discovery import Named
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import Observation, Slates
+from rlrecsys.core.observation import History, Observation, Slates
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.settings import Settings
@@ -38,6 +39,7 @@ class PolicySpec(Settings):
     layout: Layout | None = None
     pages: dict[str, int] = Field({}, description="each page with an agent of its own, and its slate size")
     cold_start: bool = Field(False, description="a visitor with no history gets what is popular lately")
+    indexed: bool = Field(True, description="a large catalogue may be searched through an approximate index")
     facts: dict[str, Any] = Field({}, description="whatever else the policy must know before its weights")
 
 
@@ -82,6 +84,13 @@ class ShippedPolicy(nn.Module, Named, Explainable):
     def memory(self) -> int:
         """How many past steps the policy reads."""
         return self.spec.user_model.memory if self.spec.user_model else 1
+
+    def follow(self, history: History, context: Tensor, state: Any = None) -> Batch | None:
+        """All that it concludes from a history, going on from the `state` after the steps before it.
+
+        It is kept, and given to `act` as `Observation.state`, so it must not depend on the present `context`.
+        """
+        return None
 
     def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         """The policy to ship once it has been scored, from all rows of the log that it was trained on."""

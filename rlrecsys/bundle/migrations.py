@@ -1,6 +1,7 @@
-"""Bringing the weights of an earlier bundle format to the present one, in memory."""
+"""Bringing an earlier bundle format to the present one, in memory."""
 
 import re
+from typing import Any
 
 from torch import Tensor
 
@@ -17,3 +18,8 @@ def migrated_weights(weights: dict[str, Tensor], written_in: int) -> dict[str, T
         for old, new in RENAMED_IN_FORMAT_2.items():
             weights = {re.sub(old, new, name): tensor for name, tensor in weights.items()}
     return weights
+
+
+def migrated_spec(spec: dict[str, Any], written_in: int) -> dict[str, Any]:
+    """A bundle keeps its lists, which an index might change."""
+    return spec | {"indexed": False} if written_in < 2 else spec

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from safetensors.torch import load_file, save
 
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.bundle.migrations import migrated_weights
+from rlrecsys.bundle.migrations import migrated_spec, migrated_weights
 from rlrecsys.bundle.tables import read_sealed, write_sealed
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
@@ -89,7 +89,7 @@ def load_bundle(run: str | Path) -> Bundle:
         for name, _ in sorted(manifest.checksums.items() - _checksums(folder).items()):
             raise InputError(f"{folder / name}: missing or damaged. {REMEDY}")
         with seeded(0):  # initial weights are drawn, and the caller's random stream must not move
-            policy = build_policy(manifest.policy)
+            policy = build_policy(migrated_spec(manifest.policy, manifest.format))
         policy.load_state_dict(migrated_weights(load_file(folder / WEIGHTS), manifest.format))
         return Bundle(policy.eval(), None if manifest.unservable else LogEncoder.load(folder), manifest)
 

@@ -4,7 +4,7 @@ Shapes: B users, T past steps, K slots, C candidates, P pages. Items are numbere
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -74,6 +74,7 @@ class Observation(Batch):
     click_values: Tensor | None = None  # [B, C] float: the reward of that click
     long_term_values: Tensor | None = None  # [B, C] float: the log of a factor for what it does to the visit
     times: Tensor | None = None  # [B] double: the present in epoch seconds, where the log has a clock
+    state: Any = None  # what the policy's `follow` made of `history`, where that is at hand
     # In a chain of pages:
     pages: Tensor | None = None  # [B] long: the page that is asking
     recent: Tensor | None = None  # [B, M] long: what was clicked at each of the last steps, or NO_ITEM
@@ -89,6 +90,17 @@ class Observation(Batch):
     def emptied(self) -> "Observation":
         """As many rows, with nothing in them."""
         return Observation(self.mask[..., :0], self.context[..., :0])
+
+    def of_candidates(self, table: Tensor) -> Tensor:
+        """The entries of a `table` by item: [B, C], or [C] where everyone has the same candidates."""
+        return table[: self.mask.shape[1]] if self.candidates is None else table[self.candidates]
+
+    def choices_of(self, items: Tensor) -> Tensor:
+        """The inverse of `items_at`."""
+        if self.candidates is None:
+            return items
+        places = (items[..., None] == self.candidates[:, None]).byte().argmax(2)
+        return places.where(items != NO_ITEM, NO_ITEM)
 
     def items_at(self, choices: Tensor) -> Tensor:
         """The items behind candidate numbers [B, K]."""

@@ -73,14 +73,14 @@ def gumbel_like(tensor: Tensor, generator: torch.Generator | None) -> Tensor:
 
 
 def varied_top(scores: Tensor, mask: Tensor, groups: Tensor, size: int, first: Tensor) -> Tensor:
-    """A short list [B, size]: the items `first`, then the best others, spread over their `groups` [C].
+    """A short list [B, size]: the items `first`, then the best others, spread over `groups` [C] or [B, C].
 
     A list that holds one kind of thing leaves an agent nothing to decide, so past a sixth of the list
     a group gives way to any other among the best 3 × `size`.
     """
     others = top_slates(scores, without(mask, first), 3 * size).choices
     pool = torch.cat([first, others], 1)
-    kinds = groups[pool]
+    kinds = groups[pool] if groups.dim() == 1 else groups.gather(1, pool.clamp(min=0))
     tally = kinds[..., None] == torch.arange(int(kinds.max()) + 1, device=kinds.device)
     places = tally.cumsum(1, dtype=torch.int16).gather(2, kinds[..., None])[:, first.shape[1] :, 0]
     demoted = (places > size // 6).char() + 2 * (others == NO_ITEM).char()

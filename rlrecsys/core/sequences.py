@@ -62,35 +62,35 @@ class Sequences:
 
     def window(self, users: Tensor, stops: Tensor, length: int) -> Tensor:
         """The last `length` step numbers before each point [B, T], padded on the left with -1."""
-        firsts = self.step_offsets[users]
-        longest = min(length, int((stops - firsts).max())) if len(users) else 0
-        steps = stops[:, None] + torch.arange(-longest, 0)
-        return steps.where(steps >= firsts[:, None], -1)
+        firsts, ends = self.step_offsets.numpy()[users.numpy()], stops.numpy()
+        steps = ends[:, None] + np.arange(-min(length, (ends - firsts).max(initial=0)), 0)
+        return torch.from_numpy(np.where(steps >= firsts[:, None], steps, -1))
 
     def history(self, steps: Tensor) -> History:
-        """The steps [B, T] that `window` names."""
+        """The steps [B, T] that `window` names. NumPy does this several times faster than torch."""
         if not steps.numel():
-            return replace(History.empty(len(steps)), context=self._context_at(steps[:, :0]))
-        present = steps >= 0
-        firsts = self.row_offsets[steps]
-        sizes = (self.row_offsets[steps + 1] - firsts) * present
-        slots = torch.arange(min(max(1, int(sizes.max())), self._widest))
-        shown = slots < sizes[..., None]
-        rows = (firsts[..., None] + slots) * shown
-        if sizes.max() > self._widest:
-            rows = self._clicks_first[rows]
-        return History(
-            items=self.items[rows].where(shown, NO_ITEM),
-            clicks=self.clicks[rows] & shown,
-            rewards=self.rewards[rows] * shown,
-            positions=self.positions[rows] * shown,
-            ends=self.ends[steps] & present,
-            context=self._context_at(steps),
-            times=self.times[steps] * present,
-        )
+            context = self.context[steps[:, :0]] if self.context.shape[1] else None
+            return replace(History.empty(len(steps)), context=context)
+        numbers, offsets = steps.numpy(), self.row_offsets.numpy()
+        present, firsts = numbers >= 0, offsets[numbers]
+        sizes = (offsets[numbers + 1] - firsts) * present
+        width = max(1, sizes.max())
+        slots = np.arange(width if width <= WIDEST else min(width, self._widest))
+        rows, padding = firsts[..., None] + slots, slots >= sizes[..., None]
+        rows = self._clicks_first.numpy().take(rows, mode="clip") if width > len(slots) else rows
 
-    def _context_at(self, steps: Tensor) -> Tensor | None:
-        return self.context[steps] * (steps >= 0)[..., None] if self.context.shape[1] else None
+        def taken(values: Tensor, places: np.ndarray, absent: np.ndarray, blank: int = 0) -> Tensor:
+            array = values.numpy().take(places, 0, mode="clip")
+            array[absent] = blank
+            return torch.from_numpy(array)
+
+        return History(
+            taken(self.items, rows, padding, NO_ITEM),
+            *(taken(values, rows, padding) for values in (self.clicks, self.rewards, self.positions)),
+            ends=taken(self.ends, numbers, ~present),
+            context=taken(self.context, numbers, ~present) if self.context.shape[1] else None,
+            times=taken(self.times, numbers, ~present),
+        )
 
     @cached_property
     def _widest(self) -> int:
@@ -107,9 +107,10 @@ class Sequences:
 
         That is what the user rejected and has not taken since, and without `repeats` all that they took.
         """
-        owners, rows = ranges(self.row_offsets[self.step_offsets[users]], self.row_offsets[stops])
-        kept = self.clicks[rows] | self.negatives[rows]
-        owners, rows = owners[kept], rows[kept]
+        offsets, firsts = self.row_offsets.numpy(), self.step_offsets.numpy()[users.numpy()]
+        every_owner, every_row = _ranges(offsets[firsts], offsets[stops.numpy()])
+        judged = self.clicks.numpy()[every_row] | self.negatives.numpy()[every_row]
+        owners, rows = torch.from_numpy(every_owner[judged]), torch.from_numpy(every_row[judged])
         if repeats:
             kept = self.last_words(owners, rows) & self.negatives[rows]
             owners, rows = owners[kept], rows[kept]
@@ -184,6 +185,12 @@ def last_of(values: Tensor, starts: Tensor, stops: Tensor, most: int) -> Tensor:
 
 def ranges(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
     """The ranges `starts[i]` to `stops[i]` end to end: for each number, its `i` and the number itself."""
+    owners, numbers = _ranges(starts.cpu().numpy(), stops.cpu().numpy())
+    return torch.from_numpy(owners).to(starts.device), torch.from_numpy(numbers).to(starts.device)
+
+
+def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sizes = stops - starts
-    owners = torch.repeat_interleave(sizes)
-    return owners, torch.arange(len(owners)) + (stops - sizes.cumsum(0))[owners]
+    return np.arange(len(sizes)).repeat(sizes), np.arange(sizes.sum()) + (stops - sizes.cumsum()).repeat(
+        sizes
+    )

@@ -1,29 +1,53 @@
 """The highest allowed scores of each row, several times faster than `topk` where rows are long."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-GROUP, SPARE_GROUPS = 64, 16
-"""Long rows are sifted in groups of scores. Some more are searched than needed, as some scores are masked."""
+FEWEST_SCORES, NARROWEST, MOST_SPARE = 30_000, 4000, 64
+HIGHEST = np.float32(3e38)
 
 
 def top_k(scores: Tensor, mask: Tensor, k: int, masked: float) -> tuple[Tensor, Tensor]:
-    """What `mask` forbids counts as `masked`. Only the groups with the highest maxima are searched."""
+    """What `mask` forbids counts as `masked`, which is negative."""
 
-    def searched(scores: Tensor, mask: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        return scores.where(mask, scores.new_tensor(masked)).topk(k)
+    def searched(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return scores.where(mask, masked).topk(k)
 
-    (rows, width), count = scores.shape, k + SPARE_GROUPS
-    if width < 8 * count * GROUP or not scores.is_cpu:
-        return searched(scores, mask, k)
-    maxima, highest = scores.unfold(1, GROUP, GROUP).amax(2).topk(count, sorted=False)
-    members = (GROUP * highest[..., None] + torch.arange(GROUP)).flatten(1)
-    pool = torch.cat([members, torch.arange(width - width % GROUP, width).expand(rows, -1)], 1)
-    best, places = searched(scores.gather(1, pool), mask.gather(1, pool), k + 1)
-    # How a tie is broken depends on the whole row, and a saved policy must keep its answers.
-    sure = (best[:, :-1] > best[:, 1:]).all(1) & (best[:, k - 1] > maxima.amin(1))
-    if not sure.any():
-        return searched(scores, mask, k)
-    best, choices = best[:, :k].clone(), pool.gather(1, places[:, :k])
-    best[~sure], choices[~sure] = searched(scores[~sure], mask[~sure], k)
+    plain = scores.is_cpu and scores.dtype == torch.float and not scores.requires_grad and k
+    if not plain or scores.numel() < FEWEST_SCORES or scores.shape[1] < max(NARROWEST, 8 * (k + MOST_SPARE)):
+        return searched(scores, mask)
+    best, choices, sure = map(
+        torch.from_numpy, _sifted(scores.numpy(), mask.expand_as(scores).numpy(), k, masked)
+    )
+    if not sure.all():
+        best[~sure], choices[~sure] = searched(scores[~sure], mask.expand_as(scores)[~sure])
     return best, choices
+
+
+def _sifted(scores: np.ndarray, mask: np.ndarray, k: int, masked: float) -> tuple[np.ndarray, ...]:
+    """Searches only the groups of scores with the highest maxima, and says which rows are sure."""
+    count, width = scores.shape
+    barred = width - np.count_nonzero(mask) // count
+    spare = min(MOST_SPARE, 8 + 2 * barred)  # groups, since the maxima of some will be barred
+    if barred > width / 20:  # `where` would branch, and a partition is slow among equal values
+        floor = np.linspace(masked, 2 * masked, width, dtype=np.float32)
+        scores, spare = np.minimum(scores, mask * HIGHEST + floor), 0
+    rows, kept = np.arange(count)[:, None], k + 1 + spare
+    size = max(2, int((width / kept / 3) ** 0.5))
+    groups = width // size
+    maxima = scores[:, : size * groups].reshape(count, size, groups).max(1)
+    highest = maxima.argpartition(-kept, 1)[:, -kept:]
+    members = (highest[:, None] + groups * np.arange(size)[:, None]).reshape(count, -1)
+    pool = np.concatenate([members, np.tile(np.arange(size * groups, width), (count, 1))], 1)
+    values = (
+        scores[rows, pool]
+        if not spare
+        else np.where(mask[rows, pool], scores[rows, pool], np.float32(masked))
+    )
+    places = values.argpartition(-k - 1, 1)[:, -k - 1 :]
+    places = places[rows, (-values[rows, places]).argsort(1)]
+    best = values[rows, places]
+    # How a tie is broken depends on the whole row, and a saved policy must keep its answers.
+    sure = (best[:, :-1] > best[:, 1:]).all(1) & (best[:, k - 1] > maxima[rows, highest[:, :1]][:, 0])
+    return np.ascontiguousarray(best[:, :k]), pool[rows, places[:, :k]], sure & (best[:, k - 1] > masked)

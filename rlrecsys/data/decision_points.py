@@ -1,18 +1,20 @@
 """From histories and times to what a policy is told. Training, evaluation and serving all ask here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rlrecsys.core.batch import rows_of
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
 from rlrecsys.core.policy import HistoryPolicy
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
-from rlrecsys.data.filters import Filter, bar
+from rlrecsys.data.filters import Filter, bar, grouped
 from rlrecsys.data.schema.times import EARLIEST_DATE
 
 MAX_USERS, MAX_SCORES = 512, 2**23
@@ -20,6 +22,9 @@ MAX_USERS, MAX_SCORES = 512, 2**23
 
 SCORES_PER_SLOT = 64
 """A slot carries its item's vector, which takes the memory of about this many scores."""
+
+SPARE, DEEPEST_SEARCH = 32, 4000
+"""An index is first asked for so many more items than are needed. Past that depth, all items are scored."""
 
 
 @dataclass(frozen=True)
@@ -60,24 +65,27 @@ class DecisionPoints:
         """At `places` or at all points, with the first `items` as candidates, or all."""
         places = torch.arange(len(self.users)) if places is None else places
         conventions, sequences = self.encoder.conventions, self.sequences
-        history = sequences.history(sequences.window(self.users[places], self.stops[places], memory))
-        shown = history.shown.any(2)
-        history.ends[:, -1:] = shown[:, -1:] & self.opens_visit[places, None] & conventions.users_return
-        times = self.times[places] if conventions.clock else None
-        if times is not None and history.times is not None:  # a step without a date has only just happened
-            history.times = times[:, None].where(shown & (history.times < EARLIEST_DATE), history.times)
-        return Observation(self.mask(places, items), self.context[places], history, times=times)
+        users, stops, opens, times, context = rows_of(
+            places, self.users, self.stops, self.opens_visit, self.times, self.context
+        )
+        steps = sequences.window(users, stops, memory)
+        history, present = sequences.history(steps), steps.numpy() >= 0
+        history.ends.numpy()[:, -1:] = present[:, -1:] & opens.numpy()[:, None] & conventions.users_return
+        if conventions.clock and history.times is not None:  # a step without a date has only just happened
+            dates = history.times.numpy()
+            np.copyto(dates, times.numpy()[:, None], where=present & (dates < EARLIEST_DATE))
+        return Observation(
+            self.mask(places, items), context, history, times=times if conventions.clock else None
+        )
 
     def mask(self, places: Tensor, items: int | None = None, candidates: Tensor | None = None) -> Tensor:
         """What may be shown [B, C]: of `candidates` [B, C], or else of the first `items`, or of all."""
-        width = items or len(self.encoder.items)
-        mask = (
-            torch.ones((len(places), width), dtype=torch.bool)
-            if candidates is None
-            else candidates != NO_ITEM
-        )
+        shape = len(places), len(self.encoder.items) if items is None else items
+        mask = torch.from_numpy(np.ones(shape, bool) if candidates is None else candidates.numpy() != NO_ITEM)
+        if not mask.numel():
+            return mask
         if not (repeats := self.encoder.repeats) or self.sequences.has_negatives:
-            bar(mask, *self.sequences.barred(self.users[places], self.stops[places], repeats), candidates)
+            bar(mask, *self.sequences.barred(*rows_of(places, self.users, self.stops), repeats), candidates)
         if rejected := self.encoder.conventions.rejected:
             pairs = torch.cartesian_prod(torch.arange(len(places)), torch.tensor(rejected))
             bar(mask, pairs[:, 0], pairs[:, 1], candidates)
@@ -90,31 +98,54 @@ class DecisionPoints:
             each.narrow(mask, places, candidates)
         return mask
 
-    def chunks(self, k: int = 1, places: Tensor | None = None) -> Iterator[Tensor]:
+    def chunks(self, k: int = 1, places: Tensor | None = None, items: int | None = None) -> list[Tensor]:
         """Indices into `places`. Like lengths go together, since a chunk is padded to its longest."""
-        size = max(1, min(MAX_USERS, MAX_SCORES // max(len(self.encoder.items), SCORES_PER_SLOT * k)))
-        count = len(self.users if places is None else places)
+        scores = max(len(self.encoder.items) if items is None else items, SCORES_PER_SLOT * k)
+        size, count = (
+            max(1, min(MAX_USERS, MAX_SCORES // scores)),
+            len(self.users if places is None else places),
+        )
         if count <= size:
-            return filter(len, [torch.arange(count)])
-        return iter(
+            return [torch.arange(count)] if count else []
+        return list(
             (self.lengths if places is None else self.lengths[places]).argsort(stable=True).split(size)
         )
 
     @torch.no_grad()
     def recommend(
-        self, policy: HistoryPolicy, k: int, generator: torch.Generator, places: Tensor | None = None
-    ) -> Slates:
-        """Item numbers at `places`, or at all points."""
-        chunks = list(self.chunks(k, places))
-        parts = [
-            policy.recommend(
-                self.observation(policy.memory, rows if places is None else places[rows]), k, generator
-            )
-            for rows in chunks
-        ]
+        self, policy: HistoryPolicy, k: int, generator: torch.Generator, places: Tensor | None = None,
+        spare: int = SPARE,
+    ) -> Slates:  # fmt: skip
+        """Item numbers at `places`, or at all points. A policy may have a `retrieval` for its candidates."""
+        retrieval = getattr(policy, "retrieval", None) if k + spare <= DEEPEST_SEARCH else None
+        chunks, parts = self.chunks(k + spare, places, 0) if retrieval else self.chunks(k, places), []
+        for rows in chunks:
+            own = rows if places is None else places[rows]
+            if retrieval:
+                parts.append(self._through_index(policy, k, generator, own, spare))
+            else:
+                parts.append(policy.recommend(self.observation(policy.memory, own), k, generator))
         if not parts:
             return Slates(torch.full((0, k), NO_ITEM), torch.zeros((0, k)), torch.zeros((0, k)))
         return parts[0] if len(parts) == 1 else Slates.concatenate(parts)[torch.cat(chunks).argsort()]
+
+    def _through_index(
+        self, policy: Any, k: int, generator: torch.Generator, places: Tensor, spare: int
+    ) -> Slates:
+        """Shared masks hold in the search. Where a user's own limits leave too few, it is made deeper."""
+        retrieval, seen = policy.retrieval, self.observation(policy.memory, places, items=0)
+        groups = [(rows, retrieval.index.subset(masks)) for rows, masks in grouped(self.filters, places)]
+        seen.state = policy.follow(seen.history, seen.context)
+        seen.candidates = retrieval(seen.state, seen.context, k, spare, groups)
+        seen.mask = self.mask(places, candidates=seen.candidates)
+        slates = policy.recommend(seen, k, generator)
+        slates.choices, short = seen.items_at(slates.choices), seen.mask.numpy().sum(1) < retrieval.needed(k)
+        for rows, subset in groups:
+            short[rows] &= subset.count > retrieval.needed(k) + spare
+        if not short.any():
+            return slates
+        again = torch.from_numpy(np.flatnonzero(short))
+        return slates.with_rows(again, self.recommend(policy, k, generator, places[again], 16 * spare))
 
     def slates(self, policy: HistoryPolicy, k: int) -> Tensor:
         """Item numbers [B, k], the same on every call."""
@@ -123,7 +154,7 @@ class DecisionPoints:
     def allowed(self, items: Tensor) -> tuple[Tensor, Tensor]:
         """How many items could be shown at each point [B], and which of `items` [B, K] are among them."""
         counts = [self.mask(places).sum(1) for places in self.chunks()]
-        order = torch.cat(list(self.chunks())).argsort()
+        order = torch.cat(self.chunks()).argsort()
         return torch.cat(counts)[order], self.mask(torch.arange(len(items)), candidates=items)
 
     def within(self, *filters: Filter) -> Self:

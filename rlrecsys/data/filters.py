@@ -1,6 +1,7 @@
 """Which items may be shown at which decision points. Masks are made for a few points at a time."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -63,6 +64,19 @@ class OwnLists:
 
 
 Filter = SharedMasks | OwnLists
+
+
+def grouped(filters: Sequence[Filter], places: Tensor) -> Iterator[tuple[np.ndarray, list[Tensor]]]:
+    """The indices into `places` that have the same shared masks, and those masks."""
+    shared, rows = [each for each in filters if isinstance(each, SharedMasks)], defaultdict(list)
+    if all(each.which is None for each in shared):
+        rows[(0,) * len(shared)] = list(range(len(places)))
+    else:
+        for row, numbers in enumerate(zip(*(each.numbers(places).tolist() for each in shared), strict=True)):
+            rows[numbers].append(row)
+    for numbers, alike in rows.items():
+        masks = (each.mask_of(number) for each, number in zip(shared, numbers, strict=True))
+        yield np.array(alike), [mask for mask in masks if mask is not None]
 
 
 def bar(mask: Tensor, rows: Tensor, items: Tensor, candidates: Tensor | None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from threading import Lock
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,8 @@ from rlrecsys.inference.rules import Bounds, Condition, ItemFilter, Rules, Value
 BLANK = 0
 CACHED_BYTES = 2**28
 COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+
+_lock = Lock()
 
 
 class RuleError(InputError):
@@ -143,18 +146,19 @@ class Catalogue:
         self._columns: dict[str, Column] = {} if earlier is None else dict(earlier._columns)
         for name in changed:
             self._columns.pop(name, None)
-        slots = max(16, min(4096, CACHED_BYTES // (4 * len(self.table))))
-        self._masks: LRUCache[bytes, np.ndarray] = LRUCache(slots)
+        slots = max(16, min(4096, CACHED_BYTES // len(self.table)))
+        self._masks: LRUCache[bytes, Tensor] = LRUCache(slots)
         self._resolved: LRUCache[tuple[str, ...], ItemRules] = LRUCache(slots)
 
     def resolve(self, *layers: str) -> ItemRules:
         """From `Rules.as_text`. All layers hold, and where pins collide the earlier layer's stands."""
         if not (layers := tuple(filter(None, layers))):
             return NO_RULES
-        if (found := self._resolved.get(layers)) is None:
-            found = self._resolved[layers] = self._resolve(
-                [Rules.model_validate_json(text) for text in layers]
-            )
+        with _lock:
+            if (found := self._resolved.get(layers)) is None:
+                found = self._resolved[layers] = self._resolve(
+                    [Rules.model_validate_json(text) for text in layers]
+                )
         return found
 
     def _resolve(self, layers: list[Rules]) -> ItemRules:
@@ -171,10 +175,12 @@ class Catalogue:
             self._checked("max_per", column, [])
             caps[column] = min(most, caps.get(column, most))
         return ItemRules(
-            allowed=torch.from_numpy(reduce(operator.and_, masks)) if masks else None,
+            allowed=reduce(operator.and_, masks) if masks else None,
             caps=list(caps.items()),
             boosts=[
-                (self._matching("boost", b.filter), b.weight) for rules in layers for b in rules.boost or ()
+                (self._matching("boost", b.filter).numpy(), b.weight)
+                for rules in layers
+                for b in rules.boost or ()
             ],
             pins=sorted(pins.items()),
             offset=sum(rules.offset for rules in layers),
@@ -183,12 +189,14 @@ class Catalogue:
             ],
         )
 
-    def _matching(self, field: str, conditions: ItemFilter) -> np.ndarray:
+    def _matching(self, field: str, conditions: ItemFilter) -> Tensor:
         if (mask := self._masks.get(key := to_json(conditions))) is None:
-            mask = np.ones(len(self.table), bool)
-            for name, condition in conditions.items():
-                mask &= self._checked(field, self._column(field, name), condition)
-            self._masks[key] = mask
+            each = (
+                self._checked(field, self._column(field, name), wanted) for name, wanted in conditions.items()
+            )
+            mask = self._masks[key] = torch.from_numpy(
+                reduce(operator.and_, each, np.ones(len(self.table), bool))
+            )
         return mask
 
     def _checked(self, field: str, column: Column, condition: Condition) -> np.ndarray:

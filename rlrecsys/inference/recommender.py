@@ -34,6 +34,7 @@ from rlrecsys.inference.catalogue import Catalogue, ItemRules
 from rlrecsys.inference.dialogue import Transcript, conversational, next_turn
 from rlrecsys.inference.explanations import check_size, explanations, no_explanations
 from rlrecsys.inference.histories import Histories
+from rlrecsys.inference.kept_states import KeptStates
 from rlrecsys.inference.known_users import NOBODY, KnownUsers, Record
 from rlrecsys.inference.neighbours import Neighbours
 from rlrecsys.inference.rules import Rules
@@ -57,6 +58,7 @@ class Recommender:
         self.known = KnownUsers(record, encoder)
         self.model = model or policy.spec.algo
         self.catalogue, self.generator = Catalogue(encoder), torch.Generator()
+        self.answering: HistoryPolicy = KeptStates(policy)
         self.blocked: Sequence[Filter] = ()
         self.generator.manual_seed(self.generator.seed() if seed is None else seed)
 
@@ -204,7 +206,7 @@ class Recommender:
         k = min(list_size(k), len(self.encoder.items))
         check_slots(len(users), k)
         steering = Steering.of(points.within(*self.blocked), rules)
-        slates = steering.slates(policy or self.policy, k, self.generator)
+        slates = steering.slates(policy or self.answering, k, self.generator)
         filled = slates.choices.numpy() != NO_ITEM
         places, slots = filled.nonzero()
         columns = {

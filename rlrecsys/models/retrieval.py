@@ -1,14 +1,23 @@
 """Retrieval: the view that an agent gets of a user model, in training and in serving alike."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, linear, logsigmoid
 
-from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.core.policy import top_slates, varied_top
+from rlrecsys.models.item_index import ItemIndex, Subset
 from rlrecsys.models.user.model import Belief, UserModel
+from rlrecsys.models.user.scoring import TRAITS
 
 STEEPNESS = 2.0
+FEWEST_INDEXED, SAMPLED_USERS = 30_000, 256
+
+Groups = Sequence[tuple[np.ndarray, Subset]]
+"""Rows of a batch, and the items that they may be shown."""
 
 
 class Retriever(nn.Module):
@@ -44,16 +53,16 @@ class Retriever(nn.Module):
     def forward(
         self, model: UserModel, belief: Belief, observation: Observation, scores: Tensor | None = None
     ) -> Observation:
-        """`scores` [B, N] are the model's for the catalogue, if the caller has them already."""
+        """`scores` [B, C] are the model's for the candidates, if the caller has them already."""
         state, mask = belief.state, observation.mask
         if scores is None:
             scores = model.catalogue_scores(belief, observation.context, mask)
         likeliest = top_slates(scores, mask, self.k)
-        worth = scores.clamp(max=2).add_(self.retrieval_scores[: mask.shape[1]])
-        found = varied_top(worth, mask, self.groups, self.size, first=likeliest.choices)
-        items = found.clamp(min=0)
+        worth = scores.clamp(max=2).add_(observation.of_candidates(self.retrieval_scores))
+        found = varied_top(worth, mask, observation.of_candidates(self.groups), self.size, likeliest.choices)
+        items = observation.items_at(found).clamp(min=0)
 
-        scores, groups = scores.gather(1, items), self.groups[items]
+        scores, groups = scores.gather(1, found.clamp(min=0)), self.groups[items]
         chances, values = scores.sigmoid(), model.click_values(state, observation.context, items)
         likeness = (state.clicked @ embedding(items, model.vectors).mT).unbind(
             1
@@ -82,3 +91,55 @@ class Retriever(nn.Module):
             click_values=values,
             long_term_values=self.long_term_values[items],
         )
+
+
+class IndexedRetrieval:
+    """From a large catalogue, candidates among which a policy finds the same slate as among all."""
+
+    @torch.no_grad()
+    def __init__(self, model: UserModel, retriever: Retriever | None) -> None:
+        self._model, self._short_list = model, 3 * retriever.size + retriever.k if retriever else 0
+        # With what an item is worth as one more dimension, both of a retriever's rankings are inner products.
+        worth = retriever.retrieval_scores if retriever else torch.zeros(len(model.vectors))
+        self._by_worth = bool(worth.std() > 1e-6)
+        vectors = torch.cat([model.vectors[:, :-TRAITS], (worth - worth.mean())[:, None]], 1)
+        queries = self._queries(*self._sample_users())
+        queries[::2, -1] = self._by_worth
+        self.index = ItemIndex(vectors, queries)
+
+    def needed(self, k: int) -> int:
+        """How many of the candidates must be allowed."""
+        return max(k, self._short_list)
+
+    @torch.no_grad()
+    def __call__(self, belief: Belief, context: Tensor, k: int, spare: int, groups: Groups) -> Tensor:
+        """[B, C], all different or NO_ITEM. `spare` more are fetched, as a user may not be shown all."""
+        queries, searches = self._queries(belief, context), [(0, self.needed(k) + spare)]
+        if self._by_worth:
+            searches = [(0, k + spare), (1, self._short_list + spare)]
+        found = [belief.state.recent.numpy()]  # whose scores have a bonus that is no inner product
+        for weight, depth in searches:
+            queries[:, -1] = weight
+            found.append(np.empty((len(queries), depth), np.int64))
+            for rows, subset in groups:
+                found[-1][rows] = self.index.search(queries.numpy()[rows], depth, subset)
+        candidates = np.sort(np.concatenate(found, 1))
+        candidates[:, 1:][candidates[:, 1:] == candidates[:, :-1]] = NO_ITEM
+        return torch.from_numpy(candidates)
+
+    def _queries(self, belief: Belief, context: Tensor) -> Tensor:
+        return self._model.preference(belief, context).query[:, : 1 - TRAITS].clone()
+
+    def _sample_users(self) -> tuple[Belief, Tensor]:
+        """Of every latent class, with up to 8 clicks that favour the commonest items."""
+        model, draws = self._model, torch.Generator().manual_seed(0)
+        items = (len(model.vectors) ** torch.rand((SAMPLED_USERS, 8, 1), generator=draws)).long() - 1
+        clicks = (torch.arange(8) >= torch.randint(9, (SAMPLED_USERS, 1), generator=draws))[..., None]
+        ends = clicks[..., 0] & (torch.rand((SAMPLED_USERS, 8), generator=draws) < 0.2)
+        history = History(items.where(clicks, NO_ITEM), clicks, clicks.float(), 0 * items, ends)
+        context = torch.randn((SAMPLED_USERS, model.shape.context_size), generator=draws) / 2
+        belief = model.follow(history, context)
+        belief.classes = (
+            belief.classes + 3 * torch.randn(belief.classes.shape, generator=draws)
+        ).log_softmax(1)
+        return belief, context

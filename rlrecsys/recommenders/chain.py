@@ -8,7 +8,7 @@ from torch import Tensor
 from rlrecsys.agents.newcomers import Newcomers
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
 from rlrecsys.core.policy import at_choices, top_slates, without
 from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
@@ -90,6 +90,9 @@ class PageGreedyPolicy(ShippedPolicy):
         """Bring what follows from the model's weights up to date."""
         self.retriever.refresh(self.chain)
 
+    def follow(self, history: History, context: Tensor, state: ChainBelief | None = None) -> ChainBelief:
+        return self.chain.read(history, context, self.retriever.table, state)
+
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         return top_slates(self._scores(self._belief(observation), observation, LIKELY), observation.mask, k)
 
@@ -116,7 +119,8 @@ class PageGreedyPolicy(ShippedPolicy):
 
     def _belief(self, observation: Observation) -> ChainBelief:
         assert observation.history is not None
-        return self.chain.follow(observation.history, observation.context, self.retriever.table)
+        read = observation.state or self.follow(observation.history, observation.context)
+        return self.chain.asking(read, observation.context)
 
     def _scores(self, belief: ChainBelief, observation: Observation, ranking: int) -> Tensor:
         user_state = self.chain.user_state(belief.recent, observation.context, self.retriever.table)

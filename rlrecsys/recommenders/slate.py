@@ -1,17 +1,18 @@
 """The baselines, and the two ways in which a slate agent is shipped."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
 from rlrecsys.agents.agent import AGENTS, Agent
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
-from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
 from rlrecsys.core.policy import at_choices, top_slates, without
 from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
-from rlrecsys.models.retrieval import Retriever
+from rlrecsys.models.retrieval import FEWEST_INDEXED, IndexedRetrieval, Retriever
 from rlrecsys.models.user.model import Belief, UserModel
 from rlrecsys.recommenders.long_term_value import now_and_later
 from rlrecsys.recommenders.scores import in_order
@@ -65,12 +66,27 @@ class ClickGreedyPolicy(ShippedPolicy):
         return policy.eval()
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        assert observation.history is not None
-        belief = self.model.follow(observation.history, observation.context)
+        belief = self._belief(observation)
         return top_slates(self.catalogue_scores(belief, observation), observation.mask, k)
 
     def catalogue_scores(self, belief: Belief, observation: Observation) -> torch.Tensor:
+        if observation.candidates is not None:
+            preference = self.model.preference(belief, observation.context)
+            return preference.of(observation.candidates, self.model.vectors)
         return self.model.catalogue_scores(belief, observation.context, observation.mask)
+
+    @cached_property
+    def retrieval(self) -> IndexedRetrieval | None:
+        """Without impressions a score is a share of the whole catalogue, which no index gives."""
+        spec, model = self.spec, self.model
+        if (
+            spec.indexed
+            and spec.items >= FEWEST_INDEXED
+            and type(model) is UserModel
+            and model.shape.has_impressions
+        ):
+            return IndexedRetrieval(model, getattr(self, "retriever", None))
+        return None
 
     def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         from rlrecsys.models.user.fitting import update_user_model  # serving needs no fitting
@@ -88,6 +104,14 @@ class ClickGreedyPolicy(ShippedPolicy):
 
     def refresh(self, *ignored: Any) -> None:
         """Bring what follows from the model's weights up to date."""
+        vars(self).pop("retrieval", None)
+
+    def follow(self, history: History, context: torch.Tensor, state: Any = None) -> Any:
+        return self.model.follow(history, context, state)
+
+    def _belief(self, observation: Observation) -> Any:
+        assert observation.history is not None
+        return observation.state or self.follow(observation.history, observation.context)
 
 
 class RerankingPolicy(ClickGreedyPolicy):
@@ -102,16 +126,16 @@ class RerankingPolicy(ClickGreedyPolicy):
         self.model.register_load_state_dict_post_hook(self.refresh)
 
     def refresh(self, *ignored: Any) -> None:
+        super().refresh()
         self.retriever = Retriever(self.model, self.agent.layout.candidates, self.agent.layout.slate_size)
         self.agent.item_features = self.retriever.item_features
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        assert observation.history is not None
-        belief = self.model.follow(observation.history, observation.context)
+        belief = self._belief(observation)
         scores = self.catalogue_scores(belief, observation)
         seen = self.retriever(self.model, belief, observation, scores)
         slates = self.agent.act(seen, min(k, self.agent.layout.slate_size), generator)
-        slates.choices = seen.items_at(slates.choices)
+        slates.choices = observation.choices_of(seen.items_at(slates.choices))
         if extra := k - slates.choices.shape[1]:
             rest = top_slates(scores, without(observation.mask, slates.choices), extra)
             slates = slates.map(lambda head, tail: torch.cat([head, tail], 1), rest)
@@ -123,8 +147,7 @@ class RerankingPolicy(ClickGreedyPolicy):
 
     def standings(self, observation: Observation, items: torch.Tensor) -> torch.Tensor:
         """The agent's order moves in jumps, so the model's scores say how near the next one is."""
-        assert observation.history is not None
-        belief = self.model.follow(observation.history, observation.context)
+        belief = self._belief(observation)
         scores = self.catalogue_scores(belief, observation)
         slates = self.act(observation, items.shape[1])
         ranks = torch.arange(1.0, 1 + items.shape[1]).expand_as(items)

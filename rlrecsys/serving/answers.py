@@ -86,7 +86,9 @@ def listed(encoder: LogEncoder, slates: Slates) -> list[list[dict[str, Any]]]:
 def _replies(queries: list[Query], steering: Steering) -> Iterator[Reply]:
     recommender, points = queries[0].recommender, steering.points
     encoder, policy = recommender.encoder, recommender.policy
-    slates = steering.slates(policy, min(queries[0].request.k, len(encoder.items)), recommender.generator)
+    slates = steering.slates(
+        recommender.answering, min(queries[0].request.k, len(encoder.items)), recommender.generator
+    )
     moment = f"{now():014x}"  # ids that rise keep the store's index compact
     for place, (items, steps) in enumerate(
         zip(listed(encoder, slates), points.lengths.tolist(), strict=True)

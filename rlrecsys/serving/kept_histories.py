@@ -17,6 +17,7 @@ from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.rows import context_columns, in_seconds, log_rows, unlearned
 
 KEPT_BYTES, BYTES_A_USER = 2**28, 2000
+ALWAYS_READ = {"user", "item", "time", "impression", "position", "click"}
 NO_REPORTS = Version(0, 0)
 
 
@@ -129,7 +130,11 @@ class KeptHistories:
 def stored_rows(activity: Activity, encoder: LogEncoder) -> pl.DataFrame:
     """As `Histories.followed_by` takes them."""
     rows = in_seconds(log_rows(activity, encoder.first_position))
-    return rows.with_columns(**context) if (context := context_columns(encoder)) else rows
+    rows = rows.with_columns(**context) if (context := context_columns(encoder)) else rows
+    # Each column costs time to read, be it blank or not.
+    return pl.DataFrame(
+        [cells for cells in rows if cells.name in ALWAYS_READ or cells.null_count() < len(cells)]
+    )
 
 
 def _steps_by_user(activity: Activity) -> dict[str, list[Step]]:

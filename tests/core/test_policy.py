@@ -61,3 +61,4 @@ def test_long_rows_are_ranked_as_by_a_plain_search_ties_and_all(levels, k):
     slates = top_slates(scores, mask, k)
     assert slates.choices.equal(choices.where(best >= 0, NO_ITEM))
     assert slates.scores.equal(best.clamp(min=0))
+    assert top_slates(scores[:1], mask[:1], k).choices.equal(choices[:1])  # with next to nothing masked

@@ -50,6 +50,9 @@ def basket_run(run):
     return run / "run"
 
 
+RUNS = [slate_run, chain_run, basket_run]
+
+
 @dataclass
 class Progress(Batch):
     steps: torch.Tensor
@@ -80,7 +83,7 @@ class Recorded(World):
         )
 
 
-@pytest.mark.parametrize("make", [slate_run, chain_run, basket_run])
+@pytest.mark.parametrize("make", RUNS)
 def test_every_way_of_asking_gives_the_same_lists(make, tmp_path, monkeypatch):
     run, served = make(tmp_path), {}
     recommender, unserved = rlrecsys.load(run), shutil.copytree(run, tmp_path / "unserved")

@@ -1,6 +1,6 @@
 """Opaque ids to numbers. The integer 7 and the texts "7" and "7.0" are one id; "007" is another."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from rlrecsys.data.schema import values
 from rlrecsys.data.sessions.grouping import LONG, changes, totals
 
 Ids = pl.Series | Iterable[str | int]
+FEW, LARGEST_DICTIONARY = 2000, 1_000_000
 
 
 class Vocabulary:
@@ -22,6 +23,8 @@ class Vocabulary:
 
     def numbers(self, ids: Ids) -> np.ndarray:
         """NO_ITEM where an id is unknown."""
+        if (numbers := self._few(ids)) is not None:
+            return numbers
         wanted = values.text(as_ids(ids))
         numbers = self._exactly(wanted)
         if len(unknown := np.flatnonzero(numbers == NO_ITEM)):
@@ -30,6 +33,26 @@ class Vocabulary:
             if whole is not missed or self._whole is not self:
                 numbers[unknown] = self._whole._exactly(whole)
         return numbers
+
+    def _few(self, ids: Ids) -> np.ndarray | None:
+        """From a dictionary, since each call of Polars takes as long as a thousand look-ups."""
+        plain = not isinstance(ids, pl.Series) or ids.dtype in (pl.String, pl.Int64)
+        if not (plain and isinstance(ids, Sized) and len(ids) <= FEW and len(self.ids) <= LARGEST_DICTIONARY):
+            return None
+        wanted = ids.to_list() if isinstance(ids, pl.Series) else ids
+        names = [None if each is None else str(each) for each in wanted]
+        numbers = [self._places.get(name, NO_ITEM) for name in names]  # type: ignore[arg-type]
+        if NO_ITEM in numbers and (
+            self._whole is not self or any("." in name for name in filter(None, names))
+        ):
+            return None
+        return np.array(numbers, np.int64)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return dict(
+            zip(values.text(self.ids).reverse().to_list(), reversed(range(len(self.ids))), strict=True)
+        )
 
     def _exactly(self, wanted: pl.Series) -> np.ndarray:
         if len(wanted) >= max(LONG, len(self.ids) / 10):  # then hashing them all is quicker than searching

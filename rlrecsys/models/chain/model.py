@@ -4,7 +4,7 @@ Each is an item's effect on the page, moved by the recent history and by a laten
 As in the slate model, Bayes' rule tracks that class from clicks and skips, whoever chose the slates.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -204,10 +204,21 @@ class ChainModel(nn.Module):
     @torch.no_grad()
     def follow(self, history: History, context: Tensor, table: ItemTable | None = None) -> ChainBelief:
         """What a history says of users who now ask in `context`."""
+        return self.asking(
+            self.read(history, context, self.items.expected() if table is None else table), context
+        )
+
+    @torch.no_grad()
+    def read(
+        self, history: History, context: Tensor, table: ItemTable, belief: ChainBelief | None = None
+    ) -> ChainBelief:
+        """The steps alone, which may go on from an earlier `belief`."""
         history, shape = history.last(self.config.memory), self.shape
-        table = self.items.expected() if table is None else table
-        histories = RecentHistory.blank(len(history), shape).windows(RecentHistory.of(history, shape))
-        classes = self.prior.expand(len(history), -1)
+        if belief is None:
+            belief = ChainBelief(
+                RecentHistory.blank(len(history), shape), self.prior.expand(len(history), -1)
+            )
+        histories, classes = belief.recent.windows(RecentHistory.of(history, shape)), belief.classes
         present = history.shown.any(2).nonzero()
         # An item taken outside any list is weighed as if it had been shown alone.
         for part in filter(len, present.split(4096)):
@@ -218,13 +229,15 @@ class ChainModel(nn.Module):
             predictions = self.predict(user_state, steps.items, table)
             forecast = self.forecast(user_state, predictions, steps.positions, steps.shown)
             classes = classes.index_add(0, rows, self.evidence(forecast, steps.clicks))
+        return ChainBelief(histories[:, -1], classes.log_softmax(1))
 
-        # A request need not say whether it opens a visit, but often its page does.
-        recent = histories[:, -1].map(torch.clone)
+    def asking(self, belief: ChainBelief, context: Tensor) -> ChainBelief:
+        """A request need not say whether it opens a visit, but often its page does."""
+        recent, shape = replace(belief.recent, ends=belief.recent.ends.clone()), self.shape
         opens = shape.of_pages("opens", shape.pages_in(context) % len(shape.pages))
         begun = (recent.pages[:, -1] < len(shape.pages)) | (recent.items[:, -1] != NO_ITEM)
         recent.ends[:, -1] = (recent.ends[:, -1] & (opens > 0.01)) | (opens > 0.99) | ~begun
-        return ChainBelief(recent, classes.log_softmax(1))
+        return ChainBelief(recent, belief.classes)
 
     def _focused(self, recall: Recall, pages: Tensor) -> Tensor:
         return recall.traces * embedding(pages, self.gates)[:, None] / self.gates.shape[1]

@@ -66,8 +66,10 @@ class UserModel(nn.Module):
         )
 
     @torch.no_grad()
-    def follow(self, history: History, context: Tensor) -> Belief:
-        """From the steps of `history` that the model can remember, for any number of users."""
+    def follow(self, history: History, context: Tensor, belief: Belief | None = None) -> Belief:
+        """From the steps of `history` that the model can remember, which may go on from a `belief`."""
+        if belief is not None:
+            return self._follow(history, context, belief)
         history = history.last(self.config.memory)
         size = max(1, 2**14 // max(1, history.items[:1].numel()))  # small enough to stay in the cache
         parts = [
@@ -88,14 +90,17 @@ class UserModel(nn.Module):
         idle = (~step.clicks.any(2)[:, 0]).nonzero()[:, 0]
         return Belief(after[:, 0], carry, belief.classes).with_rows(idle, belief[idle])
 
+    def preference(self, belief: Belief, context: Tensor) -> Preference:
+        """At the user's expected taste."""
+        return self.classes.expected(self.choice(belief.state, context), belief.classes.exp())
+
     def catalogue_scores(self, belief: Belief, context: Tensor, mask: Tensor) -> Tensor:
-        """Log-odds against no click for the first C items [B, C], at the user's expected taste.
+        """Log-odds against no click for the first C items [B, C].
 
         A log without impressions never shows a refusal. There, no click is given the weight of all
         allowed items together.
         """
-        preference = self.classes.expected(self.choice(belief.state, context), belief.classes.exp())
-        scores = preference.of_all(self.vectors[: mask.shape[1]])
+        scores = self.preference(belief, context).of_all(self.vectors[: mask.shape[1]])
         return scores if self.shape.has_impressions else scores.masked_fill_(~mask, MASKED).log_softmax(1)
 
     def forecast(self, belief: Belief, context: Tensor, mask: Tensor, slates: Tensor) -> Forecast:
@@ -135,9 +140,12 @@ class UserModel(nn.Module):
     def _evidence(self, forecast: Forecast, clicks: Tensor) -> Tensor:
         return torch.logaddexp(*self.rule.log_likelihoods(forecast, clicks))
 
-    def _follow(self, history: History, context: Tensor) -> Belief:
-        start, carry = self.tracker.blank(len(context), context.device)
-        classes = self.classes.prior.expand(len(context), -1)
+    def _follow(self, history: History, context: Tensor, belief: Belief | None = None) -> Belief:
+        if belief is None:
+            belief = Belief(
+                *self.tracker.blank(len(context), context.device), self.classes.prior.expand(len(context), -1)
+            )
+        start, carry, classes = belief.state, belief.carry, belief.classes
         if not history.items.shape[1]:
             return Belief(start, carry, classes.log_softmax(1))
         after, carry = self.tracker(history, self.vectors, start, carry)

@@ -1,0 +1,110 @@
+"""What a policy concluded from each history, kept so that it can go on with the new steps alone."""
+
+import secrets
+from collections import OrderedDict
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.core.batch import Batch
+from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
+
+STATES, NEW_STEPS, LARGEST_BATCH = 50_000, 4, 256
+"""How many are kept, how many steps back one is sought, and past what size a batch is a one-off."""
+
+FACTORS = np.random.default_rng(secrets.randbits(128)).integers(2**63, size=4096, dtype=np.uint64) * 2 + 1
+_lock = Lock()
+
+
+class KeptStates:
+    """A state is found by a hash of the steps that it was read from, so none can ever be out of date.
+
+    Once a history outgrows the policy's memory, each new step pushes one out, and all are read again.
+    """
+
+    def __init__(self, policy: ShippedPolicy) -> None:
+        self.policy, self._keeps = policy, type(policy).follow is not ShippedPolicy.follow
+        self._states: Batch | None = None
+        self._slots: OrderedDict[int, int] = OrderedDict()  # by hash, oldest first
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("policy"), name)
+
+    @torch.inference_mode()
+    def recommend(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        if observation.state is None and observation.history is not None and self._keeps:
+            observation.state = self.follow(observation.history, observation.context)
+        return self.policy.recommend(observation, k, generator)
+
+    @torch.inference_mode()
+    def follow(self, history: History, context: torch.Tensor) -> Batch | None:
+        if len(context) > LARGEST_BATCH:
+            return self.policy.follow(history, context)
+        hashes = prefix_hashes(history, NEW_STEPS).tolist()
+        with _lock:
+            found = [
+                next(((n, self._slots[h]) for n, h in enumerate(row) if h in self._slots), (-1, 0))
+                for row in hashes
+            ]
+            new_steps, slots = np.array(found).T
+            states: Any = self._states and self._states.map(
+                lambda each: torch.from_numpy(each.numpy()[slots])
+            )
+        for count in set(new_steps.tolist()) - {0}:
+            rows = torch.from_numpy(np.flatnonzero(new_steps == count))
+            whole = len(rows) == len(context)
+            steps, asked = (history, context) if whole else (history[rows], context[rows])
+            if count < 0:
+                fresh: Any = self.policy.follow(steps, asked)
+            else:
+                fresh = self.policy.follow(steps.last(count), asked, states if whole else states[rows])
+            self._keep([hashes[row][0] for row in rows.tolist()], fresh)
+            states = fresh if whole else states.with_rows(rows, fresh)
+        return states
+
+    def _keep(self, hashes: list[int], states: Batch) -> None:
+        with _lock:
+            if self._states is None:
+                self._states = states.map(
+                    lambda t: torch.from_numpy(np.empty((STATES, *t.shape[1:]), t.numpy().dtype))
+                )
+            slots, places = self._slots, []
+            for key in hashes:
+                if key not in slots:
+                    slots[key] = len(slots) if len(slots) < STATES else slots.popitem(last=False)[1]
+                places.append(slots[key])
+            self._states.map(lambda kept, new: kept.numpy().__setitem__(places, new.numpy()), states)
+
+
+def prefix_hashes(history: History, count: int) -> np.ndarray:
+    """Of each history less its last 0 to `count` steps [B, up to 1 + count]. Padding has no say."""
+    items = history.items.numpy()
+    # Each field has bits of its own in a slot's number, which is 0 for padding.
+    slots = items - NO_ITEM
+    slots += history.positions.numpy() << 32
+    slots += history.clicks.numpy().astype(np.int64) << 56
+    words = [
+        slots,
+        (history.rewards.numpy() + np.float32(0)).view(np.uint32),
+        history.ends.numpy()[..., None],
+    ]
+    words += [] if history.context is None else [history.context.numpy().view(np.uint32)]
+    words += [] if history.times is None else [history.times.numpy()[..., None].view(np.uint32)]
+    steps = sum(
+        _mixed(each.astype(np.uint64)) @ FACTORS[(512 * number + np.arange(each.shape[2])) % len(FACTORS)]
+        for number, each in enumerate(words)
+    )
+    present = items[..., 0] != NO_ITEM
+    prefixes = _mixed(steps * present + present.cumsum(1, dtype=np.uint64) * FACTORS[-1]).cumsum(1)
+    return np.concatenate([prefixes[:, ::-1], np.zeros((len(items), 1), np.uint64)], 1)[:, : 1 + count]
+
+
+def _mixed(numbers: np.ndarray) -> np.ndarray:
+    """Every bit comes to bear on every other, and 0 stays 0."""
+    numbers ^= numbers >> np.uint64(32)
+    numbers *= FACTORS[-2]
+    numbers ^= numbers >> np.uint64(29)
+    return numbers

@@ -1,0 +1,112 @@
+"""The items of highest inner product with a query, without scoring them all: an inverted file of Faiss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import attrgetter
+from threading import Lock
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+
+RECALL, DEPTH = 0.99, 160
+"""So many clusters are searched as hold this share of the sample queries' best `DEPTH` items."""
+OPTIMISM = 4.5
+"""A cluster is ranked by its centre's score, plus so many deviations of its items' scores."""
+CACHED_BYTES = 2**29
+
+_lock = Lock()
+
+
+@dataclass(frozen=True)
+class Subset:
+    """The items that all of `masks` allow."""
+
+    masks: Sequence[Tensor]  # held, so that their ids name nothing else
+    count: int
+    scanned: np.ndarray  # how many of them lie in the first so many clusters that a query searches
+    bitmap: np.ndarray | None = None
+    items: np.ndarray | None = None  # of a narrow one
+    vectors: np.ndarray | None = None
+
+    @property
+    def bytes(self) -> int:
+        arrays = (self.scanned, self.bitmap, self.items, self.vectors, *self.masks)
+        return sum(array.nbytes for array in arrays if array is not None)
+
+
+class ItemIndex:
+    """The same `vectors` [N, D] and sample of `queries` [Q, D] always give the same index."""
+
+    def __init__(self, vectors: Tensor, queries: Tensor) -> None:
+        import faiss  # slow to import, and small catalogues need none
+        from faiss.contrib.ivf_tools import add_preassigned
+
+        # Items are clustered by what queries can tell apart, which is seldom every direction alike.
+        variances, axes = torch.linalg.eigh(queries.T @ queries / len(queries))
+        scales = (variances.clamp(min=0) + 1e-3 * variances.mean() + 1e-12).sqrt()
+        room = 0, 16 - vectors.shape[1] % 16  # for the optimism, and to fill the processor's registers
+        self._into = torch.nn.functional.pad(axes / scales, room).numpy()
+        self._vectors = points = (vectors @ torch.nn.functional.pad(axes * scales, room)).numpy()
+
+        width, count = points.shape[1], int(len(points) ** 0.5)
+        means = faiss.Kmeans(width, count, niter=8, max_points_per_centroid=64, seed=0)
+        means.train(points)
+        distances, clusters = (each[:, 0] for each in means.index.search(points, 1))
+        sizes, centres = np.bincount(clusters, minlength=count), means.centroids.copy()
+        centres[:, -1] = OPTIMISM * np.sqrt(
+            np.bincount(clusters, distances, count).clip(0) / sizes.clip(1) / width
+        )
+        self._clusters, self._centres = clusters, faiss.IndexFlatIP(width)
+        self._centres.add(centres)
+        self._file = faiss.IndexIVFScalarQuantizer(
+            self._centres, width, count, faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT, False
+        )
+        self._file.train(np.stack([points.min(0), points.max(0)]))  # 8 bits span each dimension's range
+        add_preassigned(self._file, points, clusters)
+
+        asked = self._asked(queries.numpy())
+        self._orders = (-asked @ centres.T).argsort(1)
+        best = faiss.knn(asked, points, DEPTH, faiss.METRIC_INNER_PRODUCT)[1]
+        places = np.take_along_axis(self._orders.argsort(1), clusters[best], 1)
+        self._subsets: LRUCache[tuple[int, ...], Subset] = LRUCache(CACHED_BYTES, attrgetter("bytes"))
+        self._budget = 0  # how many allowed items a search scores
+        self._budget = self.subset(()).scanned[int(np.quantile(places, RECALL))]
+
+    def subset(self, masks: Sequence[Tensor]) -> Subset:
+        with _lock:
+            if (found := self._subsets.get(key := tuple(map(id, masks)))) is None:
+                found = self._subsets[key] = self._subset(masks)
+        return found
+
+    def search(self, queries: np.ndarray, depth: int, within: Subset) -> np.ndarray:
+        """The best `depth` items for each of `queries` [B, depth], padded with -1."""
+        import faiss
+
+        asked = self._asked(queries)
+        if not within.count:
+            return np.full((len(asked), depth), -1)
+        if within.items is not None:
+            found = faiss.knn(asked, within.vectors, depth, faiss.METRIC_INNER_PRODUCT)[1]
+            return np.append(within.items, -1)[found] if depth > within.count else within.items[found]
+        probes = within.scanned.searchsorted(max(self._budget * depth / DEPTH, self._budget, 2 * depth))
+        allowed = None if within.bitmap is None else faiss.IDSelectorBitmap(within.bitmap)
+        options = faiss.SearchParametersIVF(nprobe=int(probes) + 1, sel=allowed)
+        return self._file.search(asked, depth, params=options)[1]
+
+    def _asked(self, queries: np.ndarray) -> np.ndarray:
+        asked = queries @ self._into
+        asked[:, -1] = np.sqrt(np.square(asked).sum(1))
+        return asked
+
+    def _subset(self, masks: Sequence[Tensor]) -> Subset:
+        everything = np.ones(len(self._clusters), bool)
+        allowed = reduce(np.logical_and, [mask.numpy() for mask in masks] or [everything])
+        # The fewer are allowed, the more clusters must be searched, until it is quicker to score those few.
+        if len(items := np.flatnonzero(allowed)) ** 2 <= self._budget * len(allowed):
+            return Subset(masks, len(items), items[:0], items=items, vectors=self._vectors[items])
+        sizes = np.bincount(self._clusters[items], minlength=self._orders.shape[1])
+        scanned = np.quantile(sizes[self._orders].cumsum(1), 0.1, 0)
+        return Subset(masks, len(items), scanned, np.packbits(allowed, bitorder="little") if masks else None)
