@@ -10,15 +10,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
-import torch
 
 import rlrecsys
 from rlrecsys.data.io.tables import read_table
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import LOG
-from rlrecsys.evaluation.intervals import estimate
 
-CLICKS, K = 100_000, 10
+CLICKS, K, SEEDS = 100_000, 10, range(3)
 
 
 def with_robot(log: pl.DataFrame, items: pl.Series) -> pl.DataFrame:
@@ -28,11 +26,9 @@ def with_robot(log: pl.DataFrame, items: pl.Series) -> pl.DataFrame:
     return pl.concat([log, robot.with_columns(user=pl.lit("robot"), **filled)], how="diagonal_relaxed")
 
 
-def changed(one: pl.DataFrame, other: pl.DataFrame) -> torch.Tensor:
-    """For each user, the share of their items in `one` that `other` lacks."""
-    both = one.join(other, on=["user", "item"], how="left", maintain_order="left")
-    shares = both.group_by("user", maintain_order=True).agg(pl.col("rank_right").is_null().mean())
-    return shares["rank_right"].to_torch()
+def changed(one: pl.DataFrame, other: pl.DataFrame) -> float:
+    """The percentage of the users' items in `one` that `other` lacks."""
+    return 100 * len(one.join(other, on=["user", "item"], how="anti")) / len(one)
 
 
 def main(folder: Path, path: str, algo: str | None, settings: dict[str, str]) -> None:
@@ -46,21 +42,25 @@ def main(folder: Path, path: str, algo: str | None, settings: dict[str, str]) ->
 
     def lists(stage: str, name: str, rows: pl.DataFrame, seed: int) -> pl.DataFrame:
         rows.write_parquet(file := folder / f"{stage} {name}.parquet")
-        run = folder / f"{stage} {name}"
+        run = folder / f"{stage} {name} {seed}"
         if stage == "train":
             rlrecsys.train(file, run, algo=algo, seed=seed, settings=settings)
         else:
-            rlrecsys.retrain(folder / "train honest", run, file, seed=seed)
+            rlrecsys.retrain(folder / "train honest 0", run, file, seed=seed)
         return rlrecsys.load(run).recommend(users=users, k=K)
 
     for stage, rows in (("train", first), ("retrain", later)):
-        honest, reseeded = lists(stage, "honest", rows, 0), lists(stage, "reseeded", rows, 1)
-        flooded = lists(stage, "flooded", with_robot(rows, obscure), 1)
-        by_seed, by_both = 100 * changed(honest, reseeded), 100 * changed(honest, flooded)
-        held = [each["item"].is_in(obscure.implode()).mean() for each in (reseeded, flooded)]
+        honest = [lists(stage, "honest", rows, seed) for seed in SEEDS]
+        flooded = [lists(stage, "flooded", with_robot(rows, obscure), seed) for seed in SEEDS]
+        by_seed, by_both = (
+            np.array([np.mean([changed(honest[i], runs[j]) for i in SEEDS if i != j]) for j in SEEDS])
+            for runs in (honest, flooded)
+        )
+        more = by_both - by_seed
+        held = [pl.concat(runs)["item"].is_in(obscure.implode()).mean() for runs in (flooded, honest)]
         print(
-            f"{stage}: another seed changes {by_seed.mean():.1f}% of slots, and the robot "
-            f"{estimate(by_both - by_seed):+.1f} more. Its items hold {held[1]:.2%}, against {held[0]:.2%}.",
+            f"{stage}: another seed changes {by_seed.mean():.1f}% of slots, and the robot {more.mean():+.1f} "
+            f"more ({more.min():+.1f} to {more.max():+.1f}). Its items: {held[0]:.2%}, from {held[1]:.2%}.",
             flush=True,
         )
 

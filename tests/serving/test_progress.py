@@ -132,5 +132,5 @@ def test_a_late_dislike_is_learned_and_a_late_view_is_not(site, run, tmp_path):
     assert items(reply)[1] not in site.slate(user="ann", k=99)
     click(site, "bob")
     rlrecsys.retrain(run, tmp_path / "2", wait_minutes=0)
-    events = rlrecsys.load(tmp_path / "2").known.rows.filter(user="ann")["event"]
-    assert events.drop_nulls().to_list() == ["dislike"]
+    rejected = rlrecsys.load(tmp_path / "2").known.rows.filter("negative")
+    assert rejected.select("user", "item").rows() == [("ann", items(reply)[1])]
