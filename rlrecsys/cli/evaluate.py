@@ -1,7 +1,7 @@
 """The `evaluate` command, whose exit status is the gate's verdict."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
@@ -28,9 +28,11 @@ def evaluate(
     ] = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Also write the findings as a page.")] = None,
     as_json: options.AsJson = False,
+    address: options.Address = None,
 ) -> None:
     """Show how a run does beside its baselines, and whether it beats what you have."""
-    results = rlrecsys.evaluate(run, log, against, by=by, estimate_propensities=estimate_propensities)  # type: ignore[arg-type]
+    given: dict[str, Any] = {"by": by, "estimate_propensities": estimate_propensities, "address": address}
+    results = rlrecsys.evaluate(run, log, against, **given)
     if report is not None:
         from rlrecsys.evaluation.report.page import write_report  # too slow to import for --help
 

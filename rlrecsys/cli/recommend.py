@@ -34,12 +34,24 @@ def recommend(
     boost: Annotated[str | None, _rule('[{"filter": {"brand": "acme"}, "weight": 2}]')] = None,
     pin: Annotated[str | None, _rule('[{"item": "7", "position": 1}]')] = None,
     offset: Annotated[int, Option(help="Skip so many slots.", rich_help_panel="Rules")] = 0,
+    address: options.Address = None,
 ) -> None:
     """Write a list for every user, under the blocks, erasures, feedback and rules of the run's store."""
     given = {"filter": filter_, "max_per": max_per, "boost": boost, "pin": pin}
     rules = {name: _parsed(name, text) for name, text in given.items() if text is not None}
     lists = rlrecsys.recommend(
-        run, log, k, out, explain, page, users=users, store=store, at=at, offset=offset, **rules
+        run,
+        log,
+        k,
+        out,
+        explain,
+        page,
+        users=users,
+        store=store,
+        at=at,
+        offset=offset,
+        address=address,
+        **rules,
     )
     print(f"Wrote {len(lists):,} rows to {out}.")
 

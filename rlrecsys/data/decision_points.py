@@ -1,6 +1,7 @@
 """From histories and times to what a policy is told. Training, evaluation and serving all ask here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -25,6 +26,9 @@ SCORES_PER_SLOT = 64
 
 SPARE, DEEPEST_SEARCH = 32, 4000
 """An index is first asked for so many more items than are needed. Past that depth, all items are scored."""
+
+SPREAD: ContextVar[Callable[..., Slates | None] | None] = ContextVar("spread", default=None)
+"""What may take over a call of `recommend`, to share its points out among the nodes of a cluster."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ class DecisionPoints:
         spare: int = SPARE,
     ) -> Slates:  # fmt: skip
         """Item numbers at `places`, or at all points. A policy may have a `retrieval` for its candidates."""
+        if (spread := SPREAD.get()) and (slates := spread(self, policy, k, generator, places)):
+            return slates
         retrieval = getattr(policy, "retrieval", None) if k + spare <= DEEPEST_SEARCH else None
         chunks, parts = self.chunks(k + spare, places, 0) if retrieval else self.chunks(k, places), []
         for rows in chunks:

@@ -7,6 +7,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import unknown
 from rlrecsys.evaluation.off_policy.answers import Criterion
 from rlrecsys.evaluation.results import Results, read_results
+from rlrecsys.workflows.cluster import scoring_at
 
 if TYPE_CHECKING:
     from rlrecsys.data.io.tables import Source
@@ -19,6 +20,7 @@ def evaluate(
     *,
     by: Criterion = "visit",
     estimate_propensities: bool = False,
+    address: str | None = None,
 ) -> Results:
     """Without `log`, what `train` measured before its final update. With it, on rows that it never saw.
 
@@ -36,4 +38,5 @@ def evaluate(
         return stored
     from rlrecsys.evaluation.later_results import later_results  # torch takes seconds to import
 
-    return later_results(run, stored.algo, log, against, by, estimate_propensities)
+    with scoring_at(address):
+        return later_results(run, stored.algo, log, against, by, estimate_propensities)

@@ -14,6 +14,7 @@ from rlrecsys.evaluation.seen import tables_of
 from rlrecsys.inference.arguments import Time, history_rows, seconds, user_ids
 from rlrecsys.inference.rules import Rules
 from rlrecsys.serving.defaults import DEFAULT_FILE, LINK, STORE
+from rlrecsys.workflows.cluster import scoring_at
 
 
 def recommend(
@@ -32,10 +33,12 @@ def recommend(
     boost: Sequence[Mapping[str, Any]] | None = None,
     pin: Sequence[Mapping[str, Any]] | None = None,
     offset: int = 0,
+    address: str | None = None,
 ) -> pl.DataFrame:
     """`user, rank, item, score` for `users`: by default all in `log`, or without one all that are known.
 
-    `users` are ids, or a table of them. The other arguments are those of `Recommender.recommend`.
+    `users` are ids, or a table of them, and `address` is a Ray cluster's.
+    The other arguments are those of `Recommender.recommend`.
     """
     if out is not None:
         check_destination(
@@ -58,7 +61,8 @@ def recommend(
     else:
         named, histories = recommender.histories(rows, named)
     points = recommender.on_page(histories.at(seconds(at)), page)
-    slates = recommender.lists(named, points, k, recommender.rules(*layers), explain)
+    with scoring_at(address):
+        slates = recommender.lists(named, points, k, recommender.rules(*layers), explain)
     if out is not None:
         write_table(slates, out)
     return slates
