@@ -24,6 +24,8 @@ class Layout(Settings):
     item_feature_size: int
     slate_size: int
     page_sizes: tuple[int, ...] = Field((), description="in a chain, each page's own slate size")
+    hidden_size: int = 0
+    several_clicks: bool = False
 
     @classmethod
     @torch.no_grad()
@@ -37,6 +39,8 @@ class Layout(Settings):
             item_feature_size=world.item_features.shape[1],
             slate_size=world.slate_size,
             page_sizes=tuple(world.pages.values()),
+            hidden_size=0 if sample.hidden is None else sample.hidden.shape[1],
+            several_clicks=world.several_clicks,
         )
 
 

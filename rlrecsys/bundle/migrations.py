@@ -23,3 +23,9 @@ def migrated_weights(weights: dict[str, Tensor], written_in: int) -> dict[str, T
 def migrated_spec(spec: dict[str, Any], written_in: int) -> dict[str, Any]:
     """A bundle keeps its lists, which an index might change."""
     return spec | {"indexed": False} if written_in < 2 else spec
+
+
+def migrated_config(record: dict[str, Any]) -> dict[str, Any]:
+    """A record of format 1, which has no horizon, wrote out PPO's settings for the default slate agent."""
+    by_default = record.get("log") and record.get("task") == "slate" and not record.get("algo")
+    return record | {"agent": {}} if by_default and "horizon_days" not in record else record

@@ -51,6 +51,10 @@ def train(
     k: Annotated[
         int | None, Option("-k", help="Slate size. By default the log's usual one, else 10.")
     ] = None,
+    horizon_days: Annotated[
+        float | None,
+        Option(min=0, help="Optimise each user's reward over so many days; 0 is the visit alone."),
+    ] = None,
     seed: options.Seed = 0,
     resume: options.Resume = False,
     address: options.Address = None,
@@ -64,6 +68,7 @@ def train(
             task=task,
             algo=algo,
             k=k,
+            horizon_days=horizon_days,
             seed=seed,
             settings=settings,
             resume=resume,

@@ -75,11 +75,12 @@ class Observation(Batch):
     long_term_values: Tensor | None = None  # [B, C] float: the log of a factor for what it does to the visit
     times: Tensor | None = None  # [B] double: the present in epoch seconds, where the log has a clock
     state: Any = None  # what the policy's `follow` made of `history`, where that is at hand
+    exit_hazards: Tensor | None = None  # [B, C] float: what showing it adds to the log-odds of leaving
+    hidden: Tensor | None = None  # [B, H] float: what only a simulator knows, for a critic to read
     # In a chain of pages:
     pages: Tensor | None = None  # [B] long: the page that is asking
     recent: Tensor | None = None  # [B, M] long: what was clicked at each of the last steps, or NO_ITEM
     moves: Tensor | None = None  # [B, 1 + C, P + 1] logits of each next page and of leaving; row 0 is a skip
-    exit_hazards: Tensor | None = None  # [B, C] float: what showing it adds to the log-odds of leaving
 
     @property
     def candidate_items(self) -> Tensor:

@@ -27,7 +27,7 @@ class RetrievedWorld(World[Retrieval]):
         super().__init__()
         self.world, self.candidates = world, candidates
         self.slate_size, self.horizon, self.reward_scale = world.slate_size, world.horizon, world.reward_scale
-        self.pages = world.pages
+        self.pages, self.days, self.several_clicks = world.pages, world.days, world.several_clicks
         self.register_buffer("item_features", world.item_features)
 
     def start(self, users: int, generator: torch.Generator) -> Retrieval:

@@ -57,6 +57,8 @@ class World(nn.Module, Named, ABC, Generic[State]):
     """In a chain, each kind of page and how many of the first choices it shows."""
     horizon: int
     """An episode still going after this many slates is cut off, which is not a leave."""
+    several_clicks: bool = False
+    """Whether one slate may get more than one."""
     days: float = 0
     """An episode holds a user's visits over so many days. At 0 it is one visit."""
     item_features: Tensor  # [N, D]

@@ -1,40 +1,27 @@
 """Whether the user model's chances come true on steps that it was not fitted to."""
 
-from itertools import islice
-
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from rlrecsys.core.observation import History
-from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.evaluation.intervals import estimate
+from rlrecsys.evaluation.predictions import predictions
 from rlrecsys.evaluation.results import Calibration
-from rlrecsys.models.user.fitting import examples
+from rlrecsys.models.effects.model import EffectsModel
 from rlrecsys.models.user.model import UserModel
-from rlrecsys.models.user.replayed import replay
 
-BATCHES, BATCH_SIZE = 8, 4096
 BINS, LONGEST_VISIT = 10, 20
 FEWEST = 20
 """A point rests on at least this many slots or steps."""
 
 
-@torch.no_grad()
-def calibration(model: UserModel, dataset: Dataset) -> Calibration:
-    generator = generator_for(0, "calibration")
-    batches = examples(dataset, model.config.memory, [Part.TEST]).batches(BATCH_SIZE, generator)
+def calibration(model: UserModel | EffectsModel, dataset: Dataset) -> Calibration:
     slots, steps = [], []
-    for batch in islice(batches, BATCHES):
-        replayed = replay(model, batch, generator=generator)
-        if dataset.has_impressions:
-            listed = replayed.listed
-            chances, users = replayed.click_log_chances()[0].exp(), batch.users[:, None].expand_as(listed)
-            slots.append([each[listed] for each in (chances, replayed.steps.clicks, users)])
-        leaving = model.leave_logits(replayed.after, replayed.context).sigmoid()
-        depths = _depths(batch.history)[batch.targets]
-        steps.append([each[replayed.leave_known] for each in (leaving, replayed.steps.ends, depths)])
+    for part in predictions(model, dataset, Part.TEST):
+        if part.clicks is not None:
+            users = part.users[:, None].expand_as(part.clicks)
+            slots.append([each[part.steps.listed] for each in (part.clicks, part.steps.clicks, users)])
+        steps.append([each[part.leave_known] for each in (part.leaving, part.steps.ends, part.depths)])
     return Calibration(
         clicks=click_bins(*map(torch.cat, zip(*slots, strict=True))) if slots else [],
         visit_length=survival(*map(torch.cat, zip(*steps, strict=True)))
@@ -66,10 +53,3 @@ def survival(chances: Tensor, left: Tensor, depths: Tensor) -> list[Calibration.
         Calibration.Survival(steps=step + 1, predicted=predicted[step], observed=observed[step])
         for step in range(known)
     ]
-
-
-def _depths(history: History) -> Tensor:
-    """How many steps of its visit came before each step [B, T]."""
-    places = torch.arange(history.ends.shape[1])
-    opens = pad((history.ends | ~history.shown.any(2))[:, :-1], (1, 0), value=True)
-    return places - (places * opens).cummax(1).values

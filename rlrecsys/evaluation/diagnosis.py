@@ -15,6 +15,7 @@ from rlrecsys.evaluation.off_policy.gate import gate
 from rlrecsys.evaluation.off_policy.logs import NO_PROPENSITIES, BanditLog
 from rlrecsys.evaluation.off_policy.summary import summarise
 from rlrecsys.evaluation.variety import describe_lists
+from rlrecsys.models.effects.model import EffectsModel
 from rlrecsys.models.user.model import UserModel
 
 STEPS = 30_000
@@ -22,7 +23,11 @@ STEPS = 30_000
 
 
 def diagnose(
-    dataset: Dataset, model: UserModel, policies: Mapping[str, ShippedPolicy], shipped: str, k: int
+    dataset: Dataset,
+    model: UserModel | EffectsModel,
+    policies: Mapping[str, ShippedPolicy],
+    shipped: str,
+    k: int,
 ) -> dict[str, Any]:
     """Fields of `Results`."""
     return {

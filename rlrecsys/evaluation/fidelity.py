@@ -1,47 +1,46 @@
 """How well the user model predicts steps that it was not fitted to."""
 
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy, cross_entropy
 
 from rlrecsys.core.policy import MASKED
-from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.evaluation.predictions import StepPredictions, predictions, replayed
 from rlrecsys.evaluation.results import Comparison
-from rlrecsys.models.user.choice import POSITIONS
-from rlrecsys.models.user.fitting import examples
+from rlrecsys.models.effects.model import EffectsModel
+from rlrecsys.models.user.choice import POSITIONS, TINY
 from rlrecsys.models.user.model import UserModel
-from rlrecsys.models.user.replayed import Replayed, replay
+from rlrecsys.models.user.replayed import Replayed
 
-BATCHES, BATCH_SIZE = 25, 4096
 Scores = dict[str, dict[str, Tensor]]
-Measure = Callable[[Replayed], tuple[Tensor, Scores]]
+Measure = Callable[[Any], tuple[Tensor, Scores]]
 """Which of a batch's steps count, and each predictor's metrics for every step."""
 
 
 @torch.no_grad()
 def fidelity(
-    model: UserModel, dataset: Dataset, part: Part = Part.TEST, users: Tensor | None = None
+    model: UserModel | EffectsModel, dataset: Dataset, part: Part = Part.TEST, users: Tensor | None = None
 ) -> dict[str, Comparison]:
     """Choices, clicks and leaving on held-out steps, each beside a predictor blind to the user."""
     measures = {
-        "choices": _listed_choices(dataset) if dataset.has_impressions else _constructed_choices(dataset),
+        "choices": _listed_choices(dataset) if dataset.has_impressions else _constructed_choices(dataset)
     }
     if dataset.cut_in_time:  # or every test step is some user's last
         measures["leaving"] = _leaving(dataset)
-    if dataset.has_impressions:
+    batches: Iterable[tuple[StepPredictions, Any]]
+    if isinstance(model, UserModel) and not dataset.has_impressions:
+        batches = replayed(model, dataset, part, users)
+    else:
+        batches = ((each, each) for each in predictions(model, dataset, part, users))
         measures["clicks"] = ("User model: clicks a list", "Observed against predicted.", _clicks)
-    generator = generator_for(0, "fidelity")
     measured: dict[str, list[tuple[Tensor, Tensor, Scores]]] = {key: [] for key in measures}
-    for batch in islice(
-        examples(dataset, model.config.memory, [part], users).batches(BATCH_SIZE, generator), BATCHES
-    ):
-        replayed = replay(model, batch, generator=generator)
+    for predicted, choices in batches:
         for key, (_, _, measure) in measures.items():
-            measured[key].append((batch.users, *measure(replayed)))
+            measured[key].append((predicted.users, *measure(choices if key == "choices" else predicted)))
     return {
         key: _comparison(*measures[key][:2], parts)
         for key, parts in measured.items()
@@ -79,14 +78,14 @@ def _listed_choices(dataset: Dataset) -> tuple[str, str, Measure]:
     slots, clicks = dataset.sequences.positions[rows].clamp(max=POSITIONS - 1), dataset.sequences.clicks[rows]
     rates = (slots[clicks].bincount(minlength=POSITIONS) + 0.5) / (slots.bincount(minlength=POSITIONS) + 1)
 
-    def measure(replayed: Replayed) -> tuple[Tensor, Scores]:
-        taken = replayed.steps.clicks & replayed.listed
-        by_slot = (
-            rates[replayed.steps.positions.clamp(0, POSITIONS - 1)]
-            .log()
-            .masked_fill(~replayed.listed, MASKED)
-        )
-        logits = {"user model": replayed.click_log_chances()[0], "position only": by_slot}
+    def measure(predicted: StepPredictions) -> tuple[Tensor, Scores]:
+        assert predicted.clicks is not None
+        steps = predicted.steps
+        taken, by_slot = steps.clicks & steps.listed, rates[steps.positions.clamp(0, POSITIONS - 1)]
+        logits = {
+            name: chances.clamp(min=TINY).log().masked_fill(~steps.listed, MASKED)
+            for name, chances in {"user model": predicted.clicks, "position only": by_slot}.items()
+        }
         return taken.any(1), {name: _choice_metrics(values, taken) for name, values in logits.items()}
 
     return "User model: which item of a list is clicked", "Lists with a click, as they were shown.", measure
@@ -108,26 +107,29 @@ def _constructed_choices(dataset: Dataset) -> tuple[str, str, Measure]:
     return "User model: which item is consumed", method, measure
 
 
-def _clicks(replayed: Replayed) -> tuple[Tensor, Scores]:
-    predicted = replayed.click_log_chances()[0].exp().sum(1)
-    observed = (replayed.steps.clicks & replayed.listed).sum(1).float()
-    return replayed.listed.any(1), {"user model": {"clicks": predicted}, "observed": {"clicks": observed}}
+def _clicks(predicted: StepPredictions) -> tuple[Tensor, Scores]:
+    assert predicted.clicks is not None
+    listed = predicted.steps.listed
+    clicks = {"user model": predicted.clicks, "observed": predicted.steps.clicks.float()}
+    return listed.any(1), {name: {"clicks": (each * listed).sum(1)} for name, each in clicks.items()}
 
 
 def _leaving(dataset: Dataset) -> tuple[str, str, Measure]:
     ends = dataset.sequences.ends[dataset.leave_known(Part.TRAIN) & (dataset.parts == Part.TRAIN)]
     rate = (ends.sum() + 0.5) / (len(ends) + 1)
 
-    def measure(replayed: Replayed) -> tuple[Tensor, Scores]:
-        left = replayed.steps.ends.float()
-        predicted = replayed.model.leave_logits(replayed.after, replayed.context).sigmoid()
+    def measure(predicted: StepPredictions) -> tuple[Tensor, Scores]:
+        left = predicted.steps.ends.float()
         scores = {
             name: {
                 "log-loss": binary_cross_entropy(chance, left, reduction="none"),
                 "predicted − observed rate": chance - left,
             }
-            for name, chance in {"user model": predicted, "constant rate": rate.expand_as(left)}.items()
+            for name, chance in {
+                "user model": predicted.leaving,
+                "constant rate": rate.expand_as(left),
+            }.items()
         }
-        return replayed.leave_known, scores
+        return predicted.leave_known, scores
 
     return "User model: whether the visit ends", "Visits that the log cuts off are left out.", measure

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 if TYPE_CHECKING:  # stored results are read without torch and SciPy
     from torch import Tensor
 
+Z = 1.96
+
 
 class Estimate(BaseModel):
     """`low` and `high` are None where a single user allows no interval."""

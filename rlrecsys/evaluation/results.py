@@ -86,8 +86,16 @@ class Calibration(BaseModel):
         predicted: float
         observed: float
 
+    class Return(BaseModel):
+        """The share of visits that are followed by another within so many days."""
+
+        days: float
+        predicted: float
+        observed: Estimate
+
     clicks: list[Bin]
     visit_length: list[Survival]
+    returns: list[Return] = []
 
 
 class Lists(BaseModel):
@@ -110,12 +118,29 @@ class Lists(BaseModel):
     examples: list[Example]
 
 
+class Gain(BaseModel):
+    """Of the shipped policy over the supervised ranker, as a share: 0.2 is 20%."""
+
+    estimate: float = 0
+    low: float = 0
+    high: float = 0
+    evidence: str = "The supervised ranker itself ships."
+
+    def __str__(self) -> str:
+        return f"{self.estimate:+.0%} ({self.low:+.0%} to {self.high:+.0%})"
+
+
 class Results(BaseModel):
     algo: str
     """The policy in the bundle."""
     verdict: str
     comparisons: dict[str, Comparison]
-    """Any of `visits`, `ranking`, `choices`, `clicks` and `leaving`."""
+    """Any of `visits`, `ranking`, `choices`, `clicks`, `leaving` and `returns`."""
+    gain: Gain | None = None
+    horizon_days: float = 0
+    """Over which a user's reward was optimised. At 0 it is one visit."""
+    effects: dict[str, Estimate] = {}
+    """For each effect that the user model found, the share of it that real held-out users bear out."""
     curve: list[tuple[int, float]] = []
     """Steps trained, and the validation score."""
     data: dict[str, Any] = {}

@@ -53,25 +53,29 @@ def play(world: World, policy: Policy, users: int, seed: int) -> Iterator[Rollou
 
 
 def visit_totals(world: World, policy: Policy, users: int, seed: int) -> dict[str, Tensor]:
-    """Each user's reward, clicks and slates over one visit."""
-    totals = torch.zeros((users, 3), device=world.device)
+    """Each user's reward, clicks and slates over one episode, and their visits if there can be several."""
+    totals = torch.zeros((users, 4), device=world.device)
     for turn in play(world, policy, users, seed):
-        reward = turn.response.reward
-        totals[turn.users] += torch.stack([reward, turn.response.clicks.sum(1), torch.ones_like(reward)], 1)
-    return dict(zip((REWARD, "clicks per visit", "slates per visit"), totals.cpu().T, strict=True))
+        response, ends = turn.response, turn.response.as_history().ends[:, 0]
+        totals[turn.users] += torch.stack([response.reward, response.clicks.sum(1), ends | True, ends], 1)
+    names = [f"{each} per {'user' if world.days else 'visit'}" for each in ("reward", "clicks", "slates")]
+    return dict(zip([*names, "visits per user"][: 4 if world.days else 3], totals.cpu().T, strict=False))
 
 
 def mean_reward(world: World, policy: Policy, *, users: int, seed: int) -> float:
-    return float(visit_totals(world, policy, users, seed)[REWARD].mean())
+    return float(next(iter(visit_totals(world, policy, users, seed).values())).mean())
 
 
 def compare_visits(
     world: World, policies: Mapping[str, Policy], baseline: str, users: int, seed: int, where: str
 ) -> Comparison:
     scores = {name: visit_totals(world, policy, users, seed) for name, policy in policies.items()}
-    return compare_totals(scores, baseline, where)
+    return compare_totals(scores, baseline, where, world.days)
 
 
-def compare_totals(scores: Mapping[str, Mapping[str, Tensor]], baseline: str, where: str) -> Comparison:
-    method = f"The same {len(scores[baseline][REWARD]):,} users for each policy, {where}."
-    return Comparison.of("The whole visit", "simulated", method, scores, baseline)
+def compare_totals(
+    scores: Mapping[str, Mapping[str, Tensor]], baseline: str, where: str, days: float = 0
+) -> Comparison:
+    method = f"The same {len(next(iter(scores[baseline].values()))):,} users for each policy, {where}."
+    title = f"A user's first {days:g} days" if days else "The whole visit"
+    return Comparison.of(title, "simulated", method, scores, baseline)

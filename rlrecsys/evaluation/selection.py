@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rlrecsys.evaluation.results import Comparison
+from rlrecsys.evaluation.results import Comparison, Gain
 
-SMALLEST_SIMULATED_GAIN = 0.05
-"""A simulation's interval holds the luck of its draws, and not the simulator's own error."""
+UNTRAINED = "untrained {}"
+"""The row of an agent as it was before any update."""
 
 
 class Selection(NamedTuple):
@@ -28,12 +28,8 @@ def select(
     What the user `asked` for ships whatever the verdict.
     """
     simulated, first = table.source == "simulated", challengers[0]
-    margin = SMALLEST_SIMULATED_GAIN * abs(table.rows[table.baseline][table.metrics[0]].mean) * simulated
-    too_small = f"a gain of under {SMALLEST_SIMULATED_GAIN:.0%} could be the held-out simulator's own error"
     ahead = [name for name in challengers[: 1 if asked else None] if table.gains[name].above_zero]
-    against = {
-        name: too_small if (table.gains[name].low or 0) < margin else objection(name) for name in ahead
-    }
+    against = {name: objection(name) for name in ahead}
     approved = [name for name in ahead if not against[name]]
     winner = max(approved, key=lambda name: table.gains[name].mean, default=table.baseline)
 
@@ -45,6 +41,32 @@ def select(
         holding(asked or winner, bool(asked)),
     ]
     return Selection(asked or winner, " ".join(filter(None, sentences)))
+
+
+def select_simulated(table: Comparison, own: str, gain: Gain, subject: str, asked: str | None) -> Selection:
+    """A simulation's table holds only the luck of its draws, so the interval of `gain` must clear 0 too.
+
+    The verdict credits a gain to the part that made it.
+    """
+    metric, start = table.metrics[0], UNTRAINED.format(own)
+    rewards = {name: row[metric] for name, row in table.rows.items()}
+    level = [
+        name
+        for name, reward in rewards.items()
+        if name != own and (reward.high or 0) >= (rewards[own].low or 0)
+    ]
+    doubt = None if gain.low > 0 else f"with all that real users leave in doubt, the gain is {gain}"
+    if start in level and gain.low > 0:
+        subject = f"The untrained start of {own}"
+    algo, verdict = select(table, [own], subject, asked, lambda name: doubt)
+    if algo != own:
+        return Selection(algo, verdict)
+    sentences = [verdict, f"Its gain is {gain}."]
+    if start in rewards:
+        added = "nothing measurable" if start in level else f"{rewards[own].mean - rewards[start].mean:+.3f}"
+        sentences.append(f"Training added {added} to the {rewards[start].mean:.3f} of its untrained start.")
+    sentences += [f"{name} does as well." for name in level if name not in (start, table.baseline)]
+    return Selection(algo, " ".join(sentences))
 
 
 def holding(algo: str, asked: bool) -> str:

@@ -69,16 +69,17 @@ def grown_policy(policy: ShippedPolicy, items: int, features: Tensor) -> Shipped
     for name in [name for name in weights if name.endswith(PLACED)]:
         slopes, average = newcomers.regression(weights[name])
         weights[name] = torch.cat([weights[name], average + newcomers.added @ slopes])
-        if name == VECTORS:
+        if name.startswith("model."):
             spec["log_shape"] |= {"items": items, "item_feature_size": features.shape[1]}
+        if name == VECTORS:
             weights[FEATURE_MAP] = slopes
     with seeded(0):
         grown = build_policy(spec)
     for name, wanted in grown.state_dict().items():
         # Anything else that is kept by item starts at zero. An empty buffer takes whatever size was saved.
         if wanted.numel() and weights[name].shape != wanted.shape:
-            missing = len(wanted) - len(weights[name])
-            weights[name] = pad(weights[name], (0, 0) * (wanted.dim() - 1) + (0, missing))
+            sizes = zip(reversed(weights[name].shape), reversed(wanted.shape), strict=True)
+            weights[name] = pad(weights[name], [end for had, has in sizes for end in (0, has - had)])
     grown.load_state_dict(weights)
     with seeded(0):
         return grown.eval().placing(newcomers)

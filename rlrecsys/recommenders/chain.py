@@ -14,6 +14,7 @@ from rlrecsys.core.progress import Progress
 from rlrecsys.data.splits import Part
 from rlrecsys.models.chain.items import modelled_items
 from rlrecsys.models.chain.model import ChainBelief, ChainModel
+from rlrecsys.models.chain.returning import Returning
 from rlrecsys.models.chain.shape import ChainShape
 from rlrecsys.models.chain.shortlist import LIKELY, WORTHY, ChainRetriever
 from rlrecsys.recommenders.scores import in_order, resized
@@ -37,7 +38,8 @@ class PageGreedyPolicy(ShippedPolicy):
         super().__init__(spec)
         assert spec.user_model is not None
         self.chain = ChainModel(spec.user_model, ChainShape.parse(spec.facts["shape"]))
-        self.retriever = ChainRetriever(self.chain, spec.facts["candidates"])
+        returning = Returning(torch.zeros(0), 0.5) if spec.facts.get("returning") else None
+        self.retriever = ChainRetriever(self.chain, spec.facts["candidates"], returning)
         self.register_load_state_dict_post_hook(type(self).refresh)
 
     @classmethod
@@ -46,6 +48,7 @@ class PageGreedyPolicy(ShippedPolicy):
     ) -> Self:
         """A policy with its own copy of a fitted model, for a catalogue of so many `items`."""
         facts = {"shape": model.shape.model_dump(mode="json"), "candidates": retriever.size}
+        facts["returning"] = retriever.returning is not None
         pages = model.shape.slate_sizes
         policy = cls(
             PolicySpec(algo=algo, items=items, user_model=model.config, pages=pages, facts=facts, **spec)
@@ -79,7 +82,7 @@ class PageGreedyPolicy(ShippedPolicy):
         model.items.explained[first:] = predicted(old.items.explained)
         stocked = predicted(old.offered.T.float()).T
         model.offered[:, first:] = stocked >= STOCKED * stocked.amax(0)
-        retriever = ChainRetriever(model, self.retriever.size)
+        retriever = ChainRetriever(model, self.retriever.size, self.retriever.returning)
         retriever.retrieval_scores = resized(self.retriever.retrieval_scores, first + room)
         retriever.retrieval_scores[..., first:] = predicted(
             self.retriever.retrieval_scores.movedim(2, 0)
@@ -107,7 +110,7 @@ class PageGreedyPolicy(ShippedPolicy):
         from rlrecsys.models.chain.fitting import surveyed, updated_chain_model  # serving needs no fitting
 
         model, log = updated_chain_model(self.chain, dataset, items, seed)
-        return self._with(model, surveyed(model, log, upto, self.retriever.size))
+        return self._with(model, surveyed(model, log, upto, self.retriever.size, self.retriever.returning))
 
     def _with(self, model: ChainModel, retriever: ChainRetriever) -> Self:
         """The same agents, if there are any, on another model."""

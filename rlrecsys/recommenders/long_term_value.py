@@ -1,6 +1,7 @@
 """How much of what an agent expects of an item comes now, and how much later."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,17 +11,16 @@ from rlrecsys.agents.agent import Agent
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import without
 from rlrecsys.envs.world import Response
-from rlrecsys.models.retrieval import Retriever
-from rlrecsys.models.user.model import Belief, UserModel
+from rlrecsys.models.protocol import CandidateGenerator
 
 
 def now_and_later(
     agent: Agent,
-    model: UserModel,
-    retriever: Retriever,
+    model: Any,
+    retriever: Any,
     observation: Observation,
     items: Tensor,
-    scores: Callable[[Belief, Observation], Tensor],
+    scores: Callable[[Any, Observation], Tensor],
 ) -> Tensor | None:
     """P(click) × the click's reward, and P(click) × what it adds to the rest of the visit [B, K, 2].
 
@@ -47,22 +47,21 @@ def now_and_later(
 
 def _looking_ahead(
     agent: Agent,
-    model: UserModel,
-    retriever: Retriever,
-    belief: Belief,
+    model: Any,
+    retriever: CandidateGenerator,
+    belief: Any,
     observation: Observation,
     slate: Tensor,
 ) -> Tensor | None:
     """γ P(stay) V(s′) after a click on each slot, less the same after no click [B, K]."""
     slots, context = torch.arange(slate.shape[1]), observation.context
-    forecast = model.forecast(belief, context, observation.mask, slate)
     futures = []
     for clicked in range(-1, len(slots)):
         clicks = (slots == clicked) & (slate != NO_ITEM)
         step = Response.observed(slate, clicks, clicks.float(), left=torch.zeros_like(clicks[:, 0]))
-        after = model.advance(belief, step.as_history(), forecast)
+        after, stay = model.answered(belief, observation, step.as_history())
         rest = Observation(without(observation.mask, slate.where(clicks, NO_ITEM)), context)
         if (values := agent.state_values(retriever(model, after, rest))) is None:
             return None
-        futures.append((-model.leave_logits(after.state, context)).sigmoid() * values)
+        futures.append(stay * values)
     return agent.config.gamma * (torch.stack(futures[1:], 1) - futures[0][:, None])

@@ -10,8 +10,10 @@ from rlrecsys.agents.agent import AGENTS, Agent
 from rlrecsys.agents.shipped import PolicySpec, ShippedPolicy
 from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
 from rlrecsys.core.policy import at_choices, top_slates, without
-from rlrecsys.core.progress import Progress
+from rlrecsys.core.progress import Progress, silent
 from rlrecsys.data.splits import Part
+from rlrecsys.models.effects.model import EffectsModel
+from rlrecsys.models.effects.retrieval import EffectsRetriever
 from rlrecsys.models.retrieval import FEWEST_INDEXED, IndexedRetrieval, Retriever
 from rlrecsys.models.user.model import Belief, UserModel
 from rlrecsys.recommenders.long_term_value import now_and_later
@@ -53,10 +55,11 @@ class ClickGreedyPolicy(ShippedPolicy):
         super().__init__(spec)
         assert spec.user_model is not None
         assert spec.log_shape is not None
-        self.model = UserModel(spec.user_model, spec.log_shape)
+        kind = EffectsModel if spec.user_model.state == "traces" else UserModel
+        self.model: Any = kind(spec.user_model, spec.log_shape)
 
     @classmethod
-    def around(cls, model: UserModel, algo: str = "click-greedy", **spec: Any) -> Self:
+    def around(cls, model: UserModel | EffectsModel, algo: str = "click-greedy", **spec: Any) -> Self:
         """A policy with its own copy of a fitted model."""
         shape = model.shape
         policy = cls(
@@ -89,15 +92,21 @@ class ClickGreedyPolicy(ShippedPolicy):
         return None
 
     def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
-        from rlrecsys.models.user.fitting import update_user_model  # serving needs no fitting
+        from rlrecsys.models.effects.fitting import update_effects_model  # serving needs no fitting
+        from rlrecsys.models.user.fitting import update_user_model
 
-        update_user_model(self.model, dataset, seed, items_only=self.spec.agent is not None)
+        if isinstance(self.model, EffectsModel):
+            update_effects_model(self.model, dataset, seed)
+        else:
+            update_user_model(self.model, dataset, seed, items_only=self.spec.agent is not None)
         self.refresh()
         return self
 
     def updated(self, dataset: "Dataset", upto: Part, seed: int) -> Self:
         from rlrecsys.models.user.fitting import continue_user_model
 
+        if isinstance(self.model, EffectsModel):
+            return self.refit(dataset, upto, seed, silent)
         continue_user_model(self.model, dataset, seed, items_only=self.spec.agent is not None)
         self.refresh()
         return self
@@ -127,7 +136,8 @@ class RerankingPolicy(ClickGreedyPolicy):
 
     def refresh(self, *ignored: Any) -> None:
         super().refresh()
-        self.retriever = Retriever(self.model, self.agent.layout.candidates, self.agent.layout.slate_size)
+        kind = EffectsRetriever if isinstance(self.model, EffectsModel) else Retriever
+        self.retriever: Any = kind(self.model, self.agent.layout.candidates, self.agent.layout.slate_size)
         self.agent.item_features = self.retriever.item_features
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
@@ -182,7 +192,9 @@ def popular_policy(clicks: torch.Tensor) -> PopularPolicy:
     return policy
 
 
-def baselines_beside(model: UserModel | None, clicks: torch.Tensor) -> dict[str, ShippedPolicy]:
+def baselines_beside(
+    model: UserModel | EffectsModel | None, clicks: torch.Tensor
+) -> dict[str, ShippedPolicy]:
     """The baselines by name, strongest first, from a sequence model and each item's count of clicks."""
     greedy = [] if model is None else [ClickGreedyPolicy.around(model)]
     policies = [*greedy, popular_policy(clicks), ShippedPolicy(PolicySpec(algo="random", items=len(clicks)))]

@@ -60,6 +60,7 @@ class TrainConfig(Settings):
     cutoffs: tuple[Cutoff, ...] = Field(
         (10,), min_length=1, description="of ranking metrics; the first decides"
     )
+    horizon_days: float | None = Field(None, ge=0, le=3650, description="by default, what the log supports")
     seed: NonNegativeInt = 0
     data: DataOptions = DataOptions()
     user_model: UserModelConfig = UserModelConfig()
@@ -86,6 +87,10 @@ class TrainConfig(Settings):
             raise ValueError(f"'{self.algo}' is fitted to a log. Write one with `rlrecsys simulate`.")
         if self.env is not None and self.k is not None:
             raise ValueError("a world has its own slate size: set it in the world's YAML file, not with -k.")
+        if self.horizon_days and (self.env is not None or self.settled_task == "basket"):
+            raise ValueError(
+                "--horizon-days is for slates and chains from a log. A world sets its own `days`."
+            )
         if self.method is None:
             if self.agent:
                 raise ValueError(f"'{self.algo}' has no agent, so agent settings would do nothing.")
@@ -109,7 +114,8 @@ class TrainConfig(Settings):
 
     @property
     def method(self) -> Method | None:
-        default = task_class(self.settled_task).default_method
+        task = task_class(self.settled_task)
+        default = task.default_method if self.env is None else task.default_in_a_world or task.default_method
         return None if self.algo in BASELINES else method_class(self.algo or default)
 
     @property

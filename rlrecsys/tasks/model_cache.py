@@ -30,5 +30,6 @@ def weights_file(scratch: Path, name: str) -> Path:
 
 
 def keep(model: nn.Module, file: Path) -> None:
+    file.parent.mkdir(exist_ok=True)
     with written_whole(file) as unfinished:
         save_model(model, str(unfinished))

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -12,21 +12,32 @@ from torch import Tensor, nn
 
 from rlrecsys.agents.agent import Agent
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.core.policy import Policy
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import at_most, derive_seed, generator_for
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.envs.learned.base import InitialStates, LearnedWorld
 from rlrecsys.envs.learned.shortlisted import ShortlistWorld
+from rlrecsys.envs.world import World
+from rlrecsys.evaluation.credit import credit
+from rlrecsys.evaluation.intervals import Estimate
 from rlrecsys.evaluation.results import Comparison
 from rlrecsys.evaluation.rollouts import mean_reward
+from rlrecsys.models.effects.model import Effect
 from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.horizon import settled_days
 from rlrecsys.tasks.model_cache import cached
 from rlrecsys.tasks.task import validating
 
 INITIAL_STATES = 4096
 LONGEST_VISIT = 200
 FEWEST_USERS_TO_HOLD_OUT = 20
-USER_MODEL, HELD_OUT = "user model", "held-out simulator"
+USER_MODEL, HELD_OUT, GREEDY = "user model", "held-out simulator", "click-greedy"
+PLAIN_SETTINGS = {
+    "user_model": {"width", "kinds", "memory", "lr", "batch_size", "updates"},
+    "simulator": {"candidates", "items", "judge_share", "judge_slates"},
+}
+"""What every kind of user model reads. The others are the sequence model's."""
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -39,6 +50,8 @@ class Simulators(ABC, Generic[Model]):
 
     start: Model | None = None
     """In retraining, the user model to go on from. A held-out simulator always starts from nothing."""
+    supported_days: float = 0
+    """The horizon that the log and the user model allow. At 0 there is only the visit."""
 
     def __init__(
         self, dataset: Dataset, config: TrainConfig, scratch: Path | None, progress: Progress
@@ -83,6 +96,23 @@ class Simulators(ABC, Generic[Model]):
     def diagnosis(self, policies: dict[str, ShippedPolicy], algo: str) -> dict[str, Any]:
         """Further fields of `Results`, from the test rows."""
 
+    @property
+    @abstractmethod
+    def shares(self) -> dict[Effect, Estimate]:
+        """Of each effect that the held-out simulator has, how much shows in real users it never saw."""
+
+    @abstractmethod
+    def checked(self, credits: Mapping[Effect, float], days: float) -> World:
+        """The held-out simulator with so much of each effect, over a horizon of `days`."""
+
+    @property
+    def credits(self) -> dict[Effect, float]:
+        return {effect: credit(share) for effect, share in self.shares.items()}
+
+    @cached_property
+    def days(self) -> float:
+        return settled_days(self.dataset, self.config.horizon_days, self.supported_days)
+
     @cached_property
     def model(self) -> Model:
         return self.fitted(~self.held_out_users, USER_MODEL)
@@ -109,6 +139,10 @@ class Simulators(ABC, Generic[Model]):
         seed = derive_seed(self.config.seed, purpose)
         return partial(mean_reward, world, users=self.visits_a_validation, seed=seed)
 
+    def playing(self, world: World, policy: ShippedPolicy) -> tuple[World, Policy]:
+        """The world and the policy, or a pair that gives the same slates sooner."""
+        return world, policy
+
     def held_out_has_skill(self) -> bool:
         """Whether it predicts other users better than a rule that ignores them, by some log-loss."""
         assert self.held_out is not None
@@ -126,6 +160,12 @@ class Simulators(ABC, Generic[Model]):
 
     def training_steps(self, users: Tensor) -> Tensor:
         return (self.dataset.parts == Part.TRAIN) & users[self.dataset.sequences.step_users]
+
+    def openings(self, users: Tensor, days: float) -> Tensor:
+        """The training steps [S] that open a visit of one of `users`, or with a horizon, their first."""
+        log = self.dataset.sequences
+        first = log.step_users.diff(prepend=torch.tensor([-1])) > 0
+        return self.training_steps(users) & (first if days else log.ends.roll(1))
 
     def initial_states(self, marked: Tensor, memory: int, items: int) -> InitialStates:
         """At a sample of the steps `marked` [S], among the first so many `items`."""

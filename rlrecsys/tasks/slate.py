@@ -9,40 +9,40 @@ from torch import nn
 
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.seeding import derive_seed
 from rlrecsys.data.dataset import Part
 from rlrecsys.evaluation.cold_start import choose_cold_start
 from rlrecsys.evaluation.contests import contests
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
-from rlrecsys.evaluation.rollouts import compare_visits
-from rlrecsys.evaluation.selection import Selection, holding, select
+from rlrecsys.evaluation.selection import UNTRAINED, Selection, holding, select, select_simulated
 from rlrecsys.recommenders.registry import BASELINES
+from rlrecsys.tasks.claims import Claim
 from rlrecsys.tasks.config import TrainConfig
-from rlrecsys.tasks.simulators import Simulators
+from rlrecsys.tasks.effects_simulators import EffectsSimulators, suits
+from rlrecsys.tasks.simulators import GREEDY, Simulators
 from rlrecsys.tasks.slate_simulators import SlateSimulators
 from rlrecsys.tasks.task import LogTask, Task, TrainedAgent, ranking_score, results_of, validating
 from rlrecsys.tasks.world import WorldTask
 from rlrecsys.training.job import TrainingJob
 from rlrecsys.training.logged import logged_transitions
 
-GREEDY = "click-greedy"
 SCORED_CELLS = 2**30
 """Held-out steps × items, which bounds the time that ranking a large catalogue takes."""
 
 
 class SlateTask(LogTask):
     name = "slate"
-    default_method = "ppo"
+    default_method, default_in_a_world = "ltv", "ppo"
     compared: ClassVar[tuple[str, ...]] = ("sequential-rules", "session-knn", "item-knn", "ease", "mf")
 
     def __init__(self, *given: Any, **named: Any) -> None:
         super().__init__(*given, **named)
         self.simulators = self.simulators_class()(self.dataset, self.config, self.scratch, self.progress)
+        self.days = self.simulators.days  # a horizon that the log cannot bear is refused before any fitting
 
     def simulators_class(self) -> type[Simulators]:
         """The kind of user model for this log and these settings."""
-        return SlateSimulators
+        return EffectsSimulators if suits(self.dataset, self.config) else SlateSimulators
 
     @staticmethod
     def in_world(config: TrainConfig) -> Task:
@@ -77,18 +77,21 @@ class SlateTask(LogTask):
         self.progress("scoring", 0, "")
         for policy in policies.values():
             choose_cold_start(policy, self.dataset, self.choosing)
+        claim = self._claim(policies, trained)
         tables = (
-            self._visits(policies)
+            ({} if claim is None else {"visits": claim.table})
             | contests(next(iter(policies.values())), self.dataset)
             | {"ranking": self.test.compare(policies, GREEDY)}
             | simulators.fidelity(simulators.model, Part.TEST)
         )
-        algo, verdict = self._select(policies, tables)
-        diagnosis = simulators.diagnosis(policies, algo)
+        algo, verdict = self._select(policies, tables["ranking"], claim)
+        diagnosis = simulators.diagnosis(policies, algo) | ({} if claim is None else claim.fields(algo))
         self.progress("scoring", 1, "")
 
         self.ship(policies[algo], algo, folder)
-        return results_of(algo, verdict, tables, trained, data=self.dataset.summary(), **diagnosis)
+        return results_of(
+            algo, verdict, tables, trained, data=self.dataset.summary(), horizon_days=self.days, **diagnosis
+        )
 
     def policies(self, trained: TrainedAgent | None) -> dict[str, ShippedPolicy]:
         """By name: the method, unless a baseline was asked for, and then the baselines."""
@@ -115,26 +118,26 @@ class SlateTask(LogTask):
             return super().validation_score()
         return self.simulators.reward_in(held_out, "validation")
 
-    def _visits(self, policies: dict[str, ShippedPolicy]) -> dict[str, Comparison]:
-        """On other draws than those that chose the agent's best checkpoint."""
-        if (held_out := self.simulators.held_out) is None:
-            return {}
-        users, seed = 2 * self.simulators.visits_a_validation, derive_seed(self.config.seed, "test")
-        where = "played by a user model fitted to other users"
-        return {"visits": compare_visits(held_out, policies, GREEDY, users, seed, where)}
+    def _claim(self, policies: dict[str, ShippedPolicy], trained: TrainedAgent | None) -> Claim | None:
+        simulators = self.simulators
+        if simulators.held_out is None:
+            return None
+        if trained:
+            own, *others = policies.items()
+            start = simulators.shipped(trained.untrained(simulators.training))
+            policies = dict([own, (UNTRAINED.format(trained.algo), start), *others])
+        return Claim(simulators, policies)
 
-    def _select(self, policies: dict[str, ShippedPolicy], tables: dict[str, Comparison]) -> Selection:
+    def _select(
+        self, policies: dict[str, ShippedPolicy], ranking: Comparison, claim: Claim | None
+    ) -> Selection:
         asked, own = self.asked, next(iter(policies))
         if self.config.algo in BASELINES:
             asked = str(self.config.algo)
-            evidence = tables["ranking"].describe_gain("popular" if asked == GREEDY else asked)
+            evidence = ranking.describe_gain("popular" if asked == GREEDY else asked)
             return Selection(asked, f"{evidence} {holding(asked, bool(self.asked))}")
         subject = "RL" if self.config.agent_name else own
-        if "visits" in tables:
-            return select(tables["visits"], [own], subject, asked, self._objection)
-        return select(self.confirming.compare(policies, GREEDY), [own, "popular"], subject, asked)
-
-    def _objection(self, name: str) -> str | None:
-        if self.simulators.held_out_has_skill():
-            return None
-        return "the held-out simulator predicts held-out users no better than a rule that ignores them"
+        if claim is None:
+            return select(self.confirming.compare(policies, GREEDY), [own, "popular"], subject, asked)
+        algo, verdict = select_simulated(claim.table, own, claim.gain, subject, asked)
+        return Selection(algo, " ".join([verdict, *claim.remarks(algo)]))

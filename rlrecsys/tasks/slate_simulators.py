@@ -1,6 +1,6 @@
 """The simulators of the sequence model in `models/user`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,17 +13,22 @@ from rlrecsys.agents.nn.layers import starting_logits
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.discovery import imported
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.seeding import generator_for
 from rlrecsys.data.dataset import Part
 from rlrecsys.data.features.embeddings import item_embeddings
 from rlrecsys.envs.learned.list_reward import Window
 from rlrecsys.envs.learned.nearest_history import NearestHistoryWorld, Patterns
 from rlrecsys.envs.learned.shortlisted import ShortlistWorld, WatchedWorld
 from rlrecsys.envs.learned.slate import FittedWorld
+from rlrecsys.envs.learned.tempered import TemperedWorld
 from rlrecsys.envs.rules import ScoreRule
-from rlrecsys.envs.world import Response
+from rlrecsys.envs.world import Response, World
 from rlrecsys.evaluation.diagnosis import diagnose
 from rlrecsys.evaluation.fidelity import fidelity
+from rlrecsys.evaluation.intervals import Estimate
+from rlrecsys.evaluation.leaving_share import leaving_share, slate_leaves
 from rlrecsys.evaluation.results import Comparison
+from rlrecsys.models.effects.model import Effect
 from rlrecsys.models.retrieval import Retriever
 from rlrecsys.models.user.fitting import fit_user_model, log_shape
 from rlrecsys.models.user.model import UserModel
@@ -60,7 +65,7 @@ class SlateSimulators(Simulators[UserModel]):
     def world(self, model: UserModel, users: Tensor, nearest: bool = False) -> FittedWorld:
         dataset, settings, sequences = self.dataset, self.config.simulator, self.dataset.sequences
         steps, items = self.training_steps(users), min(dataset.trained_items, settings.items)
-        initial_states = self.initial_states(steps & sequences.ends.roll(1), model.config.memory, items)
+        initial_states = self.initial_states(self.openings(users, 0), model.config.memory, items)
         rewards = settings.reward == "recovered", self._window(), self._own_reward
         fitted = model, initial_states, self.slate_size, self.horizon, dataset.repeats, *rewards
         if not nearest:
@@ -87,6 +92,22 @@ class SlateSimulators(Simulators[UserModel]):
         assert isinstance(self.held_out, FittedWorld)
         watched = WatchedWorld(self.held_out, self.model)
         return self.reward_in(ShortlistWorld(watched, self.model, self.training.retriever), "validation")
+
+    @property
+    def shares(self) -> dict[Effect, Estimate]:
+        return {} if self._leaving[0] is None else {Effect.LEAVING: self._leaving[0]}
+
+    def checked(self, credits: Mapping[Effect, float], days: float) -> World:
+        assert self.held_out is not None
+        return TemperedWorld(self.held_out, self._leaving[1], credits.get(Effect.LEAVING, 1))
+
+    @cached_property
+    def _leaving(self) -> tuple[Estimate | None, Tensor]:
+        assert self.held_out is not None
+        predict = partial(slate_leaves, self.held_out.model, ~self.held_out_users)
+        return leaving_share(
+            predict, self.dataset, 0 * self.dataset.parts, generator_for(self.config.seed, "credit")
+        )
 
     def baselines(self) -> dict[str, ShippedPolicy]:
         return baselines_beside(self.model, self.dataset.clicks(Part.TRAIN))

@@ -22,6 +22,7 @@ from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.envs.world import World
 from rlrecsys.evaluation.cold_start import with_cold_start_of
+from rlrecsys.evaluation.gain import gain_in
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import save_seen
@@ -40,12 +41,17 @@ class TrainedAgent:
     weights: dict[str, Tensor]
     curve: list[tuple[int, float]]
 
-    def rebuilt(self, world: World) -> Agent:
+    def untrained(self, world: World) -> Agent:
         method = AGENTS[self.algo]
         with seeded(0):
-            agent = method(method.config_class.parse(self.settings), Layout.of(world), world.item_features)
+            return method(
+                method.config_class.parse(self.settings), Layout.of(world), world.item_features
+            ).eval()
+
+    def rebuilt(self, world: World) -> Agent:
+        agent = self.untrained(world)
         agent.load_state_dict(self.weights)
-        return agent.eval()
+        return agent
 
 
 class Task(ABC):
@@ -67,6 +73,7 @@ class LogTask(Task, Named):
 
     _registry = TASKS
     default_method: ClassVar[str]
+    default_in_a_world: ClassVar[str | None] = None
     compared: ClassVar[tuple[str, ...]]
     """What `compare` fits beside the baselines, unless it is told."""
 
@@ -170,4 +177,5 @@ def results_of(
     curve = trained.curve if trained else []
     if trained and algo == trained.algo and max(curve, key=itemgetter(1)) == curve[0]:
         verdict += " Its training did not improve on the ranking that it started from, which is kept."
+    fields["gain"] = fields.get("gain") or gain_in(tables, algo)
     return Results(algo=algo, verdict=verdict, comparisons=tables, curve=curve, **fields)

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from rlrecsys.agents.shipped import ShippedPolicy
+from rlrecsys.bundle.migrations import migrated_config
 from rlrecsys.bundle.storage import load, model_in
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.location import Location
@@ -112,7 +113,7 @@ class Retraining:
     @cached_property
     def record(self) -> dict[str, Any]:
         """The new run's `config.json`."""
-        return read_config(Location.of(self.run) / CONFIG) | {
+        return migrated_config(read_config(Location.of(self.run) / CONFIG)) | {
             "retrained_from": self.old.model,
             "seed": self.seed,
         }
@@ -209,6 +210,8 @@ class Retraining:
         held_out_clicks = (dataset.clicks(Part.ALL) - dataset.clicks(Part.TRAIN)).sum()
         if not (config.agent_name and dataset.has_impressions and held_out_clicks >= FEWEST_HELD_OUT_CLICKS):
             return None
+        same_kind = config.user_model.model_copy(update={"state": policy.model.config.state})
+        config = config.model_copy(update={"user_model": same_kind})
         problem = SlateTask(config, draft.models, self.progress, dataset)
         problem.simulators.start = policy.model
         return (

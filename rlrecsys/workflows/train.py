@@ -34,6 +34,7 @@ def train(
     task: str | None = None,
     algo: str | None = None,
     k: int | None = None,
+    horizon_days: float | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
@@ -45,10 +46,11 @@ def train(
 
     Before the long work starts, `understood` is given what `inspect` would return.
     """
-    source = {
+    source: dict[str, Any] = {
         "log": None if log is None else name_of(log),
         "env": None if env is None else describe_world(env),
     }
+    source |= {} if horizon_days is None else {"horizon_days": horizon_days}
     config = TrainConfig.parse(
         nested(settings or {}, source | {"task": task, "algo": algo, "k": k, "seed": seed}), ""
     ).reading(log)

@@ -29,7 +29,7 @@ def _places(choices: Tensor) -> tuple[Tensor, Tensor]:
 
 def only(observation: Observation, choices: Tensor) -> Observation:
     """The observation cut down to the candidates `choices`, which is all that most losses need."""
-    chosen = replace(observation, context=observation.mask, history=None).map(
+    chosen = replace(observation, context=observation.mask, history=None, hidden=None).map(
         lambda tensor: at(tensor, choices)
     )
     items = observation.items_at(choices).clamp(min=0)
@@ -108,7 +108,7 @@ class ObservationEncoder(nn.Module):
 
 
 class StateValue(nn.Module):
-    """V(s) [...], from the context alone."""
+    """V(s) [...], from the context, and in training also from what only the simulator knows."""
 
     def __init__(self, layout: Layout, config: AgentConfig) -> None:
         super().__init__()
@@ -120,7 +120,11 @@ class StateValue(nn.Module):
             nn.ELU(),
             nn.Linear(width, 1),
         )
+        self.privileged = zeroed(nn.Linear(layout.hidden_size, width)) if layout.hidden_size else None
         self.scale = 1 / max(1 - config.gamma, 0.1)  # so that the network's outputs stay near 1
 
     def forward(self, observation: Observation) -> Tensor:
-        return self.scale * self.layers(context_and_one(observation))[..., 0]
+        first = self.layers[0](context_and_one(observation))
+        if self.privileged is not None and observation.hidden is not None:
+            first = first + self.privileged(observation.hidden)
+        return self.scale * self.layers[1:](first)[..., 0]

@@ -25,17 +25,22 @@ class OnPolicyAgent(Agent[Config]):
         super().__init__(config, layout, item_features)
         self.critic = StateValue(layout, config)
 
-    def prepare(self, fragment: Transitions) -> Transitions:
-        """Targets: the standardised advantage and the return."""
+    def advantages(self, fragment: Transitions) -> tuple[Tensor, Tensor]:
+        """By generalised advantage estimation, and the λ-returns [T, B]."""
         config, response = self.config, fragment.response
         values = self.critic(fragment.observation)
         errors = (
             response.reward + config.gamma * response.stay * self.critic(fragment.next_observation) - values
         )
         advantages = discounted_sums(errors, config.gamma * config.trace * ~fragment.done)
+        return advantages, advantages + values
+
+    def prepare(self, fragment: Transitions) -> Transitions:
+        """Targets: the standardised advantage and the return."""
+        advantages, returns = self.advantages(fragment)
         standardised = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-6)
         # The next observation has done its work, and is half of what a runner would send.
-        targets = torch.stack([standardised, advantages + values], 2)
+        targets = torch.stack([standardised, returns], 2)
         return replace(fragment, next_observation=fragment.next_observation.emptied(), targets=targets)
 
     def state_values(self, observation: Observation) -> Tensor:

@@ -1,6 +1,6 @@
 """What the worlds have in common whose users are played by a fitted model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import torch
@@ -68,4 +68,4 @@ class LearnedWorld(World[Visitor], Generic[Model]):
     def moved_on(self, state: Visitor, belief: Batch, response: Response) -> Visitor:
         consumed = response.items.where(response.clicks, NO_ITEM)
         mask = state.mask if self.repeats else without(state.mask, consumed)
-        return Visitor(state.initial, belief, state.context, mask)
+        return replace(state, belief=belief, mask=mask)

@@ -30,6 +30,7 @@ class FittedWorld(LearnedWorld[UserModel]):
     ) -> None:  # fmt: skip
         super().__init__(model, initial_states, horizon, repeats)
         self.slate_size, self.recovered_reward, self.own_reward = slate_size, recovered_reward, own_reward
+        self.several_clicks = model.shape.several_clicks
         self.window, self.click_scale = window, 1.0 if recovered_reward else model.shape.reward_scale
         self.reward_scale = self.click_scale if window is None else window.scale(self.click_scale)
         self.register_buffer("item_features", model.vectors.detach()[: initial_states.mask.shape[1]])

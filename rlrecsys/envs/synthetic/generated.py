@@ -54,7 +54,10 @@ class Generated(World[Customer]):
     def __init__(self, config: Mechanisms) -> None:
         super().__init__()
         self.config, self.slate_size, self.days = config, config.slate_size, config.days
-        self.horizon = MOST_STEPS if config.days else LONGEST_VISIT
+        self.horizon, self.several_clicks = (
+            MOST_STEPS if config.days else LONGEST_VISIT,
+            config.several_clicks,
+        )
         generator, numbers = torch.Generator().manual_seed(config.seed or 0), torch.arange(config.items)
         pull, quality, retention, price = torch.randn((4, config.items), generator=generator)
         niche, nightly, annoying = torch.rand((3, config.items), generator=generator)
@@ -140,7 +143,9 @@ class Generated(World[Customer]):
             state.activity,
             state.day + gap + SLATE_DAYS,
             state.last_day,
-            *(each * ~ended for each in (mood, goodwill, state.depth + 1)),
+            mood * ~ended,
+            goodwill * ~ended,
+            (state.depth + 1) * ~ended,
             state.allowed if config.repeats else without(state.allowed, choices.where(clicks, NO_ITEM)),
         )
         response = Response.observed(choices, clicks, rewards, left)

@@ -61,6 +61,7 @@ class Sardine(World[Listener]):
     """
 
     name = "sardine"
+    several_clicks = True
     vectors: Tensor
     main_topic: Tensor
 

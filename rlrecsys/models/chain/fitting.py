@@ -15,6 +15,7 @@ from rlrecsys.models.chain.log import UNKNOWN, ChainLog
 from rlrecsys.models.chain.losses import chain_losses
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.recent_history import purchase_sizes, purchases
+from rlrecsys.models.chain.returning import Returning
 from rlrecsys.models.chain.shortlist import ChainRetriever
 from rlrecsys.models.descent import minimise
 from rlrecsys.models.user.config import UserModelConfig
@@ -58,10 +59,12 @@ def updated_chain_model(
     return model.eval(), log
 
 
-def surveyed(model: ChainModel, log: ChainLog, upto: Part, size: int) -> ChainRetriever:
+def surveyed(
+    model: ChainModel, log: ChainLog, upto: Part, size: int, returning: Returning | None = None
+) -> ChainRetriever:
     """A retriever of `size` candidates, for users like those in the parts `upto`."""
     lists = next(log.batches(log.dataset.parts <= upto, upto, SURVEYED_STEPS, generator_for(0, "survey")))
-    retriever = ChainRetriever(model, size)
+    retriever = ChainRetriever(model, size, returning)
     retriever.survey(model, lists.recent, lists.context)
     return retriever
 

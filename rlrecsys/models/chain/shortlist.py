@@ -12,6 +12,7 @@ from rlrecsys.models.chain.items import APPEAL, ItemTable
 from rlrecsys.models.chain.model import ChainBelief, ChainModel, ChainUserState
 from rlrecsys.models.chain.planning import Plan, plan
 from rlrecsys.models.chain.recent_history import RecentHistory
+from rlrecsys.models.chain.returning import Returning
 
 GAMMA = 0.98
 LIKELY, WORTHY, RETAINING = range(3)
@@ -28,9 +29,9 @@ class ChainRetriever(nn.Module):
     vectors: Tensor
     effects: Tensor
 
-    def __init__(self, model: ChainModel, size: int) -> None:
+    def __init__(self, model: ChainModel, size: int, returning: Returning | None = None) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.returning = size, None if returning is None else returning.resized(model.shape.items)
         self.register_buffer("retrieval_scores", torch.zeros(3, *model.offered.shape))
         self.refresh(model)
 
@@ -63,6 +64,8 @@ class ChainRetriever(nn.Module):
 
             best = plan(odds * model.offered, slots, backup)
         retention_effect = self._retention_effects(model, histories, context, pages, best)
+        if self.returning is not None:  # later visits are worth about as much as this one
+            retention_effect = retention_effect + self.returning.effects * best.values.mean().abs()
         loss = exit_hazards * (moves[:, :1, -1] * best.if_skipped[:, None])
         gains = (
             best.worths - best.values[:, None],
@@ -91,7 +94,7 @@ class ChainRetriever(nn.Module):
 
         own = [chances, values.clamp(min=0).log1p(), (predictions.matches @ classes[..., None])[..., 0]]
         taste, certainty = classes @ model.centred_tastes, classes.amax(1, keepdim=True)
-        return Observation(
+        seen = Observation(
             mask=found != NO_ITEM,
             context=torch.cat([user_state.summary, taste, certainty, user_state.recall.facts], 1),
             candidates=items,
@@ -103,6 +106,7 @@ class ChainRetriever(nn.Module):
             moves=(moves + 1e-9).log(),
             exit_hazards=model.exit_hazards(user_state, effects),
         )
+        return seen if self.returning is None else self.returning(seen, belief.recent, model.shape)
 
     def _found(
         self, model: ChainModel, belief: ChainBelief, user_state: ChainUserState, mask: Tensor

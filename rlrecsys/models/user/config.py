@@ -28,7 +28,7 @@ class LogShape(Settings):
 class UserModelConfig(Settings):
     """A setting left at None is chosen by the kind of log."""
 
-    state: Literal["lstm", "position-weight"] = "lstm"
+    state: Literal["traces", "lstm", "position-weight"] | None = None
     game: Literal["entropy", "l2"] = "entropy"
     width: int | None = Field(None, ge=4)
     dropout: float | None = Field(None, ge=0, lt=1)
@@ -46,4 +46,4 @@ class UserModelConfig(Settings):
     def settled(self, shape: LogShape) -> dict[str, Any]:
         """Every setting, with the choices made."""
         chosen = WITH_IMPRESSIONS if shape.has_impressions else WITHOUT_IMPRESSIONS
-        return chosen | self.model_dump(exclude_none=True)
+        return {"state": "lstm"} | chosen | self.model_dump(exclude_none=True)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrecsys.core.batch import Batch
-from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST, History
+from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST, History, Observation
 from rlrecsys.core.policy import MASKED
 from rlrecsys.models.user.choice import ChoiceRule, Forecast, PositionBias
 from rlrecsys.models.user.config import LogShape, UserModelConfig
@@ -52,7 +52,7 @@ class UserModel(nn.Module):
         self.feature_map = nn.Parameter(torch.zeros(shape.item_feature_size, width))
         self.register_buffer("effect_maps", torch.zeros(2, width + 1))
         self.register_buffer("long_term_weight", torch.zeros(()))
-        self.tracker = StateTracker(config.state, width, settled["dropout"])
+        self.tracker = StateTracker(settled["state"], width, settled["dropout"])
         self.classes = LatentClasses(settled["kinds"] if shape.has_impressions else 1, width)
         self.choice, self.rule = scorer(), ChoiceRule(shape.several_clicks)
         self.exposure = Exposure(width, context_size) if shape.has_impressions else None
@@ -93,6 +93,11 @@ class UserModel(nn.Module):
     def preference(self, belief: Belief, context: Tensor) -> Preference:
         """At the user's expected taste."""
         return self.classes.expected(self.choice(belief.state, context), belief.classes.exp())
+
+    def answered(self, belief: Belief, asked: Observation, step: History) -> tuple[Belief, Tensor]:
+        """The belief after `step` [B, 1, K], and the chance that the visit goes on."""
+        after = self.advance(belief, step, self.forecast(belief, asked.context, asked.mask, step.items[:, 0]))
+        return after, (-self.leave_logits(after.state, asked.context)).sigmoid()
 
     def catalogue_scores(self, belief: Belief, context: Tensor, mask: Tensor) -> Tensor:
         """Log-odds against no click for the first C items [B, C].

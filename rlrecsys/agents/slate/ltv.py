@@ -1,0 +1,121 @@
+"""Policy iteration on the long-term value of each click.
+
+As in SlateQ (Ie et al. 2019), a slate is worth what its clicks are worth. Here that worth is regressed from
+λ-returns on each click less its chance. Given the slate, that difference is pure luck, so an error in the
+critic adds noise but no bias. The untrained agent values nothing beyond the reward of the click.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, elu
+
+from rlrecsys.agents.agent import Layout, Transitions
+from rlrecsys.agents.nn.layers import ObservationEncoder, at, only, zeroed
+from rlrecsys.agents.nn.slots import fill_slots, filled_at_random
+from rlrecsys.agents.slate.on_policy import OnPolicyAgent, OnPolicyConfig
+from rlrecsys.core.observation import NO_ITEM, Observation, Slates
+from rlrecsys.core.policy import top_slates, uniform_like
+
+
+class LTVConfig(OnPolicyConfig):
+    gamma: float = Field(0.99, ge=0, le=1)
+    lr: float = Field(5e-3, ge=0)
+    steps: PositiveInt = 200_000
+    validations: PositiveInt = 4
+    reuse: PositiveFloat = 2.0
+    exploration: float = Field(0.3, ge=0, le=1, description="the share of slots filled at random, at first")
+
+
+@dataclass
+class Worths:
+    logits: Tensor  # [B, C] of a click on each candidate, were it shown alone
+    later: Tensor  # [B, C] what that click adds to the rest of the episode
+    shown: Tensor  # [B, C] what merely showing it adds
+    crowding: Tensor  # [B, C] what a second click in its group and in the same slate adds
+    groups: Tensor  # [B, C]
+    values: Tensor  # [B, C] the click's own reward
+    scale: Tensor  # [B, 1] about the state's value, so that the network's outputs stay near 1
+
+
+class LongTermValue(OnPolicyAgent[LTVConfig]):
+    name = "ltv"
+    config_class = LTVConfig
+
+    def __init__(self, config: LTVConfig, layout: Layout, item_features: Tensor) -> None:
+        super().__init__(config, layout, item_features)
+        self.encoder = ObservationEncoder(layout, config.width)
+        self.heads = zeroed(nn.Linear(self.encoder.user_size, 3 * (self.encoder.candidate_size + 1) + 3))
+
+    def worths(self, observation: Observation) -> tuple[Worths, Tensor]:
+        """Beside them, the value of the state as the agent itself can tell it, and a baseline [B, 2]."""
+        user, candidates = self.encoder(observation, self.item_features)
+        heads, hazard, state = self.heads(elu(user)).tensor_split([-3, -2], 1)
+        heads = heads.unflatten(1, (3, -1))
+        logits, later, crowding = (candidates.vectors @ heads[..., 1:].mT + heads[:, None, :, 0]).unbind(2)
+        if observation.click_chances is not None:
+            logits = observation.click_chances.logit(1e-6)
+        scale = state[:, :1].detach().clamp(0, 12).exp() / 4
+        shown = hazard * (0 * later if observation.exit_hazards is None else observation.exit_hazards)
+        parts = later * scale, shown * scale, crowding * scale / 4
+        return Worths(logits, *parts, candidates.groups, candidates.values, scale), state
+
+    def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        worths, mask = self.worths(observation)[0], observation.mask
+        gains, chances = worths.values + worths.later, worths.logits.sigmoid() * mask
+        if self.layout.several_clicks:
+            crowded = torch.zeros_like(chances)
+
+            def with_each(slot: int, last: Tensor) -> Tensor:
+                if slot:
+                    crowded.add_(at(chances, last) * (at(worths.groups, last) == worths.groups))
+                return chances * (gains + worths.crowding * crowded) + worths.shown
+
+            return fill_slots(with_each, mask, k)
+        # The items compete for one click, so each counts for what it has over the slate's value (Dinkelbach).
+        odds, scores = worths.logits.clamp(max=8).exp() * mask, chances * gains + worths.shown
+        for _ in range(3):
+            choices = top_slates(scores, mask, self.layout.slate_size).choices
+            chosen = at(odds, choices) * (choices != NO_ITEM)
+            mass = 1 + chosen.sum(1, keepdim=True)
+            value = (chosen * at(gains, choices)).sum(1, keepdim=True) / mass
+            scores = odds * (gains - value) / mass + worths.shown
+        return top_slates(scores, mask, k)
+
+    def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
+        best = self.act(observation, self.layout.slate_size).choices
+        kept = uniform_like(best, generator) >= self.config.exploration * (1 - 0.8 * progress)
+        return filled_at_random(best.where(kept, NO_ITEM), observation.mask, generator)
+
+    def later_values(self, observation: Observation, choices: Tensor) -> Tensor:
+        return self.worths(only(observation, choices))[0].later
+
+    def prepare(self, fragment: Transitions) -> Transitions:
+        """Targets: the advantage, with the reward that was paid and not the expected one, and the return."""
+        advantages, returns = self.advantages(fragment)
+        luck = fragment.response.rewards.sum(-1) - fragment.response.reward
+        targets = torch.stack([advantages + luck, returns], 2)
+        return replace(fragment, next_observation=fragment.next_observation.emptied(), targets=targets)
+
+    def loss(self, batch: Transitions, target: None) -> Tensor:
+        assert batch.targets is not None
+        (advantages, returns), response = batch.targets.T, batch.response
+        slate = only(batch.observation, batch.slates.choices)
+        worths, state = self.worths(slate)
+        pairs = (worths.groups[:, None] == worths.groups[..., None]).tril(-1) * self.layout.several_clicks
+
+        def worth(clicks: Tensor) -> Tensor:
+            crowded = (pairs * clicks[:, None]).sum(2)
+            return (clicks * (worths.values + worths.later + worths.crowding * crowded)).sum(1)
+
+        clicks, scale = response.clicks.float(), worths.scale[:, 0]
+        predicted = worth(clicks) + (worths.shown * slate.mask).sum(1) + state[:, 1] * scale
+        if response.chances is not None:  # the expected reward is in the advantage already
+            predicted = predicted - worth(response.chances) + (response.chances * worths.values).sum(1)
+        losses = ((predicted - advantages) / (2 * scale)).square()
+        if slate.click_chances is None:
+            errors = binary_cross_entropy_with_logits(worths.logits, clicks, reduction="none")
+            losses = losses + (errors * slate.mask).sum(1)
+        return losses + (state[:, 0] - returns.abs().log1p()).square() / 4 + self.critic_loss(batch)

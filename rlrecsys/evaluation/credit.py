@@ -1,0 +1,106 @@
+"""How much of an effect in a user model real held-out users bear out as caused.
+
+A click is a poor witness, since it also says who the user is. Two tests do not rest on the model's form:
+
+- Instrument. What was shown, less what the site showed on average at that moment, moves clicks by chance.
+  If clicking an item has an effect, then so has showing it, in proportion to its chance of a click.
+- Placebo. A later click cannot change an earlier one, while a lasting taste explains both alike.
+
+Each gives a share, where 1 is all of the effect. Its lower end is above 0 only if confounding is ruled out.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rlrecsys.evaluation.intervals import Estimate, Z
+
+FEWEST, WIDEST = 100, 9.0
+
+
+class Slope(NamedTuple):
+    mean: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """n held-out events that a model gave a chance, and what one effect added to the log-odds of each."""
+
+    happened: Tensor
+    chances: Tensor
+    users: Tensor
+    strata: Tensor  # [n, J] long: the moment, told in J ways
+    effects: Tensor
+
+    def exceed(self, slightest: float) -> bool:
+        """Whether the effect's standard deviation in log-odds is more than that."""
+        spread = centred(self._moved, self.strata).std() if len(self.effects) >= FEWEST else 0
+        return bool(spread > slightest * self._weights.mean())
+
+    def share_by_instrument(self, instruments: Tensor) -> Estimate:
+        """`instruments` [n] are what the effect would be, were the clicks drawn blindly from the lists."""
+        clicked, shown = self._own, self._slope(instruments, self._moved)
+        # More than all of it when merely shown is a sign of a site that knows its users.
+        excess = max(0, shown.mean - clicked.mean - Z * shown.error)
+        low = min(shown.mean - Z * shown.error, clicked.mean - Z * clicked.error - excess)
+        return self._share(min(clicked.mean - excess, shown.mean + shown.error), low)
+
+    def share_by_placebo(self, placebos: Tensor) -> Estimate:
+        """`placebos` [n] are what the effect would have been, had the later clicks come first."""
+        moved = (self.chances.logit(1e-6) + placebos).sigmoid() - self.chances
+        early = self._slope(odds_added(placebos), moved) if placebos.any() else Slope(0, 0)
+        mean = self._own.mean - max(0, early.mean)
+        return self._share(mean, mean - Z * math.hypot(self._own.error, early.error))
+
+    def _share(self, mean: float, low: float) -> Estimate:
+        """The errors' slope is 0 where the model is right."""
+        ends = torch.tensor([mean, low, self._own.mean + Z * self._own.error]).nan_to_num(-WIDEST)
+        mean, low, high = (1 + ends).clamp(-WIDEST, WIDEST).tolist()
+        return Estimate(mean=mean, low=low, high=high)
+
+    def _slope(self, instruments: Tensor, moved: Tensor) -> Slope:
+        """Of the model's errors on `moved`, by two-stage least squares, with each user as one draw."""
+        instruments = (self._weights * centred(instruments, self.strata, self._weights)).double()
+        reach = float(instruments @ moved.double())
+        totals = self.users.bincount(instruments * (self.happened - self.chances))
+        return (
+            Slope(float(totals.sum()) / reach, float(totals.norm()) / abs(reach))
+            if reach
+            else Slope(0, math.inf)
+        )
+
+    @cached_property
+    def _own(self) -> Slope:
+        return self._slope(odds_added(self.effects), self._moved)
+
+    @cached_property
+    def _moved(self) -> Tensor:
+        return self.chances - (self.chances.logit(1e-6) - self.effects).sigmoid()
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        without = self.chances - self._moved
+        return without * (1 - without)
+
+
+def centred(values: Tensor, strata: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Less their mean in each stratum [n, J], by backfitting."""
+    weights = torch.ones_like(values) if weights is None else weights
+    for cells in strata.T.repeat(2, 1):
+        values = values - (cells.bincount(values * weights) / cells.bincount(weights).clamp(min=1e-9))[cells]
+    return values
+
+
+def odds_added(effects: Tensor) -> Tensor:
+    """The share by which the odds rise, which unlike their log can be averaged over draws."""
+    return effects.clamp(-3, 3).expm1()
+
+
+def credit(share: Estimate) -> float:
+    """What a simulator multiplies the effect by."""
+    return min(share.mean, 1) if share.above_zero else 0.0

@@ -1,0 +1,52 @@
+"""A policy's gain over the supervised ranker, as a share, with all that is uncertain about it."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from rlrecsys.evaluation.intervals import Estimate
+from rlrecsys.evaluation.results import Comparison, Gain
+
+RANKERS = ("click-greedy", "r4ba")
+FORM_SHARE, FORM_FLOOR = 0.25, 0.03
+"""What a simulator may miss by its form alone: a share of the log of the ratio that it finds, and a floor."""
+
+
+def gain_in(tables: Mapping[str, Comparison], algo: str) -> Gain:
+    """By the first table that sets `algo` against a supervised ranker."""
+    for table in tables.values():
+        if table.baseline in RANKERS and algo in table.gains:
+            evidence = f"It rests on {table.metrics[0]} ({table.source}). {table.method}"
+            return measured_gain(table, algo, evidence)
+    return Gain()
+
+
+def measured_gain(table: Comparison, name: str, evidence: str) -> Gain:
+    """With the table's own interval, which holds the luck of its users and nothing else."""
+    baseline, gain = table.rows[table.baseline][table.metrics[0]], table.gains[name]
+    size = abs(baseline.mean) or math.inf
+    share = gain.mean / size
+    margin = math.hypot(_margin(gain), share * _margin(baseline)) / size
+    return Gain(estimate=share, low=share - margin, high=share + margin, evidence=evidence)
+
+
+def simulated_gain(
+    table: Comparison, name: str, doubts: Sequence[tuple[float, float]], evidence: str
+) -> Gain:
+    """Each of `doubts` is what the share would be at either end of one independent uncertainty."""
+    gain = measured_gain(table, name, evidence)
+    centre = _log_ratio(gain.estimate)
+    shifts = [
+        sorted((_log_ratio(one) - centre, _log_ratio(other) - centre, 0))
+        for one, other in (*doubts, (gain.low, gain.high))
+    ]
+    form = FORM_SHARE * abs(centre) + FORM_FLOOR
+    below, above = (math.hypot(form, *(each[end] for each in shifts)) for end in (0, -1))
+    return gain.model_copy(update={"low": math.expm1(centre - below), "high": math.expm1(centre + above)})
+
+
+def _log_ratio(share: float) -> float:
+    return math.log1p(max(share, -0.99))
+
+
+def _margin(estimate: Estimate) -> float:
+    return abs(estimate.mean) if estimate.high is None else estimate.high - estimate.mean

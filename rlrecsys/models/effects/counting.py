@@ -1,0 +1,141 @@
+"""The parts of the effects model that are counted, and need no gradient."""
+
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.models.effects.items import APPEAL, FIRST_TASTE, VALUE
+from rlrecsys.models.effects.likelihood import Explanation
+from rlrecsys.models.effects.links import find_links
+from rlrecsys.models.effects.log import VisitLog
+from rlrecsys.models.effects.model import CLICKING, COMING_BACK, OFFSETS, STAYING, Effect, EffectsModel
+from rlrecsys.models.effects.traces import RECENT
+
+REACHES = (2, RECENT)
+COUNTED_STEPS = 500_000
+
+
+@torch.no_grad()
+def count_links(model: EffectsModel, log: VisitLog) -> None:
+    """Clicks on each item after a click on each other, against what the model expects without links."""
+    size = len(model.links)
+    counts, totals = model.links.new_zeros(len(REACHES), size * size, 2), model.links.new_zeros(size, 2)
+    for batch in islice(log.batches(4096), COUNTED_STEPS // 4096):
+        histories = batch.to(counts.device)
+        explained, steps = Explanation(model, histories), histories.steps
+        lifts = model.appeal_effects(explained.before, steps.items)[..., Effect.FOLLOW_ON]
+        chances = (explained.expected.clicks.logit(1e-6) - lifts).sigmoid()[steps.listed]
+        targets, recent = model.linked(steps.items[steps.listed]), explained.before.recent
+        repeated = (recent[..., None] == recent[:, None]).tril(-1).any(2)
+        sources = recent.masked_fill(repeated, NO_ITEM)[steps.listed.nonzero()[:, 0]]
+        slots, ranks = (sources != NO_ITEM).nonzero(as_tuple=True)
+        cells = model.linked(sources[slots, ranks]) * size + targets[slots]
+        amounts = torch.stack([steps.clicks[steps.listed], chances], 1)[slots]
+        # A click that a stronger link explains is no evidence for another.
+        amounts *= (2 * model.links.flatten()[cells] + 1 > lifts[steps.listed][slots])[:, None]
+        for table, reach in zip(counts, REACHES, strict=True):
+            table.index_add_(0, cells, amounts * (ranks < reach)[:, None])
+        totals.index_add_(0, targets, torch.stack([chances, torch.ones_like(chances)], 1))
+    rates = ((totals[:-1, 0] + 0.01) / (totals[:-1, 1] + 1)).clamp(max=0.8)
+    counts = (
+        counts.unflatten(1, (size, size))[:, :-1, :-1]
+        * (1 - torch.eye(size - 1, device=counts.device))[..., None]
+    )
+    kinds = 4 * _bands(rates) + _bands(model.placed_vectors[: size - 1, VALUE].round(decimals=1))
+    found = [
+        find_links(table[..., 0].contiguous(), table[..., 1].contiguous(), rates, kinds) for table in counts
+    ]
+    best = max(range(len(REACHES)), key=lambda each: found[each][1])
+    model.links[:-1, :-1] = found[best][0]
+    model.reach.fill_(REACHES[best] * bool(model.links.any()))
+    model.link_scale.fill_(1)
+
+
+def item_features(log: VisitLog) -> Tensor:
+    """The catalogue's, and how often each item was shown, which tells what the site knows of it."""
+    showings = _totals(log, log.dataset.sequences.positions >= 0)
+    shown, logs = showings > 0, showings.log1p()
+    fame = (logs - logs[shown].mean().nan_to_num()) * shown
+    return torch.cat([log.dataset.item_features, 2 * fame[:, None]], 1)
+
+
+def _bands(values: Tensor) -> Tensor:
+    return torch.bucketize(values, values.quantile(values.new_tensor([0.2, 0.5, 0.8])), right=True)
+
+
+def _totals(log: VisitLog, rows: Tensor, amounts: Tensor | None = None) -> Tensor:
+    """By item [N], over the `rows` marked [R] among the log's steps."""
+    sequences, items = log.dataset.sequences, len(log.dataset.item_features)
+    rows = rows & log.marked[sequences.row_steps]
+    return sequences.items[rows].bincount(None if amounts is None else amounts[rows], items).float()
+
+
+@torch.no_grad()
+def count_facts(model: EffectsModel, log: VisitLog) -> None:
+    """What showing earns, how rewards scatter, and how long the visits and the log are."""
+    sequences = log.dataset.sequences
+    clicks, paid = sequences.clicks, sequences.rewards / model.shape.reward_scale
+    showings, earned = _totals(log, sequences.positions >= 0), paid.clamp(min=0) * clicks
+    others = _totals(log, sequences.positions >= 0, paid - earned)
+    model.shown_rewards.copy_((others + 20 * others.sum() / showings.sum().clamp(min=1)) / (showings + 20))
+
+    # An item's squared mean is estimated from products of different clicks, which noise does not inflate.
+    counts, sums, squares = (_totals(log, clicks, each) for each in (None, earned, earned.square()))
+    products = ((sums.square() - squares) / (counts - 1))[counts > 1].sum()
+    model.dispersion.copy_((squares[counts > 1].sum() / products - 1).nan_to_num(1).clamp(0.02, 1000))
+    visits = sequences.ends.roll(1).cumsum(0)[log.marked].unique_consecutive(return_counts=True)[1]
+    model.longest_visit.fill_(max(int(visits.max()), int(model.longest_visit)))
+    model.calendar.cover(sequences.times[log.marked].nan_to_num())
+
+
+@torch.no_grad()
+def count_start(model: EffectsModel, log: VisitLog) -> None:
+    """The first weights: counted rates, and classes that differ enough to be told apart."""
+    sequences, posterior = log.dataset.sequences, model.posterior
+    listed, paid = sequences.positions >= 0, sequences.rewards.clamp(min=0) / model.shape.reward_scale
+    showings, clicks = _totals(log, listed), _totals(log, listed & sequences.clicks)
+    rate = (clicks.sum() + 1) / (showings.sum() + 2)
+    counted = {
+        VALUE: (_totals(log, sequences.clicks, paid) + 0.5) / (_totals(log, sequences.clicks) + 0.5),
+        APPEAL: (clicks + 3) / (showings * rate + 3),
+    }
+    posterior.means[:, FIRST_TASTE:] = _co_clicked(
+        log, (clicks + 3 * rate) / (showings + 3), model.vectors.shape[1]
+    )
+    posterior.log_deviations.fill_(-2)
+    for column, ratios in counted.items():
+        logs = ratios.log() * (showings > 0)
+        posterior.scales[column] = (logs.square().sum() / (showings > 0).sum().clamp(min=1)).sqrt() + 0.05
+        posterior.means[:, column] = logs / posterior.scales[column]
+    model.class_factors[:, OFFSETS:].normal_(std=0.7)
+    model.class_factors[:, STAYING].normal_(std=0.7)
+    model.usual[CLICKING] = rate.logit() + 0.5
+    known = sequences.ends[log.marked & log.leave_known]
+    model.usual[STAYING] = -((known.sum() + 1) / (len(known) + 2)).logit()
+    if log.has_returns:
+        gaps = log.gaps[log.marked & (log.watched > 0)]
+        model.gaps.count(gaps[gaps.isfinite()])
+        model.usual[COMING_BACK] = gaps.isfinite().float().mean().logit(0.02)
+        model.class_factors[:, COMING_BACK].normal_(std=0.5)
+
+
+def _co_clicked(log: VisitLog, rates: Tensor, width: int) -> Tensor:
+    """Taste vectors [N, D] from the leading singular vectors of each user's clicks less their expectation.
+
+    From a random start, a taste that few clicks reveal is flattened by the prior before it is found.
+    """
+    sequences = log.dataset.sequences
+    rows = (log.marked[sequences.row_steps] & (sequences.positions >= 0)).nonzero()[:, 0]
+    users, items = sequences.step_users[sequences.row_steps[rows]], sequences.items[rows]
+    size = (max(sequences.user_count, 2 * width), max(len(rates), 2 * width))
+    surprises = sequences.clicks[rows].float() - rates[items]
+    table = torch.sparse_coo_tensor(
+        torch.stack([users, items]), surprises, size, check_invariants=False
+    ).coalesce()
+    (users, items), surprises = table.indices(), table.values()
+    for owners in (users, items):  # so that neither a long history nor a common item makes a direction alone
+        surprises /= (1 + owners.bincount(surprises.square())).sqrt()[owners]
+    directions = torch.svd_lowrank(table, 2 * width, niter=8)[2][: len(rates), :width]
+    return (directions * 0.6 * len(items.unique()) ** 0.5).clamp(-2, 2)

@@ -1,0 +1,148 @@
+"""The view that an agent gets of the effects model, in training and in serving alike."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding, logsigmoid, pad
+
+from rlrecsys.core.observation import NO_ITEM, Observation
+from rlrecsys.core.policy import top_slates, varied_top, without
+from rlrecsys.models.effects.items import EXIT_HAZARD, LEAVING, RETURNING, VALUE
+from rlrecsys.models.effects.model import OFFSETS, SPENDING, Effect, EffectsBelief, EffectsModel
+
+TARGETS = 8
+"""How many of the items that a click unlocks are valued."""
+OUTLOOKS = ((1, 1), (4, 0), (0, 3))
+"""Weights of an item's effects on staying and on returning. Each finds a share of the short list."""
+
+
+class EffectsRetriever(nn.Module):
+    """A short list holds the likeliest clicks, and the best items for each way in which one can pay.
+
+    It weighs none of them against another, which is what the agent learns. Only credited effects count.
+    """
+
+    item_features: (
+        Tensor  # [N, 3] each item's effect on leaving once clicked and once shown, and on returning
+    )
+    groups: Tensor
+    values: Tensor
+    leads: Tensor  # [L, N] what each ranking adds to the log of the reward that is expected now
+    targets: Tensor  # [M, TARGETS] what a click on each item unlocks
+    lifts: Tensor
+    unlocking: Tensor  # [M] what that would add to a new user's reward, were the targets all shown
+
+    @torch.no_grad()
+    def __init__(self, model: EffectsModel, size: int, k: int) -> None:
+        super().__init__()
+        self.size, self.k, rows = size, k, model.placed_vectors
+        effects = rows[:, [LEAVING, EXIT_HAZARD, RETURNING]] * model.credits[Effect.LEAVING :]
+        values = (rows[:, VALUE] * (model.shape.reward_variance > 0)).exp()
+        gains = torch.stack([-effects[:, 0] - 3 * effects[:, 1], effects[:, 2]])
+        leads = (rows.new_tensor(OUTLOOKS) @ gains).clamp(-8, 8)
+
+        links = model.links[:-1, :-1] * model.credits[Effect.FOLLOW_ON]
+        usual = (model.prior.softmax(0) @ model.class_chances[:, : len(links)]).logit(1e-6)
+        added = ((usual + links).sigmoid() - usual.sigmoid()) * values[: len(links)]
+        added, targets = added.topk(min(TARGETS, len(links)))
+        self.unlocks = bool(links.any())
+        for name, table in {
+            "item_features": effects,
+            "groups": model.keeper.satiation.groups(model.vectors).argmax(1),
+            "values": values,
+            "leads": leads[leads.any(1)],
+            "targets": targets,
+            "lifts": links.gather(1, targets),
+            "unlocking": added.sum(1),
+        }.items():
+            self.register_buffer(name, table, persistent=False)
+
+    def forward(
+        self,
+        model: EffectsModel,
+        belief: EffectsBelief,
+        observation: Observation,
+        scores: Tensor | None = None,
+    ) -> Observation:
+        """`scores` [B, N] are the model's for the catalogue, if the caller has them already."""
+        traces, classes, mask = belief.traces, belief.classes.exp() @ model.classes, observation.mask
+        if scores is None:
+            scores = model.catalogue_scores(belief, observation.context, mask)
+        lifted = model.lifts(traces) if self.unlocks else None
+        found = self._found(scores, mask, lifted)
+        items, listed, situation = found.clamp(min=0), found != NO_ITEM, model.situation(observation.context)
+
+        # The chance of a click on each, were it shown alone at the top.
+        logits, top = scores.gather(1, items), items.new_zeros((1, 1))
+        chances = model.rule.chances(logits.view(-1, 1, 1), top, top == 0).view_as(logits) * listed
+        looking = model.looking(traces)[:, None].sigmoid()
+        spending = (classes + situation)[:, SPENDING, None] * (model.shape.reward_variance > 0)
+        values = self.values[items] * spending.exp() + model.shown_rewards[items] / chances.clamp(min=0.01)
+        worths, groups, effects = chances * values, self.groups[items], embedding(items, self.item_features)
+
+        # How much a click would change the appeal of the list's own best, by boredom or by habit.
+        vectors = embedding(items, model.vectors)
+        best = (worths.clamp(min=0).square()[:, None] @ vectors) / worths.square().sum(1)[
+            :, None, None
+        ].clamp(min=1e-9)
+        spillover = vectors @ (best * model.trace_gates * model.credits[: Effect.REPEATS, None]).mT
+        lately = traces.group_clicks * model.credits[Effect.SATIATION].sign()
+        by_group = torch.stack([lately[:, -1], lately[:, -2], lately[:, -4:-2].sum(1)], 2)
+        unlocked = self._unlocked(items, scores, mask, lifted)
+        own = [
+            torch.stack([chances, values.asinh(), worths.asinh(), unlocked.asinh(), unlocked / 4], 2),
+            effects,
+            spillover,
+            by_group.gather(1, groups[..., None].expand(-1, -1, 3)),
+        ]
+        ranked = worths.sort(1, descending=True).values
+        summary = [
+            classes[:, :OFFSETS],
+            belief.classes.amax(1, keepdim=True).exp(),
+            traces.mood * pad(model.credits[None, Effect.LEAVING], (0, 1), value=0.5),
+            traces.goodwill * pad(model.credits[None, Effect.RETURNING], (0, 1), value=0.25),
+            torch.stack([traces.depth.log1p(), traces.depth / model.longest_visit, traces.visits > 0], 1),
+            torch.stack([each.sum(1) for each in ranked.tensor_split([1, self.k, 2 * self.k], 1)], 1).asinh(),
+            unlocked.amax(1, keepdim=True).asinh(),
+            looking,
+            traces.group_clicks[:, -6:].sum(2).clamp(max=1),
+            lately[:, -4:].sum(1).topk(3).values / 2,
+            observation.context,
+        ]
+        return Observation(
+            mask=listed,
+            context=torch.cat(summary, 1),
+            candidates=items,
+            candidate_features=torch.cat(own, 2),
+            candidate_groups=groups,
+            click_chances=chances * looking,
+            click_values=values,
+            exit_hazards=effects[..., 1],
+            hidden=observation.hidden,
+        )
+
+    def _found(self, scores: Tensor, mask: Tensor, lifted: Tensor | None) -> Tensor:
+        count = mask.shape[1]
+        worth = logsigmoid(scores) + self.values[:count].log()
+        rankings = [worth, *(worth + lead[:count] for lead in self.leads)]
+        if lifted is not None:
+            locked = lifted[:, self.targets[:, 0]] < self.lifts[:, 0] / 2
+            later = pad(self.unlocking * locked, (0, count - len(self.unlocking)))
+            rankings.append(worth + (later / self.values[:count]).log1p() * 2)
+        found = top_slates(scores, mask, self.k).choices
+        for ranking in rankings:
+            share = round((self.size - self.k) / (len(rankings) + 0.7))
+            found = torch.cat([found, top_slates(ranking, without(mask, found), share).choices], 1)
+        return varied_top(worth, mask, self.groups, self.size, first=found)
+
+    def _unlocked(self, items: Tensor, scores: Tensor, mask: Tensor, lifted: Tensor | None) -> Tensor:
+        """What a click on each of `items` would add to the reward of its targets, were they all shown."""
+        if lifted is None:
+            return torch.zeros_like(items, dtype=scores.dtype)
+        sources = items.clamp(max=len(self.targets) - 1)
+        targets = self.targets[sources]
+        places = targets.flatten(1).clamp(max=mask.shape[1] - 1)
+        now, so_far, allowed = (each.gather(1, places).view_as(targets) for each in (scores, lifted, mask))
+        added = (now + (self.lifts[sources] - so_far).clamp(min=0)).sigmoid() - now.sigmoid()
+        return (added * self.values[targets] * allowed * (targets < mask.shape[1])).sum(2) * (
+            sources == items
+        )
