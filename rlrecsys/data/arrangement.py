@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.sequences import Sequences
 from rlrecsys.data import splits
 from rlrecsys.data.io.tables import Table
 from rlrecsys.data.options import DataOptions
@@ -18,6 +17,7 @@ from rlrecsys.data.schema.events import Events
 from rlrecsys.data.schema.objective import SCALED, Objective, numbers_in
 from rlrecsys.data.schema.scales import refuse_doubtful_ratings
 from rlrecsys.data.sessions.baskets import arrange_baskets
+from rlrecsys.data.sessions.grouping import in_parts
 from rlrecsys.data.sessions.list_order import betrays_clicks, shuffled
 from rlrecsys.data.sessions.outliers import with_bounded_rewards, with_bounded_rows
 from rlrecsys.data.sessions.slots import Slots
@@ -74,16 +74,14 @@ class Arrangement:
         whole = first.whole
         if len(whole.rows) < len(rows) or (negatives[whole.rows] != whole.negatives).any():
             return cls._by(objective, log)._bounded()
-        rewards = np.add(
-            *objective.worth(rows, events, clicks)
-        )  # each row is a slot, and only its worth changes
+
+        def worth(part: slice) -> np.ndarray:  # each row is a slot, and only its worth changes
+            return np.add(*objective.worth(rows[part], events[part], clicks[part]))
+
+        rewards = in_parts(worth, len(rows), np.float32)
         slots = replace(first.slots, rewards=rewards[first.slots.rows])
         whole = slots if whole is first.slots else replace(whole, rewards=rewards[whole.rows])
         return replace(first, objective=objective, whole=whole, slots=slots)._bounded()
-
-    @property
-    def steps(self) -> Sequences:
-        return _steps(self.slots, len(self.outliers))
 
     @classmethod
     def _by(cls, objective: Objective, log: CodedLog) -> Self:
@@ -101,9 +99,9 @@ class Arrangement:
             whole = shuffled(whole, log.item_ids.gather(whole.items))
         slots, outliers = with_bounded_rows(whole, int(log.users.max()) + 1)
         if options.split == "time":
-            parts = splits.split_in_time(torch.from_numpy(slots.times[slots.firsts]), options.held_out)
+            parts = splits.split_in_time(torch.from_numpy(slots.by_step(slots.times)), options.held_out)
         else:
-            parts = splits.split_last(_steps(slots, len(outliers)))
+            parts = splits.split_last(slots.sequences(len(outliers), np.zeros((len(slots.firsts), 0))))
         return cls(objective, whole, slots, outliers, parts, betrayed)
 
     def _bounded(self) -> Self:
@@ -121,9 +119,5 @@ class Arrangement:
             training = (numbers_in(table, "time") if "time" in table else np.arange(len(table))) < stops[
                 log.users
             ]
-        training[slots.rows[~held_out.repeat(np.diff(slots.firsts, append=len(slots.rows)))]] = True
+        training[slots.rows[slots.by_slot(~held_out)]] = True
         return training
-
-
-def _steps(slots: Slots, users: int) -> Sequences:
-    return slots.sequences(users, np.zeros((len(slots.firsts), 0), np.float32))

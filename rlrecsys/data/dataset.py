@@ -30,7 +30,7 @@ from rlrecsys.data.schema.objective import Objective
 from rlrecsys.data.schema.times import EARLIEST_DATE
 from rlrecsys.data.schema.vocabulary import id_order, inverse, numbered
 from rlrecsys.data.sessions.baskets import purchases, with_basket_ids
-from rlrecsys.data.sessions.grouping import changes, index, pair, totals
+from rlrecsys.data.sessions.grouping import changes, in_parts, index, totals
 from rlrecsys.data.sessions.outliers import FEWEST_USERS, Outliers
 from rlrecsys.data.sessions.prepared import prepared_table
 from rlrecsys.data.sessions.slots import Slots
@@ -119,7 +119,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         options, source = _for_baskets(source, options), replace(source, rows=with_basket_ids(source.rows))
     coded = CodedLog(source, options, user_numbers, item_codes, items)
     arranged, first_position = Arrangement.of(coded), coded.first_position
-    objective, slots, steps, parts = arranged.objective, arranged.slots, arranged.steps, arranged.parts
+    objective, slots, parts = arranged.objective, arranged.slots, arranged.parts
     late_rows = None
     if "time" in source.rows:
         late = _late_rows(source.rows["time"].to_numpy(), user_numbers, arranged.whole)
@@ -130,22 +130,20 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     shuffled, merged_rows = arranged.shuffled, len(source.rows) - len(arranged.whole.rows)
     del user_numbers, item_codes, coded, arranged
 
-    training, sizes = (parts == Part.TRAIN).numpy(), steps.row_offsets.diff().numpy()
+    training = (parts == Part.TRAIN).numpy()
     untested = (parts < Part.TEST).numpy()  # whatever is guessed from users' behaviour rests on these
-    opens = steps.ends.roll(1).numpy()[untested]
 
     # Looking ids up by number is far quicker than putting their columns in order.
     ids = {"user": users[index(slots.users)], "item": items[index(slots.items)]}
     items = catalogue.extend(items) if catalogue else items
-    counts = totals(slots.items[training.repeat(sizes)], len(items))
+    counts = totals(slots.items[slots.by_slot(training)], len(items))
     by_id = id_order(items)
     ranking = by_id[np.argsort(-counts[by_id], kind="stable")]
-    items, steps = (
-        items.gather(ranking),
-        replace(steps, items=torch.from_numpy(inverse(ranking)[slots.items])),
-    )
+    items = items.gather(ranking)
+    steps = slots.sequences(len(users), np.zeros((len(slots.firsts), 0), np.float32), inverse(ranking))
+    opens = steps.ends.roll(1).numpy()[untested]
 
-    rows, context = fit_context(source.name, source.rows, slots.rows[slots.firsts[training]], options)
+    rows, context = fit_context(source.name, source.rows, slots.by_step(slots.rows)[training], options)
     table = prepared_table(rows, slots, first_position, ids)
     understood = provenance(source, table, merged_rows, objective, catalogue, profiles)
     refuse_idle_columns(source.name, understood["columns"], options)
@@ -155,10 +153,12 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         ),
         objective=objective,
         first_position=first_position,
-        repeats=_has_repeats(slots, untested.repeat(sizes)) if options.repeats is None else options.repeats,
+        repeats=_has_repeats(slots, slots.by_slot(untested)) if options.repeats is None else options.repeats,
         timed="time" in table,
-        clock="time" in table and float(steps.times.median()) >= EARLIEST_DATE,
-        users_return=bool(opens.sum() > (1 + NEGLIGIBLE) * changes(steps.step_users.numpy()[untested]).sum()),
+        clock="time" in table and bool((steps.times.numpy() >= EARLIEST_DATE).mean() > 0.5),
+        users_return=bool(
+            opens.sum() > (1 + NEGLIGIBLE) * changes(slots.by_step(slots.users)[untested]).sum()
+        ),
         visits_continue=bool(opens.mean() < 0.5),
         context=context,
         skips=slots.skips,
@@ -170,7 +170,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     if options.embeddings:
         item_features = item_embeddings(steps, parts == Part.TRAIN, item_features)
     encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles))
-    moments = encoder.context_at(users, slots.users[slots.firsts], table, slots.firsts)
+    moments = encoder.context_at(users, slots.by_step(slots.users), table, slots.firsts)
     return Dataset(
         sequences=replace(steps, context=torch.from_numpy(moments)),
         users=users,
@@ -188,21 +188,22 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
 
 def kind_of_lists(slots: Slots, steps: np.ndarray | bool = True) -> dict[str, Any]:
     """The fields of a `Dataset` that say what its lists are like, by the `steps` marked."""
-    listed = steps & slots.listed
+    if not (listed := steps & slots.listed).any():
+        return {"has_impressions": slots.skips, "several_clicks": False, "slate_size": None}
     clicks = np.add.reduceat(slots.clicks, slots.firsts, dtype=np.int32)[listed]
-    sizes = np.diff(slots.firsts, append=len(slots.clicks))[listed]
+    sizes = np.diff(slots.offsets)[listed]
     return {
         "has_impressions": slots.skips,
         "several_clicks": bool((clicks > 1).sum() > NEGLIGIBLE * (clicks > 0).sum()),
-        "slate_size": int(np.bincount(sizes).argmax()) if listed.any() else None,
+        "slate_size": int(np.bincount(sizes).argmax()),
     }
 
 
 def _late_rows(times: np.ndarray, users: np.ndarray, slots: Slots) -> np.ndarray:
     """A step has one time, though a click or a purchase that belongs to it may come later."""
     last_steps = np.full(users.max() + 1, -np.inf)
-    last_steps[slots.users[slots.firsts]] = slots.times[slots.firsts]
-    return np.flatnonzero(times > last_steps[users])
+    last_steps[slots.by_step(slots.users)] = slots.by_step(slots.times)
+    return np.flatnonzero(in_parts(lambda part: times[part] > last_steps[users[part]], len(times), bool))
 
 
 def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
@@ -224,9 +225,8 @@ def _for_baskets(source: Table, options: DataOptions) -> DataOptions:
 def _has_repeats(slots: Slots, rows: np.ndarray) -> bool:
     """By the mean share of repeats among a user's clicks, without the few users who repeat most."""
     clicks = rows & slots.clicks
-    consumed = np.sort(pair(slots.users[clicks], slots.items[clicks]))
     counts = totals(slots.users[clicks])
-    shares = np.sort((totals(consumed[~changes(consumed)] >> 32, len(counts)) / counts.clip(1))[counts > 1])
+    shares = np.sort((totals(slots.repeated(clicks) >> 32, len(counts)) / counts.clip(1))[counts > 1])
     usual = shares[: int(len(shares) * (1 - NEGLIGIBLE))] if len(shares) >= FEWEST_USERS else shares
     return bool(usual.sum() > NEGLIGIBLE * len(usual))
 

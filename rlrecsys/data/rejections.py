@@ -16,7 +16,7 @@ def rejected_items(log: Sequences, steps: Tensor) -> tuple[int, ...]:
     """
     if not log.has_negatives:
         return ()
-    seen, size = steps.repeat_interleave(log.row_offsets.diff()), int(log.items.max()) + 1
+    seen, size = steps if len(steps) == len(log.items) else steps[log.row_steps], int(log.items.max()) + 1
     clicks, negatives = (
         torch.from_numpy(totals(log.items.numpy()[(marked & seen).numpy()], size))
         for marked in (log.clicks, log.negatives)
@@ -28,7 +28,8 @@ def rejected_items(log: Sequences, steps: Tensor) -> tuple[int, ...]:
     if not suspect.any():
         return ()
     rows = (suspect[log.items] & seen & (log.clicks | log.negatives)).nonzero()[:, 0]
-    rows = rows[log.last_words(log.step_users[log.row_steps[rows]], rows)]
+    owners = torch.searchsorted(log.row_offsets[log.step_offsets], rows, right=True)
+    rows = rows[log.last_words(owners, rows)]
     users = log.items[rows].bincount(minlength=len(suspect))
     against = log.items[rows[log.negatives[rows]]].bincount(minlength=len(suspect))
     clear = against - share * users > DEVIATIONS * torch.sqrt(share * (1 - share) * users)

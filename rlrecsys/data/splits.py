@@ -34,9 +34,14 @@ def split_in_time(times: Tensor, held_out: float) -> Tensor:
     earlier = np.flatnonzero(changes(ascending))  # how many steps come before each distinct time
     if len(earlier) < len(SPLIT):  # equal times have to be cut somewhere
         return split_in_time(times.argsort(stable=True).argsort().double(), held_out)
-    test = max(int(np.abs(earlier - (count - size)).argmin()), 2)
-    validation = np.abs(earlier[1:test] - (earlier[test] - size)).argmin() + 1
-    return (times >= ascending[earlier[validation]]).long() + (times >= ascending[earlier[test]])
+    test = max(_nearest(earlier, count - size), 2)
+    validation = _nearest(earlier[1:test], earlier[test] - size) + 1
+    return ((times >= ascending[earlier[validation]]).char() + (times >= ascending[earlier[test]])).long()
+
+
+def _nearest(ascending: np.ndarray, value: int) -> int:
+    below = max(int(ascending.searchsorted(value)) - 1, 0)
+    return below + int(np.abs(ascending[below : below + 2] - value).argmin())
 
 
 def split_last(sequences: Sequences) -> Tensor:

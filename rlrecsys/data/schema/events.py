@@ -110,9 +110,11 @@ class Events:
             self.codes, names = factorize(table["event"])
             self.names = names.to_list()
 
-    def __getitem__(self, rows: np.ndarray) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         taken = copy(self)
-        taken.codes = self.codes[rows] if self.names else np.broadcast_to(-1, len(rows))
+        taken.codes = (
+            self.codes[rows] if self.names or isinstance(rows, slice) else np.broadcast_to(-1, len(rows))
+        )
         return taken
 
     @property

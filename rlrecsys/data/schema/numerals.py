@@ -64,7 +64,7 @@ def positions(cells: pl.Series, options: DataOptions) -> pl.Series:
     array = parsed.to_numpy()
     bad = (array < 0) | (array >= 2**20) | (parsed.dtype.is_float() and array > np.floor(array))
     refuse(cells, bad, "is not a slot. Count slots from 0 or 1, and leave it empty outside a list.")
-    return parsed if parsed.dtype == pl.Int64 else parsed.cast(pl.Int64)
+    return parsed if parsed.dtype in (pl.Int32, pl.Int64) else parsed.cast(pl.Int64)
 
 
 def below_zero(cells: pl.Series) -> pl.Series:

@@ -12,7 +12,7 @@ from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema import values
 from rlrecsys.data.schema.columns import EARNED, LOG, TableLayout
 from rlrecsys.data.schema.events import meaning_of
-from rlrecsys.data.sessions.grouping import changes
+from rlrecsys.data.sessions.grouping import changes, in_parts
 
 
 def _in_any_case(names: str) -> list[str]:
@@ -154,8 +154,9 @@ def copies(rows: pl.DataFrame) -> np.ndarray | None:
     """
     if EARNED in rows or len(rows) < 2:
         return None
-    keys = rows.select(name for name in ("user", "item", "time") if name in rows).hash_rows()
-    short = keys.to_numpy().astype(np.uint32)  # which sorts several times as fast, and only picks suspects
+    keys = rows.select(name for name in ("user", "item", "time") if name in rows)
+    # 32 bits sort several times as fast as 64, and only pick the suspects.
+    short = in_parts(lambda part: keys[part].hash_rows().to_numpy(), len(rows), np.uint32)
     starts = changes(ascending := np.sort(short))
     if starts.all():
         return None
@@ -165,7 +166,7 @@ def copies(rows: pl.DataFrame) -> np.ndarray | None:
             return None
     repeated = np.zeros(1 << 20, bool)
     repeated[ascending[~starts] >> 12] = True
-    suspects = pl.Series(repeated[short >> 12]).arg_true()
+    suspects = pl.Series(in_parts(lambda part: repeated[short[part] >> 12], len(rows), bool)).arg_true()
     again = suspects.filter(~rows[suspects].hash_rows().is_first_distinct())
     marked = np.zeros(len(rows), bool)
     marked[again.to_numpy()] = True

@@ -1,5 +1,7 @@
 """Grouping with NumPy, which costs microseconds on twenty rows and little more per row on millions."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -8,6 +10,18 @@ LONG = 10_000
 
 NEAR = 50
 """Comparing each row with this many before it is still quicker than sorting."""
+
+
+PART_ROWS = 1 << 18
+
+
+def in_parts(compute: Callable[[slice], np.ndarray], rows: int, dtype: type) -> np.ndarray:
+    """Temporary arrays of a part reuse memory, whereas to ask for more can take longer than to compute."""
+    result: np.ndarray = np.empty(rows, dtype)
+    for first in range(0, rows, PART_ROWS):
+        part = slice(first, first + PART_ROWS)
+        result[part] = compute(part)
+    return result
 
 
 def changes(keys: np.ndarray) -> np.ndarray:

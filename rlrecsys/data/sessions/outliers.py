@@ -70,11 +70,12 @@ def with_bounded_rows(
         return _allowances(totals, usual, recent)
 
     users, clicks, kept = slots.users, slots.clicks, np.ones(len(slots.users), bool)
-    pairs = np.sort(pair(users[clicks], slots.items[clicks]))
-    starts, repeats = np.flatnonzero(changes(pairs)), np.zeros(user_count, np.int64)
-    np.maximum.at(repeats, pairs[starts] >> 32, np.diff(starts, append=len(pairs)))
+    again, repeats = slots.repeated(clicks), np.zeros(user_count, np.int64)
+    starts = np.flatnonzero(changes(again))
+    np.maximum.at(repeats, again[starts] >> 32, np.diff(starts, append=len(again)))
     rows = np.diff(np.searchsorted(users, np.arange(user_count + 1, dtype=users.dtype)))
-    clicked = _by_user(clicks, users, user_count, np.int64)
+    clicked = _by_user(clicks, users, user_count, np.int32).astype(np.int64)
+    repeats += clicked > 0
     outliers = np.zeros(user_count, bool)
     for totals, most, counted, by in (
         (repeats, allowed(repeats), clicks, slots.items),
@@ -93,8 +94,8 @@ def with_bounded_rewards(
     slots: Slots, user_count: int, recent: np.ndarray | None = None
 ) -> tuple[Slots, np.ndarray]:
     """Revenue is heavy-tailed, so a total that the others' tail explains is left alone."""
-    earned = _by_user(np.abs(slots.rewards), slots.users, user_count, np.float64)
-    paid = _by_user(slots.rewards != 0, slots.users, user_count, np.int64)
+    earned = _by_user(np.abs(slots.rewards), slots.users, user_count, np.float32).astype(float)
+    paid = _by_user(slots.rewards != 0, slots.users, user_count, np.int32)
     a_row = np.median(earned[paid > 0] / paid[paid > 0]) if paid.any() else 0
     explained = fence(earned)
     most = _allowances(earned, max(USUAL_ROWS * a_row, explained if explained < np.inf else 0), recent)

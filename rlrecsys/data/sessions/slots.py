@@ -10,7 +10,7 @@ import torch
 
 from rlrecsys.core.observation import OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
-from rlrecsys.data.sessions.grouping import changes
+from rlrecsys.data.sessions.grouping import PART_ROWS, changes, pair
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,29 @@ class Slots:
         return replace(self, **{name: getattr(self, name)[kept] for name in self.__dataclass_fields__})
 
     @cached_property
+    def offsets(self) -> np.ndarray:
+        """The first slot of each step, and then the number of slots."""
+        return np.flatnonzero(np.append(changes(self.steps), True))
+
+    @property
     def firsts(self) -> np.ndarray:
-        """The first slot of each step."""
-        return np.flatnonzero(changes(self.steps))
+        return self.offsets[:-1]
+
+    def by_step(self, values: np.ndarray) -> np.ndarray:
+        """The value of each step's first slot."""
+        return values if len(self.firsts) == len(values) else values[self.firsts]
+
+    def by_slot(self, values: np.ndarray) -> np.ndarray:
+        """The value of each slot's step."""
+        return values if len(values) == len(self.rows) else values.repeat(np.diff(self.offsets))
+
+    def repeated(self, marked: np.ndarray) -> np.ndarray:
+        """A `pair` of user and item for each slot `marked` that repeats an earlier one, ascending."""
+        cuts, found = [*np.searchsorted(self.users, self.users[::PART_ROWS]), len(marked)], []
+        for part in map(slice, cuts, cuts[1:]):  # of whole users
+            pairs = np.sort(pair(self.users[part], self.items[part])[marked[part]])
+            found.append(pairs[~changes(pairs)])
+        return np.concatenate([np.zeros(0, np.int64), *found])
 
     @property
     def skips(self) -> bool:
@@ -62,19 +82,21 @@ class Slots:
         if self.negatives.any():
             starts = changes(self.steps)
             listed &= ~(self.negatives & starts & np.roll(starts, -1))
-        return listed[self.firsts]
+        return self.by_step(listed)
 
-    def sequences(self, user_count: int, context: np.ndarray) -> Sequences:
+    def sequences(self, user_count: int, context: np.ndarray, numbers: np.ndarray | None = None) -> Sequences:
+        """`numbers` has the number of each item's code, where the two differ."""
+        users = self.by_step(self.users)
         arrays = {
-            "items": self.items.astype(np.int64, copy=False),
+            "items": self.items.astype(np.int64, copy=False) if numbers is None else numbers[self.items],
             "clicks": self.clicks,
             "negatives": self.negatives,
             "rewards": self.rewards,
             "positions": self.positions,
-            "row_offsets": np.append(self.firsts, len(self.steps)),
-            "ends": np.roll(changes(self.visits[self.firsts]), -1),
-            "times": self.times[self.firsts],
+            "row_offsets": self.offsets,
+            "ends": np.roll(changes(self.by_step(self.visits)), -1),
+            "times": self.by_step(self.times),
             "context": context,
-            "step_offsets": np.searchsorted(self.users[self.firsts], np.arange(user_count + 1)),
+            "step_offsets": np.searchsorted(users, np.arange(user_count + 1, dtype=users.dtype)),
         }
         return Sequences(**{name: torch.from_numpy(array) for name, array in arrays.items()})
