@@ -23,6 +23,7 @@ from rlrecsys.core.seeding import seeded
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.encoder import LogEncoder
+from rlrecsys.data.unsampled import unsampled_rows
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.registry import build_policy
 
@@ -96,17 +97,18 @@ def load_bundle(run: str | Path) -> Bundle:
 
 def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
     """Each user's last `steps` steps, and before those whatever must not be recommended again."""
+    every_click = not dataset.repeats or dataset.sequences.has_negatives  # a click may undo a negative
 
     def kept(log: Sequences) -> np.ndarray:
         later_steps = log.step_offsets[log.step_users + 1] - torch.arange(len(log.ends))
         latest = (later_steps <= steps)[log.row_steps]
-        every_click = not dataset.repeats or dataset.sequences.has_negatives  # a click may undo a negative
         return (latest | log.negatives | (log.clicks & every_click)).numpy()
 
     rows = dataset.table.filter(kept(dataset.sequences))
     if outliers := dataset.outliers:
         rows = outliers.put_back(rows, kept(outliers.sequences))
-    write_sealed(rows, run / HISTORIES)
+    others = unsampled_rows(dataset, steps, every_click)
+    write_sealed(pl.concat([rows, *others], how="diagonal_relaxed"), run / HISTORIES)
 
 
 def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:

@@ -58,6 +58,7 @@ class Dataset:
     provenance: dict[str, Any]  # what became of the files' rows and columns
     late_rows: pl.DataFrame | None = None  # `user, item, time` of rows dated after their user's last step
     outliers: Outliers | None = None  # the users of whom only a part is above
+    unsampled: tuple[bytes, ...] = ()  # the histories of the users who are not above, as Parquet
 
     @property
     def repeats(self) -> bool:

@@ -83,6 +83,10 @@ class LogEncoder:
         of_users = 0 if self.user_features is None else self.user_features.width - 1
         return of_users + sum(column.width for column in self.conventions.context.values())
 
+    @property
+    def numeric_context(self) -> list[str]:
+        return [name for name, column in self.conventions.context.items() if isinstance(column, Number)]
+
     def context_columns(self, name: str) -> slice:
         """Where a column that `--context` named lies among the features."""
         columns = self.conventions.context
@@ -130,8 +134,7 @@ class LogEncoder:
 
     def read(self, log: Source) -> pl.DataFrame:
         """`log` as a validated table under our column names."""
-        numeric = [name for name, column in self.conventions.context.items() if isinstance(column, Number)]
-        table = read_table(log, LOG, self.conventions.options, training=False, numeric=numeric)
+        table = read_table(log, LOG, self.conventions.options, training=False, numeric=self.numeric_context)
         self.conventions.objective.refuse_unknown_events(table.name, table.rows, Events(table.rows))
         return with_basket_ids(table.rows) if self.baskets else table.rows
 

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from rlrecsys.core.memory import memory_bytes
 from rlrecsys.core.settings import Settings, unknown
 from rlrecsys.data.schema.columns import SPELLINGS
 
@@ -14,6 +15,11 @@ DATABASE = re.compile(
     r"[\w+]*://|\.(db|sqlite3?)$"
 )
 Meaning = Literal["shown", "click", "negative", "ignore"]
+
+
+def rows_that_fit() -> int:
+    """A prepared row takes up to 350 bytes, and half of the memory is left to the models."""
+    return max(12_000_000, memory_bytes() // 700)
 
 
 def without_password(location: str) -> str:
@@ -50,8 +56,8 @@ class DataOptions(Settings):
     """Columns of the log that describe the moment."""
     baskets: bool = False
     """Read purchases, a basket to a step. `--task basket` sets it."""
-    max_rows: int = Field(12_000_000, ge=1, le=1_000_000_000)
-    """A longer log is streamed, and as many whole users are kept as fit."""
+    max_rows: int | None = Field(None, ge=1, le=1_000_000_000)
+    """Models learn from as many whole users as fit in so many rows. None follows the machine's memory."""
     gap_minutes: float = Field(30, gt=0)
     """Without `session`, a longer pause ends the visit."""
     split: Literal["time", "last"] = "time"
@@ -72,6 +78,10 @@ class DataOptions(Settings):
     """The decimal mark, where values such as 1,234 leave it open."""
     footer: Literal["skip", "keep"] | None = None
     """Rows that look like totals, and notes below the table, are left out unless this is `keep`."""
+
+    @property
+    def row_limit(self) -> int:
+        return self.max_rows or rows_that_fit()
 
     @property
     def gap_seconds(self) -> float:

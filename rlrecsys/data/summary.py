@@ -91,7 +91,8 @@ def _sample(source: Table) -> dict[str, Any]:
     kept = len(source.rows)
     sentence = (
         f"Only a random sample of whole users is used: {kept:,} of the log's "
-        f"{kept + source.rows_left_out:,} rows. Raise --set data.max_rows=N to use more."
+        f"{kept + source.rows_left_out:,} rows. The others keep their histories. "
+        "Raise --set data.max_rows=N to use more."
     )
     return {"rows_left_out": source.rows_left_out, "sample": sentence}
 

@@ -8,6 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import polars as pl
 from torch import Tensor, nn
 
 from rlrecsys.agents.agent import AGENTS, Agent, Layout
@@ -20,6 +21,7 @@ from rlrecsys.core.seeding import seeded
 from rlrecsys.core.settings import unknown
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
 from rlrecsys.data.options import DataOptions
+from rlrecsys.data.unsampled import unsampled_rows
 from rlrecsys.envs.world import World
 from rlrecsys.evaluation.cold_start import with_cold_start_of
 from rlrecsys.evaluation.gain import gain_in
@@ -167,7 +169,8 @@ def save_run(folder: Path, policy: ShippedPolicy, algo: str, dataset: Dataset) -
     save_bundle(folder, policy, dataset.shipped_encoder, algo=algo)
     save_histories(folder, dataset, policy.memory)
     table = dataset.outliers.put_back(dataset.table) if dataset.outliers else dataset.table
-    save_seen(folder, table, dataset.late_rows)
+    others = unsampled_rows(dataset, policy.memory, every_click=True)
+    save_seen(folder, pl.concat([table, *others], how="diagonal_relaxed"), dataset.late_rows)
 
 
 def results_of(

@@ -168,7 +168,7 @@ class Retraining:
             raise InputError(f"no click is new to {self.run}, so there is nothing to learn from.")
         with drafting(out, self.record, resume=False) as draft:
             kept = without_clicks(self._permitted(old.known.rows), new.withdrawn)
-            histories = lately_active(kept, new.rows["user"], new.encoder.conventions.options.max_rows)
+            histories = lately_active(kept, new.rows["user"], new.encoder.conventions.options.row_limit)
             if self.awaits_lists and (lists := first_lists(new, self.store, learned)) is not None:
                 dataset = self._dataset(*with_lists(new.encoder, histories, lists, old.model))
                 results = self._trained_on_lists(split_again(dataset), draft)

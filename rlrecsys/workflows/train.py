@@ -14,6 +14,7 @@ from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
 from rlrecsys.data.dataset import Dataset, load_dataset
 from rlrecsys.data.io.tables import Source, name_of
+from rlrecsys.data.unsampled import with_unsampled_users
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
 from rlrecsys.recommenders.registry import AGENTS
@@ -78,7 +79,7 @@ def prepare(config: TrainConfig, scratch: Path, progress: Progress, among: Colle
     if config.log is None:
         return kind.in_world(config)
     dataset = load_dataset(config.source, kind.data_options(config.data))
-    problem = task_on(dataset, config, scratch, progress, among)
+    problem = task_on(with_unsampled_users(dataset, config.source), config, scratch, progress, among)
     begun_on = Location.of(scratch) / ROWS
     features = (crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context))
     rows = str([dataset.table.hash_rows().sum(), *features]).encode()

@@ -5,14 +5,18 @@ neither on the order of the rows, nor on the format, nor on how the log is split
 users where one is oversized.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import polars as pl
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.io.sheets import Sheet, blamed
+from rlrecsys.data.io.sheets import ROW, Sheet, blamed
 from rlrecsys.data.schema import values
 
+PART = "part of users"
 SLACK = 1.2
 """Rows pile up to this many times the limit before users are let go."""
 OVERSIZED, FEWEST_OVERSIZED = 0.05, 1000
@@ -36,6 +40,27 @@ def whole_users(name: str, sheets: Iterable[Sheet], limit: int) -> tuple[list[Sh
             "Check --column user=NAME, or raise the limit."
         )
     return held, read - count
+
+
+def other_users(sheets: Iterable[Sheet], sampled: pl.Series, parts: int) -> Iterator[list[Sheet]]:
+    """The sheets of each part of the users who are not `sampled`. They wait for their turn on disk."""
+    known = np.sort(_hashed(sampled))
+    with TemporaryDirectory(prefix="rlrecsys-") as folder:
+        waiting: list[list[tuple[str, Path]]] = [[] for _ in range(parts)]
+        for number, sheet in enumerate(sheets):
+            places = _places(sheet)
+            other = known[known.searchsorted(places).clip(max=len(known) - 1)] != places
+            rows = sheet.frame.with_columns(pl.Series(ROW, sheet.numbers), pl.Series(PART, places % parts))
+            for (part,), frame in (
+                rows.filter(other).partition_by(PART, as_dict=True, include_key=False).items()
+            ):
+                frame.write_parquet(
+                    path := Path(folder, f"{part}-{number}"), compression="lz4", statistics=False
+                )
+                waiting[part].append((sheet.name, path))
+        for files in filter(None, waiting):
+            frames = ((name, pl.read_parquet(path, glob=False)) for name, path in files)
+            yield [Sheet(name, frame.drop(ROW), frame[ROW].to_numpy()) for name, frame in frames]
 
 
 def _trim(
@@ -62,6 +87,10 @@ def _sampled(places: np.ndarray, cut: np.uint64, oversized: np.ndarray) -> np.nd
 
 def _places(sheet: Sheet) -> np.ndarray:
     with blamed("user", [(sheet.name, sheet.numbers)]):
-        users = values.without_point_zero(values.text(values.ids(sheet.frame["user"])))
+        users = values.ids(sheet.frame["user"])
         values.refuse_gaps(users, "user")
-    return users.hash(seed=0).to_numpy()
+        return _hashed(users)
+
+
+def _hashed(users: pl.Series) -> np.ndarray:
+    return values.without_point_zero(values.text(users)).hash(seed=0).to_numpy()

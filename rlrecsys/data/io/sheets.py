@@ -12,7 +12,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.data.schema.values import CellError
 
 RowNumbers = range | np.ndarray
-ROW = "\0row"
+ROW = "number of the row"
 
 
 @dataclass(frozen=True)

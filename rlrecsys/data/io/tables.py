@@ -13,7 +13,7 @@ import pyarrow as pa
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.io.files import Files, files_at
 from rlrecsys.data.io.folders import Folder
-from rlrecsys.data.io.sampling import whole_users
+from rlrecsys.data.io.sampling import other_users, whole_users
 from rlrecsys.data.io.sheets import Sheet, blamed, in_sequence
 from rlrecsys.data.options import DATABASE, DataOptions, without_password
 from rlrecsys.data.schema import values
@@ -70,31 +70,55 @@ def read_table(
         source, options = source.rows, own_options(options)
     name, streamed, folder = _opened(source, layout, options)
     header, strays = Header(layout, options, training), Strays(layout, options)
-    renamed = map(header.renamed, streamed)
-    cleared = map(
-        strays.cleared, (_spread(sheet, strays.rows) for sheet in renamed) if layout == LOG else renamed
-    )
+    cleared = _cleared(streamed, header, strays)
     if training and layout == LOG:
-        sheets, left_out = whole_users(name, (_narrowed(s, options) for s in cleared), options.max_rows)
+        sheets, left_out = whole_users(name, (_narrowed(s, options) for s in cleared), options.row_limit)
         header.check(name)
     else:
         sheets, left_out = _all_of(name, cleared, layout), 0
-    cells = sheets[0].frame if len(sheets) == 1 else _joined(name, sheets)
-    origins = [(sheet.name, sheet.numbers) for sheet in sheets]
-    del sheets  # so that each column's text is freed once it is parsed
-    if training and cells.is_empty():
+    if training and not any(len(sheet.frame) for sheet in sheets):
         why = "no row is about an item" if strays.counts else "there are no rows below the header"
         raise InputError(f"{name}: {why}.")
-
-    rows, settled = parsed(cells, header, origins, numeric)
-    if layout == LOG and options.copies == "drop" and (again := copies(rows)) is not None:
-        rows, strays.counts["copied_rows"] = rows.filter(pl.Series(~again)), int(again.sum())
-    if layout == LOG and "event_id" in rows and "event_id" not in options.context:
-        rows.drop_in_place("event_id")
+    rows, settled, strays.counts["copied_rows"] = _rows_of(name, sheets, header, numeric)
     if layout == LOG and training:
         refuse_crowded_user(name, rows, options)
     counts = {reason: count for reason, count in strays.counts.items() if count}
     return Table(name, rows, header.columns, header.unused, settled, left_out, counts, strays.ignored, folder)
+
+
+def read_other_users(
+    source: Source, options: DataOptions, sampled: pl.Series, parts: int, numeric: Collection[str]
+) -> Iterator[pl.DataFrame]:
+    """The rows of a training log's users who are not `sampled`, in so many `parts` of whole users."""
+    name, streamed, _ = _opened(source, LOG, options)
+    header = Header(LOG, options, training=True)
+    cleared = (_narrowed(sheet, options) for sheet in _cleared(streamed, header, Strays(LOG, options)))
+    for sheets in other_users(cleared, sampled, parts):
+        yield _rows_of(name, sheets, header, numeric)[0]
+
+
+def _cleared(sheets: Iterable[Sheet], header: Header, strays: Strays) -> Iterator[Sheet]:
+    for sheet in map(header.renamed, sheets):
+        with blamed("item", [(sheet.name, sheet.numbers)]):
+            spread = with_lists(sheet, strays.rows) if header.layout == LOG else sheet
+        yield strays.cleared(spread)
+
+
+def _rows_of(
+    name: str, sheets: list[Sheet], header: Header, numeric: Collection[str]
+) -> tuple[pl.DataFrame, DataOptions, int]:
+    """The parsed rows, the options that read later files alike, and how many copies were left out."""
+    cells, options = sheets[0].frame if len(sheets) == 1 else _joined(name, sheets), header.options
+    origins = [(sheet.name, sheet.numbers) for sheet in sheets]
+    sheets.clear()  # so that each column's text is freed once it is parsed
+    rows, settled = parsed(cells, header, origins, numeric)
+    if header.layout != LOG:
+        return rows, settled, 0
+    again = copies(rows) if options.copies == "drop" else None
+    rows = rows if "event_id" in options.context else rows.drop("event_id", strict=False)
+    return (
+        (rows, settled, 0) if again is None else (rows.filter(pl.Series(~again)), settled, int(again.sum()))
+    )
 
 
 def name_of(source: Source) -> str:
@@ -118,11 +142,6 @@ def _opened(
         folder = Folder.of(files, options) if layout == LOG else None
         return files.name, folder.sheets(options) if folder else files.sheets(layout, options), folder
     return name, (flattened(sheet, options) for sheet in sheets) if layout == LOG else sheets, None
-
-
-def _spread(sheet: Sheet, counted: int) -> Sheet:
-    with blamed("item", [(sheet.name, sheet.numbers)]):
-        return with_lists(sheet, counted)
 
 
 def _narrowed(sheet: Sheet, options: DataOptions) -> Sheet:
