@@ -99,6 +99,12 @@ def test_lists_survive(tmp_path, name):
     assert steps_of(load(tmp_path / name)) == STEPS
 
 
+def test_a_day_on_which_no_event_had_an_item(tmp_path):
+    (tmp_path / "1.jsonl").write_text(SHAPES["segment.jsonl"])
+    (tmp_path / "2.jsonl").write_text(lines(segment(9, "Signed Out", plan="free")))
+    assert steps_of(load(tmp_path)) == STEPS
+
+
 def test_a_frame_of_records():
     assert steps_of(load(pl.DataFrame(ANALYTICS))) == STEPS
 
@@ -171,6 +177,20 @@ def test_a_folder_with_a_catalogue_and_other_tables_beside_the_log(tmp_path):
     (tmp_path / "more.csv").write_text("who,item,time\n1,100,5\n")
     with pytest.raises(InputError, match=r"more\.csv: no column 'user'"):
         load(tmp_path)
+
+
+def test_minds_folder_and_a_log_without_users_beside_their_catalogues(tmp_path):
+    (tmp_path / "behaviors.tsv").write_text("1\tU1\t2/20/2025 1:00:00 PM\t\tN1-0 N2-1\n")
+    (tmp_path / "news.tsv").write_text(
+        'N1\tsport\tgolf\t"Fore" he said\t\tu\t[]\t[]\nN2\ttv\tsoap\tB\t\tu\t[]\t[]\n'
+    )
+    assert load(tmp_path).encoder.catalogue["title"].to_list() == ['"Fore" he said', "B"]
+    (folder := tmp_path / "bandit").mkdir()
+    likes().drop("user").write_csv(folder / "all.csv")
+    pl.select(item=pl.int_range(100, 130), price=pl.int_range(30)).write_csv(folder / "context.csv")
+    dataset = load(folder, columns={"user": ""})
+    assert (len(dataset.users), dataset.item_features.shape[1]) == (300, 1)
+    assert dataset.encoder.read(cells("user item / ann 100"))["user"].to_list() == ["ann"]
 
 
 def test_orders_and_their_lines(tmp_path):

@@ -1,7 +1,11 @@
 """The rows of a query, from any database that SQLAlchemy reaches."""
 
+import json
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
+from uuid import UUID
 
 import polars as pl
 import sqlalchemy as sa
@@ -25,8 +29,8 @@ def queried(name: str, location: str, query: str | None) -> Iterator[Sheet]:
             header = list(result.keys())
             if len(set(header)) < len(header):
                 raise InputError(f"{name}: the query names a column twice. Rename one with AS.")
-            yield from in_sequence(name, (_frame(header, rows) for rows in result.partitions(BATCH_ROWS)))
-            yield Sheet.of(name, pl.DataFrame(schema=header))
+            frames = (_frame(header, rows) for rows in result.partitions(BATCH_ROWS))
+            yield from in_sequence(name, chain([next(frames, pl.DataFrame(schema=header))], frames))
     except ImportError as error:
         raise InputError(f"{name}: its driver is missing. Install the Python package {error.name}.") from None
     except sa.exc.SQLAlchemyError as error:
@@ -43,9 +47,15 @@ def _url(location: str) -> sa.URL:
 
 
 def _frame(header: list[str], rows: Sequence[sa.Row]) -> pl.DataFrame:
-    columns = (
-        pl.Series(name, cells, strict=False)
-        for name, cells in zip(header, zip(*rows, strict=True), strict=True)
-    )
-    # Polars holds values such as UUIDs as objects.
-    return pl.DataFrame([c.map_elements(str, pl.String) if c.dtype == pl.Object else c for c in columns])
+    return pl.DataFrame(list(map(_column, header, zip(*rows, strict=True))))
+
+
+def _column(name: str, cells: Sequence[Any]) -> pl.Series:
+    first = next((cell for cell in cells if cell is not None), None)
+    if isinstance(first, dict | list):
+        return pl.Series(name, [json.dumps(cell, default=str) for cell in cells]).str.json_decode(
+            infer_schema_length=None
+        )
+    if isinstance(first, UUID):
+        return pl.Series(name, [cell and str(cell) for cell in cells])
+    return pl.Series(name, list(cells), strict=False)

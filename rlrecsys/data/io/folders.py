@@ -47,6 +47,7 @@ class Folder:
             log += (alike := [each for each in tables if _resembles(each[0], log[0][0])])
             tables[:] = [each for each in tables if each not in alike]
         widest = {key: max(kinds[key], key=lambda each: len(each[0]))[1] for key in BESIDE if kinds.get(key)}
+        widest = {key: _neighbours(files) for key, files in widest.items()}
         beside = {key: Files(files[0].name, files) for key, files in widest.items()}
 
         def files_of(tables: list[tuple[set[str], list[File]]]) -> list[File]:
@@ -95,6 +96,11 @@ class Folder:
         return rows
 
 
+def _neighbours(files: list[File]) -> list[File]:
+    """Those beside the first, or in partitions. Another folder has another version of the table."""
+    return [f for f in files if f.place.parent == files[0].place.parent or "=" in f.place.parent.name]
+
+
 def _resembles(header: set[str], log: set[str]) -> bool:
     return (len(header) > 1 and header <= log) or (len(header) == len(log) > 2 and len(header - log) == 1)
 
@@ -125,9 +131,10 @@ def _kind(file: File, options: DataOptions) -> tuple[str, list[str]]:
     except InputError as error:  # a catalogue without a header may not read as a log
         failure = error
     match = LOG.match(header, options.columns)
-    # A catalogue may name each item's seller or author.
+    # A catalogue may name each item's seller or author, and under `--column user=` no log need name anyone.
     named = re.fullmatch(f"({CATALOGUE.usual_files})(s|ue)?", _labels(file)[0])
-    if LOG.fits(header, options.columns) and not (named and match.keys().isdisjoint(BEHAVIOUR)):
+    doubtful = named or options.columns.get("user") == ""
+    if LOG.fits(header, options.columns) and not (doubtful and match.keys().isdisjoint(BEHAVIOUR)):
         return "log", header
     if "basket" in match and match.keys() & {"user", "item"}:
         return "orders" if "user" in match else "lines", header

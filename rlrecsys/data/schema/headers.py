@@ -42,6 +42,10 @@ class Header:
         if layout == LOG and not self.training and is_own(frame.columns):
             self.options = own_options(self.options)
         frame = _assembled(frame) if layout == LOG else frame
+        if layout == LOG and "." in self.columns.get("item", "") and self.columns["item"] not in frame:
+            frame = frame.with_columns(
+                pl.lit(None).alias(self.columns["item"])
+            )  # no record here has the field
         match = self._match(replace(sheet, frame=frame))
         self.columns |= match
         self.used |= {c: self.used.get(c, False) or c in match.values() for c in frame.columns}
