@@ -227,6 +227,12 @@ def test_an_honest_heavy_tail_keeps_its_mean(draw):
         assert load(priced(prices)).sequences.rewards.sum() == pytest.approx(prices.sum(), rel=1e-4)
 
 
+def test_a_few_faulty_orders_are_cut_but_rare_purchases_among_clicks_are_not():
+    prices = np.random.default_rng(0).normal(3000, 500, 1000)
+    assert prices.max() < fence(np.append(prices, [999_999_999] * 12)) < 1e5
+    assert fence(np.append(np.ones(1000), [50_000] * 12)) > 50_000
+
+
 def test_neither_the_largest_count_nor_a_stray_rating_scales_the_others_to_nothing():
     counts = np.random.default_rng(0).lognormal(2, 1.5, 300).round() + 1
     stars = 3.0 + np.arange(300) % 3

@@ -234,6 +234,7 @@ def test_a_database_query(tmp_path, prefix):
         (f"user item unixReviewTime / 1 a {NOON}", {}),
         ("user item eventdate timeframe / 1 a 2025-02-20 43200000", {}),
         ("user item date time / 1 a 2025-02-20 43200", {}),
+        ("user item date time_ms / 1 a 45708 4.32E+07", {"date_format": "spreadsheet"}),
         ("session item date elapsed_ms / 1 a 2025-02-20 43200000", {}),
         ("user item date time / 1 a 20/02/2025 43200000", {"time_unit": "ms"}),
         ("user item year month day time_of_day / 1 a 2025 2 20 12:00", {"columns": {"time": "time_of_day"}}),

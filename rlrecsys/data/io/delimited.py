@@ -79,7 +79,8 @@ def _dialect(lines: list[str], layout: TableLayout, options: DataOptions) -> Dia
     fitting = (each for each in readings(lines) if layout.fits(each.header, options.columns))
     if (first := next(fitting, None)) is None:
         header = published_header(layout, widest.separator, widest.header)
-        return Dialect(widest.separator, widest.above - 1, header, quoted=False) if header else widest
+        quoted = lines[widest.above - 1].startswith('"')  # as published, a quote is part of the text
+        return Dialect(widest.separator, widest.above - 1, header, quoted) if header else widest
     return first if first.names > 2 else next((each for each in fitting if each.displaces(first)), first)
 
 

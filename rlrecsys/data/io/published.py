@@ -40,6 +40,7 @@ KEYED = re.compile(rb'\s*\{\s*("[^"]*"\s*:\s*\[\s*\[|"\d+"\s*:\s*\[)')
 
 def published_header(layout: TableLayout, separator: str, cells: list[str]) -> list[str] | None:
     """The columns of a file whose first row holds `cells`."""
+    cells = cells if cells[-1:] != [""] else cells[:-1]  # a separator may end each row
     for *kind, start, header in HEADERS:
         if (
             kind == [layout, separator]

@@ -6,6 +6,7 @@ from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema import values
 from rlrecsys.data.schema.columns import words
 from rlrecsys.data.schema.guesses import MILLISECONDS
+from rlrecsys.data.schema.numerals import refuse_grouping_points
 from rlrecsys.data.schema.times import DAY, EARLIEST_DATE, times
 
 WHICH_UNIT = "Say which with --set data.time_unit=ms or --set data.time_unit=s."
@@ -22,6 +23,8 @@ def row_times(
     if days is not None and ":" in str(clock.first(ignore_nulls=True)):
         day = values.text(days).str.replace(r"[ T]00:00:00[.0]*$", "")
         clock, days = (day + " ").fill_null("") + values.text(clock).str.replace(r"^1899-12-3\d ", ""), None
+    if ask:
+        refuse_grouping_points(clock, options)
     own_format = options if days is None else options.model_copy(update={"date_format": "seconds"})
     seconds, date_format = times(clock, own_format)
     if ask and options.time_unit is None and options.date_format != "seconds":

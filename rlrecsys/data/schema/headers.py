@@ -115,14 +115,9 @@ class Header:
                     f"{sheet.name}: several columns hold times. Say when a row happened with {flags}."
                 )
             match |= {"time": found[0]} if found else {}
-        if "date" in match and "date" not in self.options.context:
-            first = str(frame[match["time"]].first(ignore_nulls=True)) if "time" in match else ""
-            counts = bool(re.fullmatch(r"\d+(\.\d+)?", first)) and float(first) < EARLIEST_DATE
-            counts = counts and guesses.precision(frame[match["date"]]) > guesses.precision(
-                frame[match["time"]]
-            )
-            if match["date"] == match.get("time") or not (TIME_OF_DAY.fullmatch(first) or counts):
-                del match["date"]
+        beside = "date" in match and match["date"] != match.get("time") and _needs_date(frame, match)
+        if not beside and "date" not in self.options.context:
+            match.pop("date", None)
         return match
 
 
@@ -140,6 +135,20 @@ def _assembled(frame: pl.DataFrame) -> pl.DataFrame:
     if "se_action" in frame:
         frame = frame.with_columns(pl.coalesce(c for c in ("se_action", "event_name", "event") if c in frame))
     return frame
+
+
+def _needs_date(frame: pl.DataFrame, match: dict[str, str]) -> bool:
+    """Whether the time is a time of day, or a small number beside dates or a spreadsheet's days."""
+    if "time" not in match or frame[match["time"]].dtype.is_nested():
+        return False
+    clock, days = (
+        values.without_blanks(frame[match[name]].head(values.FIRST_CELLS)) for name in ("time", "date")
+    )
+    if TIME_OF_DAY.fullmatch(str(clock.first(ignore_nulls=True))):
+        return True
+    small = clock.cast(pl.String).str.replace_all(r"[\s,]", "").cast(pl.Float64, strict=False) < EARLIEST_DATE
+    dated = guesses.precision(days) or re.fullmatch(r"[3-5]\d{4}(\.0)?", str(days.first(ignore_nulls=True)))
+    return small.sum() > small.count() / 2 and bool(dated) and not guesses.precision(clock)
 
 
 def _lists_items(column: str, cells: pl.Series) -> bool:

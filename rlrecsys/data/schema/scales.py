@@ -14,6 +14,7 @@ ANY_AMOUNT = 1e-9
 SUSPECTS = 3
 """So many of the largest values say nothing of the tail, since they may be the faulty ones."""
 FEWEST_VALUES, LONGEST_TAIL = 30, 200
+MOST_SUSPECTS, FEWEST_PRICES = 20, 10
 SAMPLE = 500_000
 LEAST_MARGIN, ODDS = 4, 1000
 
@@ -29,7 +30,11 @@ def fence(values: np.ndarray) -> float:
         return np.inf
     count = min(len(sizes) // 2, LONGEST_TAIL)
     tail = np.log(np.sort(np.partition(sizes, -count)[-count:]))
-    tail = tail.clip(max=tail[-SUSPECTS - 1])
+    # A few more may be faulty where they lie far above values that vary as prices do, unlike a fee a click.
+    jumps = np.flatnonzero(np.diff(tail[-min(MOST_SUSPECTS, count // 4) - 1 :])[::-1] > np.log(ODDS))
+    if len(jumps) and len(np.unique(below := tail[: -jumps[-1] - 1])) >= FEWEST_PRICES:
+        tail = below
+    count, tail = len(tail), tail.clip(max=tail[-SUSPECTS - 1])
     heaviness = min(1, (tail - tail[0]).sum() / (count - SUSPECTS - 1))
     return float(np.exp(tail[-1]) * max(LEAST_MARGIN, ODDS**heaviness))
 

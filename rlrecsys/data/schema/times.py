@@ -7,7 +7,7 @@ import polars as pl
 
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.numerals import numbers
-from rlrecsys.data.schema.values import AmbiguousCell, BadCell, refuse, text, without_blanks
+from rlrecsys.data.schema.values import FIRST_CELLS, AmbiguousCell, BadCell, refuse, text, without_blanks
 
 PARTS = {  # what stands in a written time, and its code; days and months that are numbers are left over
     r"^\d{8}T\d{6}": "%Y%m%dT%H%M%S",
@@ -43,14 +43,16 @@ def times(cells: pl.Series, options: DataOptions) -> tuple[pl.Series, str | None
         seconds = _parse(text(cells), chosen)
         if seconds.null_count() == cells.null_count():
             return seconds, chosen
-    if cells.dtype.is_numeric() or cells.dtype == pl.Duration or _starts_with_number(text(cells)):
+    if cells.dtype.is_numeric() or cells.dtype == pl.Duration or holds_numbers(cells):
         return _counted_time(cells, options), chosen or "seconds"
     return _written_dates(without_blanks(text(cells)), None if chosen == "seconds" else chosen)
 
 
-def _starts_with_number(cells: pl.Series) -> bool:
-    first = cells[0] or next(iter(cells.drop_nulls()), "")
-    return first.lstrip("-").replace(",", "").replace(" ", "").replace(".", "", 1).replace("e+", "").isdigit()
+def holds_numbers(cells: pl.Series) -> bool:
+    """Whether most of its first cells are numbers, however they are written."""
+    first = without_blanks(text(cells.head(FIRST_CELLS) if cells[0] is not None else cells.drop_nulls()))
+    numeral = first.head(FIRST_CELLS).str.contains(r"^-?\d[\d,\s]*(\.\d+|(\.\d{3})+)?([eE]\+\d+)?$")
+    return numeral.sum() > numeral.count() / 2
 
 
 def _counted_time(cells: pl.Series, options: DataOptions) -> pl.Series:
