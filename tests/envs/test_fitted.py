@@ -119,7 +119,7 @@ def test_a_consumed_item_is_not_offered_again_without_repeats(shop_file, tmp_pat
 def test_a_second_opinion_only_ever_lowers_reward_and_staying(simulators):
     world = simulators.training
     cautious = ShortlistWorld(
-        WatchedWorld(world.world, simulators.held_out.model, cautious=True), world.model, world.retriever
+        WatchedWorld(world.users, simulators.held_out.model, cautious=True), world.model, world.retriever
     )
     plain, lowered = (next(play(each, RandomPolicy(), 200, 0)).response for each in (world, cautious))
     assert lowered.clicks.equal(plain.clicks)

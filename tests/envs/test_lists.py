@@ -117,7 +117,7 @@ def test_a_log_gives_the_nearest_history_simulator_with_the_list_reward(tmp_path
         assert rewards.min() >= 0
         assert 5 < rewards.mean() < rewards.max() <= 100
 
-    users = simulators.training.world
+    users = simulators.training.users
     users.patterns = replace(users.patterns, clicks=torch.ones_like(users.patterns.clicks))
     assert next(play(users, RandomPolicy(), 5, seed=0)).response.clicks.all()
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.batch import Batch
-from rlrecsys.core.observation import Observation
+from rlrecsys.core.observation import History, Observation
 from rlrecsys.envs.learned.base import Visitor
+from rlrecsys.envs.learned.forgetting import ForgettingWorld
 from rlrecsys.envs.learned.slate import FittedWorld
 from rlrecsys.envs.retrieved import RetrievedWorld
 from rlrecsys.envs.world import Response, World
@@ -20,8 +21,8 @@ class ShortlistWorld(RetrievedWorld):
     """The states of `users` have a `belief` of `model`, from which `retriever` finds the candidates."""
 
     def __init__(self, users: World, model: Any, retriever: CandidateGenerator) -> None:
-        super().__init__(users, retriever.size)
-        self.model, self.retriever = model, retriever
+        super().__init__(ForgettingWorld.around(users, model), retriever.size)
+        self.users, self.model, self.retriever = users, model, retriever
         self.item_features = retriever.item_features[: len(users.item_features)]
 
     def view(self, inner: Any) -> Observation:
@@ -52,6 +53,9 @@ class WatchedWorld(World[Watched]):
     def start(self, users: int, generator: torch.Generator) -> Watched:
         visitor = self.users.start(users, generator)
         return self._watched(visitor, self.first_beliefs[visitor.initial])
+
+    def initial_history(self, state: Watched) -> History:
+        return self.users.initial_history(state.visitor)
 
     def observe(self, state: Watched) -> Observation:
         return self.users.observe(state.visitor)

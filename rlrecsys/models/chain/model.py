@@ -202,11 +202,16 @@ class ChainModel(nn.Module):
         return plain + buying * extra, torch.cat([_chances(user_state.skip_moves[:, None]), clicked], 1)
 
     @torch.no_grad()
-    def follow(self, history: History, context: Tensor, table: ItemTable | None = None) -> ChainBelief:
+    def follow(
+        self,
+        history: History,
+        context: Tensor,
+        table: ItemTable | None = None,
+        belief: ChainBelief | None = None,
+    ) -> ChainBelief:
         """What a history says of users who now ask in `context`."""
-        return self.asking(
-            self.read(history, context, self.items.expected() if table is None else table), context
-        )
+        table = self.items.expected() if table is None else table
+        return self.asking(self.read(history, context, table, belief), context)
 
     @torch.no_grad()
     def read(
