@@ -30,9 +30,9 @@ def post(port, path, body=None, timeout=60, method="POST"):
 
 
 @contextmanager
-def running(*arguments, port=None):
+def running(*arguments, port=None, env=None):
     """`python ARGUMENTS --port N`, once it recommends. Gives the port and the process."""
-    port, env = port or free_port(), os.environ | {"RLRECSYS_ADMIN_KEY": ADMIN_KEY}
+    port, env = port or free_port(), os.environ | {"RLRECSYS_ADMIN_KEY": ADMIN_KEY} | (env or {})
     command = [sys.executable, *map(str, arguments), "--port", str(port)]
     process = psutil.Popen(command, env=env, stdout=subprocess.DEVNULL)
     try:

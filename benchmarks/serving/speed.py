@@ -1,129 +1,202 @@
-"""Requests a second and latency of `rlrecsys serve` as it starts by default, beside its rivals. Needs wrk.
+"""This commit beside the first release, side by side: over HTTP, from Python and in batch. Needs wrk.
 
-python benchmarks/serving/speed.py FOLDER    # trains the bundles there first, unless they exist
+python benchmarks/serving/speed.py FOLDER RELEASE    # a checkout of it; runs are trained into FOLDER once
 """
 
 import argparse
 import json
+import os
 import shutil
-import statistics
 import subprocess
-import time
+import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import polars as pl
-import torch
-from servers import post, rlrecsys_serve, running
+import psutil
+from servers import post, running
 
 import rlrecsys
 from rlrecsys.bundle.storage import HISTORIES, save_bundle
-from rlrecsys.inference.growth import with_items
 
-USERS, TRAINED_ITEMS, LISTS_ANSWERED = 4000, 10_000, 3
-RIVALS = Path(__file__).with_name("rivals.py")
-SCRIPT = f"""
+HERE = Path(__file__).parent
+USERS, LISTS_ANSWERED, GROUP, ROUNDS = 2000, 3, 100, 3
+RULES = {
+    "filter": {"price": {"lt": 30}},
+    "max_per": {"brand": 2},
+    "boost": [{"filter": {"topic": "topic 1"}, "weight": 2}],
+    "pin": [{"item": 7, "position": 2}],
+}
+NARROW = {"filter": {"category": "category 7"}}
+SCRIPT = """
 math.randomseed(tonumber(os.getenv("SEED")))
+local first, count = tonumber(os.getenv("FIRST")), tonumber(os.getenv("COUNT"))
+local fields, clicks = os.getenv("FIELDS"), {}
 request = function()
-  return wrk.format("POST", nil, nil, '{{"user":' .. math.random(0, {USERS - 1}) .. '}}')
+  if #clicks > 0 then return wrk.format("POST", "/feedback", nil, table.remove(clicks)) end
+  return wrk.format("POST", nil, nil, '{"user":' .. first + math.random(0, count - 1) .. fields .. '}')
+end
+if os.getenv("CLICKING") == "True" then
+  response = function(status, headers, body)
+    local list, item = body:match('"impression":"(%w+)","items":%[{"item":(%d+)')
+    if list then table.insert(clicks, '{"impression":"' .. list .. '","item":' .. item .. '}') end
+  end
 end
 done = function(run, latency)
   local e = run.errors
-  print(string.format("[%f,%f,%f,%d]", 1e6 * run.requests / run.duration, latency:percentile(50) / 1000,
+  print(string.format("[%d,%f,%f,%f,%d]", run.requests, run.duration / 1e6, latency:percentile(50) / 1000,
     latency:percentile(99) / 1000, e.status + e.timeout + e.read + e.write + e.connect))
 end
 """
 
 
-def catalogue(items):
-    numbers = np.arange(items)
-    price = np.random.default_rng(0).random(items)
-    return pl.DataFrame({"item": numbers, "topic_id": numbers % 8, "price": price})
+class Server:
+    def __init__(self, port, process, script):
+        self.port, self.process, self.script = port, process, script
+
+    def give_feedback(self, users, lists):
+        for first in list(range(users.start, users.stop, 250)) * lists:
+            requests = [{"user": user} for user in range(first, min(first + 250, users.stop))]
+            replies = post(self.port, "/recommend/bulk", {"requests": requests})[1]["replies"]
+            clicks = [
+                {"impression": each["impression"], "item": each["items"][0]["item"]} for each in replies
+            ]
+            assert post(self.port, "/feedback/bulk", {"feedback": clicks})[0] == 200
+
+    def load(self, connections, seconds, seed, users=range(USERS), fields=None, clicking=False):
+        """Requests a second, the server's CPU ms for each, the median and p99 in ms, and failures."""
+        post(self.port, "/recommend", {"user": 0})  # waits for what the last run left in the queue
+        extra = "".join(f",{json.dumps(name)}:{json.dumps(value)}" for name, value in (fields or {}).items())
+        env = {"SEED": seed, "FIRST": users.start, "COUNT": len(users), "FIELDS": extra, "CLICKING": clicking}
+        command = [shutil.which("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s"]
+        command += ["-s", self.script, f"http://127.0.0.1:{self.port}/recommend"]
+        before = self._cpu_seconds()
+        printed = subprocess.check_output(command, env={name: str(value) for name, value in env.items()})
+        requests, duration, *rest = json.loads(printed.splitlines()[-1])
+        return requests / duration, 1000 * (self._cpu_seconds() - before) / max(1, requests), *rest
+
+    def _cpu_seconds(self):
+        total = 0
+        for process in [self.process, *self.process.children(recursive=True)]:
+            with suppress(psutil.Error):
+                total += sum(process.cpu_times()[:2])
+        return total
 
 
-def bundle(folder, items):
-    """A cascade DQN trained on a shop's log. A larger catalogue is added to it by metadata."""
-    run = folder / str(items)
-    if run.exists():
+class Comparison:
+    def __init__(self, folder, release, seconds):
+        self.folder, self.seconds = folder.resolve(), seconds
+        self.checkouts = {"released": release.resolve(), "present": HERE.resolve().parents[1]}
+
+    def python(self, commit, script, *arguments):
+        env = os.environ | {"PYTHONPATH": str(self.checkouts[commit]), "OMP_NUM_THREADS": "1"}
+        return subprocess.check_output([sys.executable, HERE / script, *map(str, arguments)], env=env)
+
+    def run(self, commit, items):
+        """Each commit's default agent. Large catalogues have one network in both, and the same weights."""
+        if not (run := self.folder / f"{commit}-{items}").exists():
+            if commit == "released" or items == 10_000:
+                self.python(commit, "bundles.py", run, items, "ppo" if commit == "released" else "ltv")
+            else:
+                trained = rlrecsys.load(source := self.run("released", items))
+                trained.policy.spec = trained.policy.spec.model_copy(update={"indexed": True})
+                save_bundle(run, trained.policy, trained.encoder, algo="ppo")
+                shutil.copy(source / HISTORIES, run)
         return run
-    if items == TRAINED_ITEMS:
-        rlrecsys.simulate({"world": "shop", "items": items}, folder / "log.parquet", visits=USERS)
-        catalogue(items).write_parquet(folder / "items.parquet")
-        settings = {"agent.steps": 20_000, "agent.validations": 2, "user_model.updates": 150}
-        settings |= {"simulator.judge_slates": 2000, "data.items": folder / "items.parquet"}
-        rlrecsys.train(folder / "log.parquet", run, algo="cascade-dqn", settings=settings)
-    else:
-        trained = bundle(folder, TRAINED_ITEMS)
-        grown = with_items(rlrecsys.load(trained), catalogue(items))
-        save_bundle(run, grown.policy, grown.encoder, algo="cascade-dqn")
-        shutil.copy(trained / HISTORIES, run)
-    return run
 
+    def serve(self, stack, commit, items, *command):
+        scratch = Path(stack.enter_context(TemporaryDirectory(dir=self.folder)))
+        (scratch / "wrk.lua").write_text(SCRIPT)
+        run = self.run(commit, items)
+        arguments = command or ("-P", "-m", "rlrecsys", "serve", "--store", scratch / "store.sqlite")
+        started = running(*arguments, run, env={"PYTHONPATH": str(self.checkouts[commit])})
+        server = Server(*stack.enter_context(started), scratch / "wrk.lua")
+        if not command:
+            server.give_feedback(range(USERS), LISTS_ANSWERED)
+            post_all = [{"user": user} for user in range(USERS)]
+            for first in range(
+                0, USERS * (commit == "present"), 250
+            ):  # the steady state, in which states are kept
+                post(server.port, "/recommend/bulk", {"requests": post_all[first : first + 250]})
+        return server
 
-def bare_call(run):
-    policy, seconds = rlrecsys.load(run), []
-    for user in range(100):
-        begun = time.perf_counter()
-        policy.recommend(users=[user], k=10)
-        seconds.append(time.perf_counter() - begun)
-    return 1000 * statistics.median(seconds)
+    def table(self, cases):
+        """The cases take turns, so that a machine's changing load falls on all alike."""
+        busy, alone = ({name: [] for name in cases} for _ in range(2))
+        for seed in range(ROUNDS):
+            for name, (server, options) in cases.items():
+                busy[name].append(server.load(64, self.seconds, seed, **options))
+                alone[name].append(server.load(1, 1, seed, **options))
+        print("| Case | Requests/s | CPU ms each | Median | p99 | Median, 1 connection | Failed |")
+        for name in cases:
+            many, one = np.array(busy[name]), np.array(alone[name])
+            rate = f"{many[:, 0].mean():,.0f} ({many[:, 0].min():,.0f} to {many[:, 0].max():,.0f})"
+            times = f"{many[:, 1].mean():.2f} | {many[:, 2].mean():.0f} | {many[:, 3].mean():.0f}"
+            failed = many[:, 4].sum() + one[:, 4].sum()
+            print(f"| {name} | {rate} | {times} | {one[:, 2].mean():.1f} | {failed:.0f} |", flush=True)
 
+    def http(self):
+        with ExitStack() as stack:
+            released, present = (self.serve(stack, commit, 10_000) for commit in self.checkouts)
+            cases = {
+                "released": (released, {}),
+                "present": (present, {}),
+                "with rules": (present, {"fields": RULES}),
+            }
+            for steps in (5, 100):
+                present.give_feedback(users := range(10**6 * steps, 10**6 * steps + GROUP), steps)
+                cases[f"{steps} steps"] = present, {"users": users}
+            self.table(cases)
+            self.table(
+                {
+                    f"{name}, each list clicked": (cases[name][0], {"clicking": True})
+                    for name in self.checkouts
+                }
+            )
 
-def wrk(port, script, connections, seconds, seed):
-    """Requests a second, median and p99 in ms, and failures."""
-    post(port, "/recommend", {"user": 0})  # waits for what the last run left in the queue
-    command = [shutil.which("wrk"), "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script]
-    url, env = f"http://127.0.0.1:{port}/recommend", {"SEED": str(seed)}
-    return json.loads(subprocess.check_output([*command, url], env=env).splitlines()[-1])
+    def rival(self):
+        with ExitStack() as stack:
+            fastapi = self.serve(stack, "present", 10_000, HERE / "rivals.py")
+            self.table({"FastAPI": (fastapi, {})})
 
+    def million(self):
+        with ExitStack() as stack:
+            released, present = (self.serve(stack, commit, 1_000_000) for commit in self.checkouts)
+            self.table(
+                {"released": (released, {}), "present": (present, {}), "1%": (present, {"fields": NARROW})}
+            )
 
-def measure(name, port, script, seconds):
-    wrk(port, script, 64, 1, seed=9)  # warms up
-    busy = np.array([wrk(port, script, 64, seconds, seed) for seed in range(3)])
-    alone = np.array([wrk(port, script, 1, 1, seed) for seed in range(3)])
-    rate = f"{busy[:, 0].mean():,.0f} ({busy[:, 0].min():,.0f} to {busy[:, 0].max():,.0f})"
-    times = " | ".join(f"{ms:.1f}" for ms in (*busy[:, 1:3].mean(0), *alone[:, 1:3].mean(0)))
-    print(f"| {name} | {rate} | {times} | {busy[:, 3].sum() + alone[:, 3].sum():.0f} |", flush=True)
+    def recall(self):
+        exact, indexed = (rlrecsys.load(self.run(commit, 1_000_000)) for commit in self.checkouts)
+        for rules in ({}, NARROW):
+            expected, found = (
+                each.recommend(users=range(0, 50_000, 100), **rules) for each in (exact, indexed)
+            )
+            share = len(found.join(expected, on=["user", "item"])) / len(expected)
+            print(f"{share:.2%} of the exact top 10 under {rules}")
 
+    def calls(self, kind="one", items=10_000, rounds=ROUNDS):
+        for _ in range(rounds):
+            times = {
+                each: self.python(each, "calls.py", self.run(each, items), kind) for each in self.checkouts
+            }
+            print(
+                kind, {commit: round(json.loads(printed), 2) for commit, printed in times.items()}, flush=True
+            )
 
-def give_feedback(port):
-    for first in list(range(0, USERS, 250)) * LISTS_ANSWERED:
-        requests = [{"user": user} for user in range(first, first + 250)]
-        replies = post(port, "/recommend/bulk", {"requests": requests})[1]["replies"]
-        clicks = [{"impression": reply["impression"], "item": reply["items"][0]["item"]} for reply in replies]
-        assert post(port, "/feedback/bulk", {"feedback": clicks})[0] == 200
-
-
-def compare(run, scratch, seconds):
-    script = scratch / "wrk.lua"
-    script.write_text(SCRIPT)
-    print(f"\n{run.name} items; the bare call takes {bare_call(run):.2f} ms\n")
-    print("| Server | Requests/s, 64 connections | Median | p99 | Median, 1 connection | p99 | Failed |")
-    with rlrecsys_serve(run, "--store", scratch / "store.sqlite") as (port, _):
-        measure("`rlrecsys serve`", port, script, seconds)
-        if run.name == str(TRAINED_ITEMS):
-            give_feedback(port)
-            measure(f"the same, with {LISTS_ANSWERED} clicked lists stored a user", port, script, seconds)
-    rivals = {
-        "FastAPI": ["fastapi"],
-        "FastAPI, 2 workers": ["fastapi", "--workers=2"],
-        "Default Serve": ["serve"],
-    }
-    for name, arguments in rivals.items():
-        with running(RIVALS, *arguments, run) as (port, _):
-            time.sleep(2)  # for a second worker
-            measure(name, port, script, seconds)
+    def batch(self):
+        self.calls("batch", 100_000, rounds=1)
 
 
 if __name__ == "__main__":
+    parts = ["http", "rival", "million", "recall", "calls", "batch"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--items", type=int, nargs="+", default=[TRAINED_ITEMS, 1_000_000])
-    parser.add_argument("--seconds", type=int, default=4, help="of each of three runs; 0 only trains")
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    for run in [bundle(arguments.folder, items) for items in arguments.items]:
-        with TemporaryDirectory(dir=arguments.folder) as scratch:
-            if arguments.seconds:
-                compare(run, Path(scratch), arguments.seconds)
+    parser.add_argument("release", type=Path)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--seconds", type=int, default=2, help="of each of three runs")
+    given = parser.parse_args()
+    given.folder.mkdir(parents=True, exist_ok=True)
+    for part in given.only:
+        getattr(Comparison(given.folder, given.release, given.seconds), part)()

@@ -40,9 +40,10 @@ class RandomPolicy:
 def top_slates(scores: Tensor, mask: Tensor, k: int) -> Slates:
     """The `k` allowed candidates of highest score [B, C]."""
     best, choices = top_k(scores, mask, min(k, scores.shape[1]), MASKED)
-    unfilled = (0, k - choices.shape[1])
-    filled = pad(mask.gather(1, choices), unfilled)
-    return Slates(pad(choices, unfilled).where(filled, NO_ITEM), pad(best, unfilled) * filled, filled.float())
+    filled = mask.gather(1, choices)
+    if unfilled := k - choices.shape[1]:
+        best, choices, filled = (pad(each, (0, unfilled)) for each in (best, choices, filled))
+    return Slates(choices.where(filled, NO_ITEM), best * filled, filled.float())
 
 
 def sampled_slates(logits: Tensor, mask: Tensor, k: int, generator: torch.Generator | None) -> Slates:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FEWEST_SCORES, NARROWEST, MOST_SPARE = 30_000, 4000, 64
+FEWEST_SCORES, NARROWEST = 30_000, 2000
 HIGHEST = np.float32(3e38)
 
 
@@ -14,40 +14,43 @@ def top_k(scores: Tensor, mask: Tensor, k: int, masked: float) -> tuple[Tensor, 
     def searched(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         return scores.where(mask, masked).topk(k)
 
-    plain = scores.is_cpu and scores.dtype == torch.float and not scores.requires_grad and k
-    if not plain or scores.numel() < FEWEST_SCORES or scores.shape[1] < max(NARROWEST, 8 * (k + MOST_SPARE)):
+    long = scores.numel() >= FEWEST_SCORES and scores.shape[1] >= max(NARROWEST, 16 * k) and k > 0
+    if not (long and scores.is_cpu and scores.dtype == torch.float and not scores.requires_grad):
         return searched(scores, mask)
-    best, choices, sure = map(
-        torch.from_numpy, _sifted(scores.numpy(), mask.expand_as(scores).numpy(), k, masked)
-    )
-    if not sure.all():
-        best[~sure], choices[~sure] = searched(scores[~sure], mask.expand_as(scores)[~sure])
-    return best, choices
-
-
-def _sifted(scores: np.ndarray, mask: np.ndarray, k: int, masked: float) -> tuple[np.ndarray, ...]:
-    """Searches only the groups of scores with the highest maxima, and says which rows are sure."""
-    count, width = scores.shape
-    barred = width - np.count_nonzero(mask) // count
-    spare = min(MOST_SPARE, 8 + 2 * barred)  # groups, since the maxima of some will be barred
-    if barred > width / 20:  # `where` would branch, and a partition is slow among equal values
-        floor = np.linspace(masked, 2 * masked, width, dtype=np.float32)
-        scores, spare = np.minimum(scores, mask * HIGHEST + floor), 0
-    rows, kept = np.arange(count)[:, None], k + 1 + spare
-    size = max(2, int((width / kept / 3) ** 0.5))
-    groups = width // size
-    maxima = scores[:, : size * groups].reshape(count, size, groups).max(1)
-    highest = maxima.argpartition(-kept, 1)[:, -kept:]
-    members = (highest[:, None] + groups * np.arange(size)[:, None]).reshape(count, -1)
-    pool = np.concatenate([members, np.tile(np.arange(size * groups, width), (count, 1))], 1)
-    values = (
-        scores[rows, pool]
-        if not spare
-        else np.where(mask[rows, pool], scores[rows, pool], np.float32(masked))
-    )
-    places = values.argpartition(-k - 1, 1)[:, -k - 1 :]
-    places = places[rows, (-values[rows, places]).argsort(1)]
-    best = values[rows, places]
+    mask = mask.expand_as(scores)
+    best, choices = _sifted(_lowered(scores.numpy(), mask.numpy(), masked), k + 1)
     # How a tie is broken depends on the whole row, and a saved policy must keep its answers.
-    sure = (best[:, :-1] > best[:, 1:]).all(1) & (best[:, k - 1] > maxima[rows, highest[:, :1]][:, 0])
-    return np.ascontiguousarray(best[:, :k]), pool[rows, places[:, :k]], sure & (best[:, k - 1] > masked)
+    sure = (best[:, :-1] > best[:, 1:]).all(1) & (best[:, k - 1] > masked)
+    found = torch.from_numpy(best[:, :k].copy()), torch.from_numpy(choices[:, :k].copy())
+    if not sure.all():
+        rows = torch.from_numpy(~sure)
+        found[0][rows], found[1][rows] = searched(scores[rows], mask[rows])
+    return found
+
+
+def _lowered(scores: np.ndarray, mask: np.ndarray, masked: float) -> np.ndarray:
+    """With the forbidden at `masked` or below."""
+    if not (barred := mask.size - np.count_nonzero(mask)):
+        return scores
+    if barred < mask.size / 50:
+        lowered = np.array(scores, order="C")
+        lowered.ravel()[np.flatnonzero(~mask)] = masked
+        return lowered
+    # `where` would branch, and a partition is slow among equal values.
+    ceilings = mask * HIGHEST
+    ceilings += np.linspace(masked, 2 * masked, mask.shape[1], dtype=np.float32)
+    return np.minimum(scores, ceilings, out=ceilings)
+
+
+def _sifted(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The best `k` lie in the `k` groups of scores with the highest maxima, or past the last group."""
+    (count, width), rows = scores.shape, np.arange(len(scores))[:, None]
+    size = max(2, int((width / k / 2) ** 0.5))
+    groups = width // size
+    highest = scores[:, : size * groups].reshape(count, size, groups).max(1).argpartition(-k, 1)[:, -k:]
+    members = (highest[:, None] + groups * np.arange(size)[:, None]).reshape(count, -1)
+    pool = np.concatenate([members, np.arange(size * groups, width) + 0 * rows], 1)
+    values = scores[rows, pool]
+    places = values.argpartition(-k, 1)[:, -k:]
+    places = places[rows, (-values[rows, places]).argsort(1)]
+    return values[rows, places], pool[rows, places]

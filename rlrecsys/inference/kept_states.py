@@ -11,9 +11,12 @@ import torch
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
+from rlrecsys.data.decision_points import DecisionPoints
 
 STATES, NEW_STEPS, LARGEST_BATCH = 50_000, 4, 256
 """How many are kept, how many steps back one is sought, and past what size a batch is a one-off."""
+STEPS_READ_AHEAD = 100_000
+"""The states of a run's latest users are made at the first call, up to so many steps in all."""
 
 FACTORS = np.random.default_rng(secrets.randbits(128)).integers(2**63, size=4096, dtype=np.uint64) * 2 + 1
 _lock = Lock()
@@ -27,6 +30,7 @@ class KeptStates:
 
     def __init__(self, policy: ShippedPolicy) -> None:
         self.policy, self._keeps = policy, type(policy).follow is not ShippedPolicy.follow
+        self.warm = not self._keeps
         self._states: Batch | None = None
         self._slots: OrderedDict[int, int] = OrderedDict()  # by hash, oldest first
 
@@ -64,6 +68,12 @@ class KeptStates:
             self._keep([hashes[row][0] for row in rows.tolist()], fresh)
             states = fresh if whole else states.with_rows(rows, fresh)
         return states
+
+    def read_ahead(self, points: DecisionPoints) -> None:
+        self.warm = True
+        for places in filter(len, points.lengths.argsort(stable=True).split(LARGEST_BATCH)):
+            seen = points.observation(self.policy.memory, places, items=0)
+            self.follow(seen.history, seen.context)
 
     def _keep(self, hashes: list[int], states: Batch) -> None:
         with _lock:

@@ -48,6 +48,15 @@ class KnownUsers:
     def sequences(self) -> Sequences:
         return self._everyone.sequences
 
+    def latest(self, steps: int, memory: int) -> Histories:
+        """Those who were seen last, as far as their last `memory` steps come to so many in all."""
+        everyone = self._everyone
+        order = everyone.latest.times.nan_to_num().argsort(descending=True)
+        sizes = (
+            everyone.sequences.step_offsets.diff()[order].clamp(max=memory) + 2
+        )  # a user costs as much as 2 steps
+        return everyone[order[sizes.cumsum(0) <= steps]]
+
     def has(self, users: pl.Series) -> np.ndarray:
         return self._index.numbers(users) >= 0
 

@@ -34,7 +34,7 @@ from rlrecsys.inference.catalogue import Catalogue, ItemRules
 from rlrecsys.inference.dialogue import Transcript, conversational, next_turn
 from rlrecsys.inference.explanations import check_size, explanations, no_explanations
 from rlrecsys.inference.histories import Histories
-from rlrecsys.inference.kept_states import KeptStates
+from rlrecsys.inference.kept_states import LARGEST_BATCH, STEPS_READ_AHEAD, KeptStates
 from rlrecsys.inference.known_users import NOBODY, KnownUsers, Record
 from rlrecsys.inference.neighbours import Neighbours
 from rlrecsys.inference.rules import Rules
@@ -58,7 +58,7 @@ class Recommender:
         self.known = KnownUsers(record, encoder)
         self.model = model or policy.spec.algo
         self.catalogue, self.generator = Catalogue(encoder), torch.Generator()
-        self.answering: HistoryPolicy = KeptStates(policy)
+        self.answering = KeptStates(policy)
         self.blocked: Sequence[Filter] = ()
         self.generator.manual_seed(self.generator.seed() if seed is None else seed)
 
@@ -94,6 +94,8 @@ class Recommender:
         users, histories = self.histories(
             None if history is None else history_rows(self.encoder, history), users
         )
+        if history is None and len(users) <= LARGEST_BATCH and not self.answering.warm:
+            self.answering.read_ahead(self.known.latest(STEPS_READ_AHEAD, self.policy.memory).at())
         points = self.on_page(histories.at(seconds(at)), page)
         return self.lists(
             users, points.within(*filters_of(self.encoder, users, candidates, exclude)), k, rules, explain
@@ -210,9 +212,9 @@ class Recommender:
         filled = slates.choices.numpy() != NO_ITEM
         places, slots = filled.nonzero()
         columns = {
-            "user": users.gather(places),
+            "user": users[places],
             "rank": slots + 1 + rules.offset,
-            "item": self.encoder.items.gather(slates.choices.numpy()[filled]),
+            "item": self.encoder.items[slates.choices.numpy()[filled]],
             "score": slates.scores.numpy()[filled],
         }
         table = pl.DataFrame(columns)

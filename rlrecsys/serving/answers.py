@@ -76,7 +76,7 @@ def steered(
 def listed(encoder: LogEncoder, slates: Slates) -> list[list[dict[str, Any]]]:
     """The `items` of each reply."""
     filled = slates.choices.numpy() != NO_ITEM
-    ids = encoder.items.gather(slates.choices.numpy()[filled]).to_list()
+    ids = encoder.items[slates.choices.numpy()[filled]].to_list()
     slots = zip(ids, *(t.numpy()[filled].tolist() for t in (slates.scores, slates.propensities)), strict=True)
     items = [{"item": item, "score": score, "propensity": chance} for item, score, chance in slots]
     stops = filled.sum(1).cumsum().tolist()

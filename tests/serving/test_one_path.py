@@ -11,14 +11,20 @@ import torch
 from typer.testing import CliRunner
 
 import rlrecsys
+from rlrecsys.agents.agent import AGENTS, Layout
 from rlrecsys.cli import app
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import Observation
+from rlrecsys.core.seeding import seeded
+from rlrecsys.core.settings import nested
+from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.envs.world import Response, World
 from rlrecsys.evaluation.later_log import LaterLog
 from rlrecsys.evaluation.off_policy.served import as_served
 from rlrecsys.evaluation.rollouts import play
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.slate import SlateTask
 from tests.baskets.shops import SMALL_GROCER
 from tests.bundle.runs import MEMORY, lists, make_run, seeded_reranker, shop_log
 from tests.serving.sites import Site, items
@@ -37,6 +43,18 @@ def slate_run(run):
     return make_run(run / "run", log, seeded_reranker, repeats=False)
 
 
+def default_run(run):
+    """The default model and agent, whose training is cut short."""
+    log = shop_log(users=90).drop("session")
+    log = log.with_columns(pl.col("time") + DAY * (pl.col("impression") % 100 // 3))
+    settings = {"user_model": {"updates": 20, "memory": MEMORY}, "simulator.judge_slates": 100}
+    task = SlateTask(TrainConfig.parse(nested(settings, {"log": "log"})), run, dataset=load_dataset(log))
+    world, method = task.simulators.training, AGENTS[task.default_method]
+    with seeded(0):
+        agent = method(method.config_class(), Layout.of(world), world.item_features)
+    return make_run(run / "run", log, lambda dataset: task.simulators.shipped(agent))
+
+
 def chain_run(run):
     rlrecsys.simulate({"world": "funnel", "items": 16, "topics": 2}, run / "log.csv", visits=200, noise=3)
     settings = {"user_model": {"updates": 20, "kinds": 2, "memory": MEMORY}, "simulator.judge_slates": 100}
@@ -50,7 +68,7 @@ def basket_run(run):
     return run / "run"
 
 
-RUNS = [slate_run, chain_run, basket_run]
+RUNS = [default_run, slate_run, chain_run, basket_run]
 
 
 @dataclass

@@ -20,7 +20,7 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
 
 def at(tensor: Tensor, choices: Tensor) -> Tensor:
     """The entries of [B, C, ...] for the candidates `choices` [B, K]. An unfilled slot reads candidate 0."""
-    return tensor[_places(choices)]
+    return tensor.gather(1, choices.clamp(min=0)) if tensor.dim() == 2 else tensor[_places(choices)]
 
 
 def _places(choices: Tensor) -> tuple[Tensor, Tensor]:

@@ -26,6 +26,7 @@ class EffectsRetriever(nn.Module):
     )
     groups: Tensor
     values: Tensor
+    log_values: Tensor
     leads: Tensor  # [L, N] what each ranking adds to the log of the reward that is expected now
     targets: Tensor  # [M, TARGETS] what a click on each item unlocks
     lifts: Tensor
@@ -49,6 +50,7 @@ class EffectsRetriever(nn.Module):
             "item_features": effects,
             "groups": model.keeper.satiation.groups(model.vectors).argmax(1),
             "values": values,
+            "log_values": values.log(),
             "leads": leads[leads.any(1)],
             "targets": targets,
             "lifts": links.gather(1, targets),
@@ -122,7 +124,7 @@ class EffectsRetriever(nn.Module):
 
     def _found(self, scores: Tensor, mask: Tensor, lifted: Tensor | None) -> Tensor:
         count = mask.shape[1]
-        worth = logsigmoid(scores) + self.values[:count].log()
+        worth = logsigmoid(scores).add_(self.log_values[:count])
         rankings = [worth, *(worth + lead[:count] for lead in self.leads)]
         if lifted is not None:
             locked = lifted[:, self.targets[:, 0]] < self.lifts[:, 0] / 2
