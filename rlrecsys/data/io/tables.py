@@ -18,10 +18,12 @@ from rlrecsys.data.io.sheets import Sheet, blamed, in_sequence
 from rlrecsys.data.options import DATABASE, DataOptions, without_password
 from rlrecsys.data.schema import values
 from rlrecsys.data.schema.columns import LOG, TableLayout
+from rlrecsys.data.schema.copies import copies
 from rlrecsys.data.schema.headers import Header, own_options
 from rlrecsys.data.schema.nested import flattened, with_lists
 from rlrecsys.data.schema.parsing import parsed
-from rlrecsys.data.schema.strays import Strays, copies, refuse_crowded_user
+from rlrecsys.data.schema.questions import refuse_crowded_user
+from rlrecsys.data.schema.strays import Strays
 
 Source = str | Path | pl.DataFrame | pl.LazyFrame | Any
 """A file, folder, glob, URI or database, or a Polars, Arrow or pandas frame."""

@@ -45,35 +45,18 @@ class Objective(BaseModel, frozen=True):
     @classmethod
     def of(cls, name: str, table: pl.DataFrame, options: DataOptions, ignored: list[str]) -> Self:
         """What the events of the training log mean, of which those `ignored` are gone."""
-        events, weights = Events(table), options.reward
-        for event in weights.keys() - {"click", *events.names, *ignored}:
-            if not events.names:
-                raise InputError(
-                    f"{name}: --reward needs an 'event' column. Name it with --column event=NAME."
-                )
-            raise InputError(
-                f"{name}: column 'event': --reward names an {unknown('event', event, events.names)}"
-            )
-        for event in options.events.keys() - {*events.names, *ignored}:  # it may be for feedback to come
-            if not usual_meaning(event) and get_close_matches(event, events.names, cutoff=0.85):
-                raise InputError(f"{name}: --event names an {unknown('event', event, events.names)}")
-        if "reward" in table and weights:
-            remedy = "Drop --reward, or leave the column out with --column reward=."
-            raise InputError(f"{name}: both column 'reward' and --reward say what a row is worth. {remedy}")
+        events, meanings = Events(table), options.events
+        _check_event_options(name, table, [*events.names, *ignored], options)
+        alike = len(events.names) == 1 and not ignored and events.given.all() and "click" not in table
+        if alike and not meaning_of(events.names[0], meanings, options.reward):
+            meanings = meanings | {events.names[0]: "click"}
         objective = cls(
-            weights=weights,
-            meanings=options.events,
+            weights=options.reward,
+            meanings=meanings,
             other_events=None,
             losses_are_negatives=True,
             negative_below=options.negative_below,
         )
-        if (
-            len(events.names) == 1
-            and not ignored
-            and events.given.all()
-            and not objective.meaning(events.names[0])
-        ):
-            return objective.model_copy(update={"meanings": options.events | {events.names[0]: "click"}})
         objective.refuse_unknown_events(name, table, events)
         return objective
 
@@ -121,9 +104,8 @@ class Objective(BaseModel, frozen=True):
             return
         told = ~np.isnan(numbers_in(table, "click")) | ~np.isnan(numbers_in(table, "rating"))
         told |= np.abs(numbers_in(table, "reward")) > 0
-        if names := sorted(
-            events.names[code] for code in np.unique(events.codes[events.among(*names) & ~told])
-        ):
+        untold = np.unique(events.codes[events.among(*names) & ~told])
+        if names := sorted(events.names[code] for code in untold):
             flags = " ".join(f"--event {quote(f'{event[:60]}=click')}" for event in names[:10])
             raise InputError(
                 f"{name}: events of unknown meaning: {', '.join(repr(event[:60]) for event in names[:10])}. "
@@ -141,15 +123,8 @@ class Objective(BaseModel, frozen=True):
         marked = numbers_in(table, "negative") == 1 if "negative" in table else np.zeros(len(table), bool)
         clicks, negatives = ticked if stated else ticked | self._implied_clicks(table, events), marked
         if events.names:
-            certain = [
-                e
-                for e in self.named(events, "click")
-                if e != VIEW and (self.weights.get(e, 0) > 0 or _buys(e))
-            ]
-            clicks, negatives = (
-                clicks | events.among(*certain),
-                marked | events.among(*self.named(events, "negative")),
-            )
+            clicks = clicks | events.among(*filter(self._overrules_click, events.names))
+            negatives = negatives | events.among(*self.named(events, "negative"))
         if self.negative_below is not None and "rating" in table:
             negatives = negatives | (numbers_in(table, "rating") < self.negative_below)
         if self.losses_are_negatives and "reward" in table:
@@ -158,6 +133,12 @@ class Objective(BaseModel, frozen=True):
             prepared = table[EARNED].is_not_null().to_numpy() & ~np.isnan(numbers_in(table, "click"))
             clicks, negatives = np.where(prepared, ticked, clicks), np.where(prepared, marked, negatives)
         return clicks & ~negatives, negatives
+
+    def _overrules_click(self, event: str) -> bool:
+        """Whether it is a click even where `click` says 0."""
+        named = event in self.meanings or self.weights.get(event, 0) > 0
+        certain = named or event == "cart" or is_purchase(event)
+        return certain and event != VIEW and self.meaning(event) == "click"
 
     def _implied_clicks(self, table: pl.DataFrame, events: Events) -> np.ndarray:
         """Of the rows whose `click` is blank."""
@@ -170,9 +151,8 @@ class Objective(BaseModel, frozen=True):
         if "click" not in table and "event" not in table:
             clicks |= numbers_in(table, "reward") != 0
         if events.names:
-            acted = events.among(*self.named(events, "click")) | (
-                valued & events.among(*self.named(events, None))
-            )
+            acted = events.among(*self.named(events, "click"))
+            acted |= valued & events.among(*self.named(events, None))
             viewed = listed & events.among(*{VIEW} - self.meanings.keys())
             clicks = np.where(events.given, acted & ~viewed, clicks)
         return clicks & np.isnan(numbers_in(table, "click")) if "click" in table else clicks
@@ -183,16 +163,15 @@ class Objective(BaseModel, frozen=True):
             stated, per_click = self._bounded(numbers_in(table, "reward")), self.blank_reward
         else:
             stated = events.weighed({event: w for event, w in self.weights.items() if event != "click"})
-            per_click = self.weights.get("click", float(all(w <= 0 for w in self.weights.values())))
+            per_click = self._all_weights.get("click", 0)
         if EARNED in table:
             earned = numbers_in(table, EARNED)
             stated = np.where(np.isnan(earned), stated, earned)
         blank = np.isnan(stated)
         once = (clicks & blank) * np.float32(per_click)
         if self.top_rating:
-            once *= (np.nan_to_num(numbers_in(table, "rating"), nan=self.mean_rating) / self.top_rating).clip(
-                -1, 1
-            )
+            ratings = np.nan_to_num(numbers_in(table, "rating"), nan=self.mean_rating)
+            once *= (ratings / self.top_rating).clip(-1, 1)
         for name, median in (("rating", self.median_rating), ("dwell", self.median_dwell)):
             if median:
                 once *= np.log2(1 + np.nan_to_num(numbers_in(table, name) / median, nan=1).clip(0))
@@ -202,12 +181,14 @@ class Objective(BaseModel, frozen=True):
         return np.abs(rewards) > (self.reward_fence or np.inf)
 
     def _bounded(self, rewards: np.ndarray) -> np.ndarray:
-        extreme = self.extreme(rewards)
-        return (
-            np.where(extreme, np.copysign(self.largest_reward, rewards), rewards)
-            if extreme.any()
-            else rewards
-        )
+        if not (extreme := self.extreme(rewards)).any():
+            return rewards
+        return np.where(extreme, np.copysign(self.largest_reward, rewards), rewards)
+
+    @property
+    def _all_weights(self) -> dict[str, float]:
+        """Where no event earns anything, a click does."""
+        return self.weights if max(self.weights.values(), default=0) > 0 else {"click": 1.0} | self.weights
 
     def described(self, event: str) -> str:
         """What `event` means, for people."""
@@ -222,21 +203,23 @@ class Objective(BaseModel, frozen=True):
         negatives = f" A rating below {self.negative_below:g} is a negative." if low else ""
         if self.blank_reward is not None:
             return f"The sum of the reward column over a visit.{negatives}"
-        weights = (
-            self.weights
-            if not self.weights or max(self.weights.values()) > 0
-            else {"click": 1} | self.weights
-        )
-        counted = ", ".join(f"{event} = {weight:g}" for event, weight in weights.items())
+        counted = ", ".join(f"{event} = {weight:g}" for event, weight in self._all_weights.items())
+        total = f"Events over a visit ({counted})" if self.weights else "Clicks over a visit"
         scales = [f"rating / {self.top_rating:g}"] if self.top_rating else []
         scales += [f"log2(1 + rating / {self.median_rating:g})"] if self.median_rating else []
         scales += [f"log2(1 + dwell / {self.median_dwell:g})"] if self.median_dwell else []
         scaled = f", each click scaled by {' and by '.join(scales)}" if scales else ""
-        return (
-            f"{f'Events over a visit ({counted})' if counted else 'Clicks over a visit'}{scaled}.{negatives}"
-        )
+        return f"{total}{scaled}.{negatives}"
 
 
-def _buys(event: str) -> bool:
-    """Such an event is a click even where `click` says 0."""
-    return event == "cart" or is_purchase(event)
+def _check_event_options(name: str, table: pl.DataFrame, events: list[str], options: DataOptions) -> None:
+    for event in options.reward.keys() - {"click", *events}:
+        if not events:
+            raise InputError(f"{name}: --reward needs an 'event' column. Name it with --column event=NAME.")
+        raise InputError(f"{name}: column 'event': --reward names an {unknown('event', event, events)}")
+    for event in options.events.keys() - set(events):  # it may be meant for feedback, unless it is a typo
+        if not usual_meaning(event) and get_close_matches(event, events, cutoff=0.85):
+            raise InputError(f"{name}: --event names an {unknown('event', event, events)}")
+    if "reward" in table and options.reward:
+        remedy = "Drop --reward, or leave the column out with --column reward=."
+        raise InputError(f"{name}: both column 'reward' and --reward say what a row is worth. {remedy}")

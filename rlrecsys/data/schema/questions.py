@@ -1,4 +1,4 @@
-"""What to ask where a column that is not used could reverse the result."""
+"""What to ask where a guess about a column could reverse the result."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,6 +8,7 @@ from shlex import quote
 import polars as pl
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema import numerals, values
 from rlrecsys.data.schema.columns import plain, unnamed, words
 from rlrecsys.data.schema.events import usual_meaning
@@ -29,6 +30,8 @@ HARMLESS = words(
 )
 """A column with such a word in its name, and no telling one, says nothing of what a row means."""
 
+CROWD = 20  # times as many sessions as any other user has
+
 FLAGS = (
     "so its rows of 0 and of 1 would all count as clicks. If 1 is a click, give --column click={0}; if it is "
     "a negative, --column negative={0}; and if neither, --column click=."
@@ -47,6 +50,23 @@ def refuse_unnamed_user(name: str, unused: Iterable[str]) -> None:
         if USER_NAME.fullmatch(plain(column)):
             remedy = f"Say so with --column user={quote(column)}, or that it does not with --column user=."
             raise InputError(f"{name}: column '{column}' may name the user. {remedy}")
+
+
+def refuse_crowded_user(name: str, rows: pl.DataFrame, options: DataOptions) -> None:
+    """The user 0 or -1 may be one person, or everyone who was not logged in."""
+    if "session" not in rows or options.guest is not None:
+        return
+    users = rows["user"]
+    for suspect in (0,) if users.dtype.is_unsigned_integer() else (0, -1):
+        own = users == (str(suspect) if users.dtype == pl.String else suspect)
+        if own.sum() > len(rows) / 20:
+            sessions = rows.group_by("user").agg(pl.col("session").n_unique())["session"].top_k(2).sort()
+            if len(sessions) == 2 and rows["session"].filter(own).n_unique() >= CROWD * sessions[0]:
+                raise InputError(
+                    f"{name}: user {suspect} has {sessions[1]:,} sessions, and no other has over "
+                    f"{sessions[0]:,}. If it stands for guests, give --set data.guest={suspect}; and if not, "
+                    "--set data.guest=NA."
+                )
 
 
 @dataclass

@@ -1,18 +1,15 @@
-"""Rows that are not what they seem: guests who share an id, totals, events about no item, and copies."""
+"""Rows that are not what they seem: guests who share an id, totals, and events about no item."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import polars as pl
 
-from rlrecsys.core.errors import InputError
 from rlrecsys.data.io.sheets import Sheet, blamed
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema import values
 from rlrecsys.data.schema.columns import EARNED, LOG, TableLayout
 from rlrecsys.data.schema.events import meaning_of
-from rlrecsys.data.sessions.grouping import changes, in_parts
 
 
 def _in_any_case(names: str) -> list[str]:
@@ -32,8 +29,6 @@ TOTAL_OF = r"(?i)\b(sub)?total\b|summe|ergebnis"
 """Within a cell, as in `Ann Total`. It counts only in a row that lacks its user or its item."""
 STAND_INS = ("visitor", "session", "basket", "impression")
 """What tells one guest from another, best first."""
-CROWD = 20  # times as many sessions as any other user has
-FEWEST_DOUBLED = 20  # distinct rows
 
 
 @dataclass
@@ -87,7 +82,9 @@ class Strays:
                 with blamed(name, [(sheet.name, sheet.numbers)]):
                     ids = values.ids(frame[name])
                 known[name] = ids.set(_among(ids, [*GUESTS, self.options.guest or ""]), None)
-        alone = pl.format("guest {}", pl.int_range(first + 1, first + 1 + len(frame)))
+        # With the row's cells in it, the id does not come again in a later log.
+        cells = pl.struct(pl.int_range(first, first + len(frame)), pl.col("item", "^time$").cast(pl.String))
+        alone = pl.format("guest {}", cells.hash())
         if "user" not in known:
             best = next(iter(known.values()), None)
             if best is not None and not best.has_nulls():
@@ -114,11 +111,8 @@ def ignored(table: pl.DataFrame, options: DataOptions) -> pl.Series:
     marked = _among(events, names)
     if names and "click" in table:
         stays = ~_among(table["click"].cast(pl.String).str.to_lowercase(), ["0", "false"], nulls=True)
-        stays |= (
-            table["click"].is_not_null() & table["impression"].is_not_null()
-            if "impression" in table
-            else False
-        )
+        if "impression" in table:
+            stays |= table["click"].is_not_null() & table["impression"].is_not_null()
         marked &= ~stays | _among(events, list(options.events))
     return marked
 
@@ -140,51 +134,8 @@ def _among(cells: pl.Series, texts: list[str], nulls: bool = False) -> pl.Series
 
 def _totals(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
     texts = [name for name, dtype in frame.schema.items() if dtype in (pl.String, pl.Categorical)]
-    marked = pl.lit(False) | pl.any_horizontal(False, *(_among(frame[name], TOTALS) for name in keys))
+    marked = pl.any_horizontal(_among(frame[name], TOTALS) for name in keys)
     if texts and len(keys) > 1 and "event" not in frame:
         incomplete = pl.any_horizontal(pl.col(keys).is_null())
         marked |= incomplete & pl.any_horizontal(pl.col(texts).cast(pl.String).str.contains(TOTAL_OF))
     return frame.select(marked.fill_null(False)).to_series()
-
-
-def copies(rows: pl.DataFrame) -> np.ndarray | None:
-    """The rows that repeat an earlier one, if any do.
-
-    Without a time or a list, a row that comes again is a repeat, unless the whole log is there twice.
-    """
-    if EARNED in rows or len(rows) < 2:
-        return None
-    keys = rows.select(name for name in ("user", "item", "time") if name in rows)
-    # 32 bits sort several times as fast as 64, and only pick the suspects.
-    short = in_parts(lambda part: keys[part].hash_rows().to_numpy(), len(rows), np.uint32)
-    starts = changes(ascending := np.sort(short))
-    if starts.all():
-        return None
-    if "time" not in rows and "impression" not in rows:
-        bounds = np.flatnonzero(np.append(starts, True))
-        if len(bounds) <= FEWEST_DOUBLED or (bounds % 2).any():
-            return None
-    repeated = np.zeros(1 << 20, bool)
-    repeated[ascending[~starts] >> 12] = True
-    suspects = pl.Series(in_parts(lambda part: repeated[short[part] >> 12], len(rows), bool)).arg_true()
-    again = suspects.filter(~rows[suspects].hash_rows().is_first_distinct())
-    marked = np.zeros(len(rows), bool)
-    marked[again.to_numpy()] = True
-    return marked if len(again) else None
-
-
-def refuse_crowded_user(name: str, rows: pl.DataFrame, options: DataOptions) -> None:
-    """The user 0 or -1 may be one person, or everyone who was not logged in."""
-    if "session" not in rows or options.guest is not None:
-        return
-    users = rows["user"]
-    for suspect in (0,) if users.dtype.is_unsigned_integer() else (0, -1):
-        own = users == (str(suspect) if users.dtype == pl.String else suspect)
-        if own.sum() > len(rows) / 20:
-            sessions = rows.group_by("user").agg(pl.col("session").n_unique())["session"].top_k(2).sort()
-            if len(sessions) == 2 and rows["session"].filter(own).n_unique() >= CROWD * sessions[0]:
-                raise InputError(
-                    f"{name}: user {suspect} has {sessions[1]:,} sessions, and no other has over "
-                    f"{sessions[0]:,}. If it stands for guests, give --set data.guest={suspect}; and if not, "
-                    "--set data.guest=NA."
-                )
