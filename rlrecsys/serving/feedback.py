@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from rlrecsys.data.schema.events import Events
 from rlrecsys.data.schema.objective import Objective
-from rlrecsys.serving.http.messages import Feedback, FieldError, as_text
+from rlrecsys.serving.http.messages import Feedback, FieldError, as_text, store_name
 from rlrecsys.serving.store.clock import MINUTE, now
 from rlrecsys.serving.store.feedback_store import Intake, Record, Store
 from rlrecsys.serving.store.site_store import digest
@@ -37,7 +37,7 @@ def receive(store: Store, objective: Objective, reports: Sequence[Feedback]) -> 
                 continue
             serial = intake.first_serial + place
             records[place] = told | {
-                "user": shown.user if shown else str(report.user),
+                "user": shown.user if shown else store_name(report.user, report.session),
                 "session": as_text(report.session),
                 "time": moment + place,
                 "click": click,

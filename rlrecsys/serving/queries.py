@@ -1,6 +1,5 @@
 """A request for a list. All that can be wrong with it is found before it joins a batch."""
 
-import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,7 +18,15 @@ from rlrecsys.inference.known_users import NOBODY
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.inference.rules import MAX_VALUES
 from rlrecsys.inference.steering import check_boosts
-from rlrecsys.serving.http.messages import FieldError, Id, RecommendRequest, Row, as_text, frame_of
+from rlrecsys.serving.http.messages import (
+    FieldError,
+    Id,
+    RecommendRequest,
+    Row,
+    as_text,
+    frame_of,
+    store_name,
+)
 from rlrecsys.serving.kept_histories import User
 from rlrecsys.serving.models import Model, Models
 from rlrecsys.serving.store.site_store import Site, digest
@@ -55,9 +62,7 @@ class Query:
         name: str = "",
     ) -> Self:
         """`earlier` are the items of the pages before this one, and `name` is the user's in the store."""
-        name = (
-            name or as_text(request.user) or f"anonymous {as_text(request.session) or secrets.token_hex(16)}"
-        )
+        name = name or store_name(request.user, request.session)
         unrecorded = request.user is None or (site.erased and digest(name) in site.erased)
         if request.history and all(entry == [] for entry in request.history):  # nothing but empty baskets
             request = request.model_copy(update={"history": []})

@@ -40,6 +40,14 @@ def test_feedback_with_an_unknown_or_ignored_event_is_kept_and_is_no_click(start
     assert exported.select("event", "click").rows() == [("yeet", 0), ("scroll", 0)]
 
 
+def test_guests_do_not_share_a_history(start, tmp_path):
+    site = start(make_run(tmp_path / "shop", likes()))
+    site.tell(user="NA", session="one", item=100)
+    assert 100 not in site.slate(user="NA", session="one", k=30)
+    assert 100 in site.slate(user="NA", session="two", k=30)
+    assert 100 in site.slate(user="NA", k=30)
+
+
 def test_a_log_from_postgresql(postgres):
     with psycopg.connect(host=postgres, user="tester", dbname="postgres") as connection:
         connection.execute("create table sales (buyer int, sku int, epoch bigint)")

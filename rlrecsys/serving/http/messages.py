@@ -1,6 +1,7 @@
 """The bodies of requests and replies, and their limits."""
 
 import re
+import secrets
 from collections.abc import Sequence
 from itertools import chain
 from typing import Annotated, Any, Self
@@ -17,7 +18,8 @@ from pydantic import (
 )
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.schema.values import UNFIT_ID
+from rlrecsys.data.schema.strays import GUESTS
+from rlrecsys.data.schema.values import BLANKS, UNFIT_ID
 from rlrecsys.inference.dialogue import Transcript
 from rlrecsys.inference.explanations import check_size
 from rlrecsys.inference.rules import Rules
@@ -240,3 +242,11 @@ def frame_of(rows: Sequence[Row]) -> pl.DataFrame:
 
 def as_text(value: Cell) -> str | None:
     return None if value is None else str(value)
+
+
+def store_name(user: Cell, session: Cell) -> str:
+    """The user's name in the store. As in a log, each session of a guest is a visitor of its own."""
+    name, visit = as_text(user), as_text(session)
+    if name is None or name in (GUESTS if visit else BLANKS):
+        return f"anonymous {visit or secrets.token_hex(16)}"
+    return name
