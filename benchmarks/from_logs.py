@@ -25,6 +25,7 @@ def run(env: str, visits: int, users: int, seed: int, settings: dict, folder: Pa
     results = rlrecsys.train(folder / "log.parquet", folder / "run", seed=seed, settings=settings)
     print(f"\n{env}, {visits:,} visits, seed {seed}: trained in {time.process_time() - began:.0f} CPU s")
     print(results.verdict, "Validation:", [round(score, 2) for _, score in results.curve])
+    print({name: share.span(".2f") for name, share in results.effects.items()})
 
     world, shipped = make_world(env), rlrecsys.load(folder / "run")
     greedy = Recommender(baselines_of(folder / "run", shipped)["click-greedy"], shipped.encoder)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from rlrecsys.evaluation.intervals import Estimate
 from rlrecsys.evaluation.results import Comparison, Gain
@@ -9,6 +10,13 @@ from rlrecsys.evaluation.results import Comparison, Gain
 RANKERS = ("click-greedy", "r4ba")
 FORM_SHARE, FORM_FLOOR = 0.25, 0.03
 """What a simulator may miss by its form alone: a share of the log of the ratio that it finds, and a floor."""
+
+
+class Doubt(NamedTuple):
+    """Of one effect's size."""
+
+    at_low: float  # the gain at the low end of its interval
+    upside: float  # how far the high end is, beside that
 
 
 def gain_in(tables: Mapping[str, Comparison], algo: str) -> Gain:
@@ -29,16 +37,14 @@ def measured_gain(table: Comparison, name: str, evidence: str) -> Gain:
     return Gain(estimate=share, low=share - margin, high=share + margin, evidence=evidence)
 
 
-def simulated_gain(
-    table: Comparison, name: str, doubts: Sequence[tuple[float, float]], evidence: str
-) -> Gain:
-    """Each of `doubts` is what the share would be at either end of one independent uncertainty."""
+def simulated_gain(table: Comparison, name: str, doubts: Sequence[Doubt], evidence: str) -> Gain:
+    """The luck of the draws, the `doubts` and the simulator's form are independent errors of the log."""
     gain = measured_gain(table, name, evidence)
     centre = _log_ratio(gain.estimate)
-    shifts = [
-        sorted((_log_ratio(one) - centre, _log_ratio(other) - centre, 0))
-        for one, other in (*doubts, (gain.low, gain.high))
-    ]
+    shifts = [(_log_ratio(gain.low) - centre, _log_ratio(gain.high) - centre)]
+    for at_low, upside in doubts:
+        shift = _log_ratio(at_low) - centre
+        shifts.append((min(shift, -upside * shift), max(shift, -upside * shift)))
     form = FORM_SHARE * abs(centre) + FORM_FLOOR
     below, above = (math.hypot(form, *(each[end] for each in shifts)) for end in (0, -1))
     return gain.model_copy(update={"low": math.expm1(centre - below), "high": math.expm1(centre + above)})

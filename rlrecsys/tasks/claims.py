@@ -7,7 +7,7 @@ from typing import Any
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.seeding import derive_seed
 from rlrecsys.envs.world import World
-from rlrecsys.evaluation.gain import measured_gain, simulated_gain
+from rlrecsys.evaluation.gain import Doubt, measured_gain, simulated_gain
 from rlrecsys.evaluation.results import Comparison, Gain
 from rlrecsys.evaluation.rollouts import compare_totals, visit_totals
 from rlrecsys.models.effects.model import Effect
@@ -45,17 +45,12 @@ class Claim:
     def gain(self) -> Gain:
         """Each credited effect widens the interval by what the policy would lose at that effect's low end."""
         simulators, credits, doubts = self.simulators, self.simulators.credits, []
-        found = measured_gain(self.table, self.own, "").estimate
         for effect, share in simulators.shares.items():
-            if share.above_zero and self.table.gains[self.own].above_zero:
-                assert share.low is not None
-                assert share.high is not None
-                world = simulators.checked(
-                    credits | {effect: min(share.low, credits[effect])}, simulators.days
-                )
-                lost = found - measured_gain(self._compared(world, self.own, GREEDY), self.own, "").estimate
-                upside = max(0, share.high - credits[effect]) / max(credits[effect] - share.low, 0.01)
-                doubts.append((found - lost, found + lost * min(1, upside)))
+            low, high, credit = share.low or 0, share.high or 0, credits[effect]
+            if 0 < low < credit and self.table.gains[self.own].above_zero:
+                world = simulators.checked(credits | {effect: low}, simulators.days)
+                at_low = measured_gain(self._compared(world, self.own, GREEDY), self.own, "").estimate
+                doubts.append(Doubt(at_low, min(1, (high - credit) / (credit - low))))
         gain = simulated_gain(self.table, self.own, doubts, self._evidence())
         return gain if simulators.held_out_has_skill() else gain.model_copy(update={"low": min(gain.low, 0)})
 

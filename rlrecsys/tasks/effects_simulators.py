@@ -63,7 +63,7 @@ class EffectsSimulators(Simulators[EffectsModel]):
         config, report = self.config, partial(self.progress, stage)
         log = VisitLog(self.dataset, Part.TRAIN, users, config.user_model.memory)
         model = fit_effects_model(log, config.user_model, config.seed, report, self.start)
-        model.shares.fill_(torch.nan)
+        model.shares.zero_()
         model.credits.fill_(not self.held_out_users.any())
         if self.held_out_users.any():
             self.progress("check on held-out users", 0, "")
@@ -97,7 +97,7 @@ class EffectsSimulators(Simulators[EffectsModel]):
 
     @cached_property
     def shares(self) -> dict[Effect, Estimate]:
-        found = zip(Effect, self.model.shares.tolist(), self.model.shares.isfinite().all(1), strict=True)
+        found = zip(Effect, self.model.shares.tolist(), self.model.shares.any(1), strict=True)
         return {
             effect: Estimate(mean=mean, low=low, high=high)
             for effect, (mean, low, high), known in found

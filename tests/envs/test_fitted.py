@@ -32,7 +32,8 @@ def simulators_for(log, folder, **settings):
 
 @pytest.fixture(scope="module")
 def simulators(shop_file, tmp_path_factory):
-    return simulators_for(shop_file, tmp_path_factory.mktemp("fitted"), **{"simulator.candidates": 8})
+    settings = {"simulator.candidates": 8, "user_model.state": "lstm"}
+    return simulators_for(shop_file, tmp_path_factory.mktemp("fitted"), **settings)
 
 
 def test_the_slate_environment_passes_the_checker(simulators):
@@ -90,7 +91,8 @@ def test_the_held_out_simulator_is_fitted_to_other_users(task, tmp_path, monkeyp
         monkeypatch.setattr(module, name, lambda *a: met[-1].update(a[place].users.tolist()) or original(*a))
 
     rlrecsys.simulate({"world": "funnel", "items": 16}, log := tmp_path / "log.csv", visits=600)
-    config = TrainConfig(log=str(log), task=task, user_model={"updates": 30}, simulator={"judge_slates": 100})
+    model = {"updates": 30} | ({"state": "lstm"} if task == "slate" else {})
+    config = TrainConfig(log=str(log), task=task, user_model=model, simulator={"judge_slates": 100})
     simulators, met = task_class(task)(config).simulators, []
     spy(user_fitting, "replay", 1)
     spy(chain_fitting, "chain_losses", 2)

@@ -9,7 +9,7 @@ from rlrecsys.core.policy import RandomPolicy
 from rlrecsys.envs.gym_view import GymView
 from rlrecsys.envs.registry import WORLDS, make_world
 from rlrecsys.evaluation.intervals import estimate
-from rlrecsys.evaluation.rollouts import REWARD, mean_reward, visit_totals
+from rlrecsys.evaluation.rollouts import mean_reward, visit_totals
 
 FILES = sorted((Path(__file__).parents[2] / "envs").glob("*.yaml"))
 
@@ -27,13 +27,14 @@ def test_the_gymnasium_view_passes_the_checker(name):
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_each_file_gives_a_seeded_world_whose_best_rule_beats_random(file):
     world = make_world(file)
-    random = visit_totals(world, RandomPolicy(), 100, seed=0)[REWARD]
-    assert random.equal(visit_totals(world, RandomPolicy(), 100, seed=0)[REWARD])
-    assert not random.equal(visit_totals(world, RandomPolicy(), 100, seed=1)[REWARD])
-    assert any(
-        estimate(visit_totals(world, rule, 100, 0)[REWARD] - random).above_zero
-        for rule in world.rules().values()
-    )
+
+    def rewards(policy, seed=0):
+        return next(iter(visit_totals(world, policy, 100, seed).values()))
+
+    random = rewards(RandomPolicy())
+    assert random.equal(rewards(RandomPolicy()))
+    assert not random.equal(rewards(RandomPolicy(), seed=1))
+    assert any(estimate(rewards(rule) - random).above_zero for rule in world.rules().values())
 
 
 def test_the_bait_task_has_its_stated_returns():

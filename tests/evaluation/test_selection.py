@@ -1,8 +1,11 @@
+import re
+
 import pytest
 import torch
 
+from rlrecsys.evaluation.gain import simulated_gain
 from rlrecsys.evaluation.results import Comparison
-from rlrecsys.evaluation.selection import select
+from rlrecsys.evaluation.selection import select, select_simulated
 
 NOISE = torch.tensor([-1.0, 1.0]).repeat(200)
 """Its interval reaches 0.098 to each side."""
@@ -13,19 +16,32 @@ def table(source="held-out", **gains):
     return Comparison.of("", source, "", scores | {"base": {"reward": torch.full((400,), 10.0)}}, "base")
 
 
-@pytest.mark.parametrize(
-    ("source", "gain", "shipped"),
-    [
-        ("held-out", 0.05, "base"),
-        ("held-out", 0.2, "rl"),
-        ("simulated", 0.55, "base"),
-        ("simulated", 0.7, "rl"),
-    ],
-)
-def test_a_challenger_ships_only_on_the_lower_end_of_its_gain(source, gain, shipped):
-    algo, verdict = select(table(source, rl=gain), ["rl"], "RL")
+@pytest.mark.parametrize(("gain", "shipped"), [(0.05, "base"), (0.2, "rl")])
+def test_a_challenger_ships_only_on_the_lower_end_of_its_gain(gain, shipped):
+    algo, verdict = select(table(rl=gain), ["rl"], "RL")
     assert algo == shipped
     assert verdict.startswith("RL wins") == (shipped == "rl")
+
+
+@pytest.mark.parametrize(
+    ("gain", "doubts", "shipped"), [(0.2, [], "base"), (2, [], "rl"), (2, [(-0.1, 1)], "base")]
+)
+def test_a_simulated_gain_must_outlast_the_simulators_own_error(gain, doubts, shipped):
+    simulated = table("simulated", rl=gain)
+    claimed = simulated_gain(simulated, "rl", doubts, "")
+    assert claimed.estimate == pytest.approx(gain / 10)
+    assert select_simulated(simulated, "rl", claimed, "RL", None).algo == shipped
+
+
+@pytest.mark.parametrize(
+    ("start", "said"),
+    [(0, "RL wins.*Training added .5.000 to the 10.000"), (5, "The untrained start of rl wins")],
+)
+def test_a_gain_is_credited_to_the_part_that_made_it(start, said):
+    simulated = table("simulated", rl=5, popular=5, **{"untrained rl": start})
+    verdict = select_simulated(simulated, "rl", simulated_gain(simulated, "rl", [], ""), "RL", None).verdict
+    assert re.match(said, verdict)
+    assert "popular does as well" in verdict
 
 
 def test_the_best_challenger_without_an_objection_ships():

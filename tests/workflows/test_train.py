@@ -5,7 +5,7 @@ import pytest
 
 import rlrecsys
 from rlrecsys.core.progress import silent
-from rlrecsys.tasks import slate_simulators
+from rlrecsys.tasks import effects_simulators
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.slate import SlateTask
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
@@ -13,28 +13,20 @@ from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
-@pytest.fixture
-def _myopic_start(monkeypatch):
-    """The agent starts as click-greedy, so any gain is of its own learning."""
-    monkeypatch.setattr(slate_simulators, "LONG_TERM_WEIGHTS", (0.0,))
-
-
 def avoids_the_bait(run):
     return set(rlrecsys.load(run).recommend(users=["new"], k=2)["item"]) == {2, 3}
 
 
-@pytest.mark.usefixtures("_myopic_start")
 @pytest.mark.parametrize("lr", [0.005, 0])
 def test_rl_is_shipped_just_where_it_has_learned_to_win(lr, tmp_path):
     rlrecsys.simulate("bait", tmp_path / "log.parquet", visits=3000)
     agent = {"steps": 10_000, "users": 128, "batch_size": 128, "validations": 2, "lr": lr}
     settings = SMALL_MODEL | {"user_model.updates": 125, "user_model.batch_size": 256, "agent": agent}
     results = rlrecsys.train(tmp_path / "log.parquet", tmp_path / "run", settings=settings)
-    assert results.verdict.startswith("RL wins" if lr else "RL does not win")
+    assert results.verdict.startswith("RL wins") == bool(lr)
     assert avoids_the_bait(tmp_path / "run") == bool(lr)
 
 
-@pytest.mark.usefixtures("_myopic_start")
 def test_click_greedy_is_shipped_where_rl_does_not_win(shop_file, tmp_path):
     log = pl.read_csv(shop_file).drop("reward")
     log.write_csv(tmp_path / "log.csv")
@@ -94,7 +86,9 @@ def test_an_interrupted_run_leaves_no_folder_and_resumes(shop_file, tmp_path, mo
     with pytest.raises(rlrecsys.InputError, match="other settings"):
         rlrecsys.train(**arguments, seed=1, resume=True)
 
-    monkeypatch.setattr(slate_simulators, "fit_user_model", lambda *_: pytest.fail("it was fitted again"))
+    monkeypatch.setattr(
+        effects_simulators, "fit_effects_model", lambda *_: pytest.fail("it was fitted again")
+    )
     stages = []
     results = rlrecsys.train(**arguments, resume=True, progress=lambda stage, *_: stages.append(stage))
     assert stages.count("agent") == 1
@@ -110,7 +104,6 @@ def test_an_existing_folder_is_never_overwritten(shop_file, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.usefixtures("_myopic_start")
 @pytest.mark.parametrize(("dropped", "lr"), [([], 0.005), (["conditional_propensity"], 0.005), ([], 0)])
 def test_reinforce_learns_straight_from_a_log(dropped, lr, tmp_path, monkeypatch):
     rlrecsys.simulate("bait", visits=3000).drop(dropped).write_parquet(tmp_path / "log.parquet")
@@ -146,7 +139,7 @@ def test_a_mixed_log_learns_from_what_was_consumed_outside_lists(mixed, tmp_path
 
 def test_a_held_out_simulator_fitted_to_noise_has_no_say(tmp_path, shop_file):
     def held_out_has_skill(log):
-        config = TrainConfig.parse({"log": str(log), "user_model": {"updates": 75}})
+        config = TrainConfig.parse({"log": str(log), "user_model": {"updates": 75, "state": "lstm"}})
         (scratch := tmp_path / log.stem).mkdir()
         return SlateTask(config, scratch, silent).simulators.held_out_has_skill()
 

@@ -44,7 +44,9 @@ class EffectsWorld(LearnedWorld[EffectsModel]):
         forecast = model.forecast(traces, situation, response.as_history()[:, 0])
         response.chances = forecast.marginal(latent)
         response.clicks = model.rule.draw(forecast, latent, generator)
-        values = self.reward_scale * (model.log_values(situation, choices) @ latent[..., None])[..., 0].exp()
+        values = (
+            self.reward_scale * model.values(model.log_values(situation, choices) @ latent[..., None])[..., 0]
+        )
         for_showing = self.reward_scale * model.shown_rewards[choices] * (choices != NO_ITEM)
         response.rewards = for_showing + values * response.clicks
         response.reward = (for_showing + values * response.chances).sum(1)

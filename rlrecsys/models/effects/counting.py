@@ -10,7 +10,15 @@ from rlrecsys.models.effects.items import APPEAL, FIRST_TASTE, VALUE
 from rlrecsys.models.effects.likelihood import Explanation
 from rlrecsys.models.effects.links import find_links
 from rlrecsys.models.effects.log import VisitLog
-from rlrecsys.models.effects.model import CLICKING, COMING_BACK, OFFSETS, STAYING, Effect, EffectsModel
+from rlrecsys.models.effects.model import (
+    CLICKING,
+    COMING_BACK,
+    OFFSETS,
+    REWARD_SHIFT,
+    STAYING,
+    Effect,
+    EffectsModel,
+)
 from rlrecsys.models.effects.traces import RECENT
 
 REACHES = (2, RECENT)
@@ -82,7 +90,8 @@ def count_facts(model: EffectsModel, log: VisitLog) -> None:
     model.shown_rewards.copy_((others + 20 * others.sum() / showings.sum().clamp(min=1)) / (showings + 20))
 
     # An item's squared mean is estimated from products of different clicks, which noise does not inflate.
-    counts, sums, squares = (_totals(log, clicks, each) for each in (None, earned, earned.square()))
+    shifted = earned + REWARD_SHIFT
+    counts, sums, squares = (_totals(log, clicks, each) for each in (None, shifted, shifted.square()))
     products = ((sums.square() - squares) / (counts - 1))[counts > 1].sum()
     model.dispersion.copy_((squares[counts > 1].sum() / products - 1).nan_to_num(1).clamp(0.02, 1000))
     visits = sequences.ends.roll(1).cumsum(0)[log.marked].unique_consecutive(return_counts=True)[1]
@@ -98,7 +107,8 @@ def count_start(model: EffectsModel, log: VisitLog) -> None:
     showings, clicks = _totals(log, listed), _totals(log, listed & sequences.clicks)
     rate = (clicks.sum() + 1) / (showings.sum() + 2)
     counted = {
-        VALUE: (_totals(log, sequences.clicks, paid) + 0.5) / (_totals(log, sequences.clicks) + 0.5),
+        VALUE: (_totals(log, sequences.clicks, paid + REWARD_SHIFT) + 0.5)
+        / (_totals(log, sequences.clicks) + 0.5),
         APPEAL: (clicks + 3) / (showings * rate + 3),
     }
     posterior.means[:, FIRST_TASTE:] = _co_clicked(

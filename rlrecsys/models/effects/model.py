@@ -28,6 +28,8 @@ from rlrecsys.models.user.scoring import REPEAT_DECAYS
 WIDTH, CLASSES = 16, 64
 LINKED_ITEMS = 2000
 """Effects of one item on another are counted among this many of the commonest."""
+REWARD_SHIFT = 0.03
+"""Added to each reward before its log is modelled, or an item that never pays would have a log of −∞."""
 CLICKING, SPENDING, STAYING, COMING_BACK, PACE, OFFSETS = range(6)
 """The outcomes to which a class, a context or a moment adds. A query of the taste vectors follows them."""
 
@@ -64,7 +66,7 @@ class EffectsModel(nn.Module):
     """The squared coefficient of variation of one item's reward."""
     longest_visit: Tensor
     shares: Tensor
-    """How much of each `Effect` shows in held-out users, with its interval [E, 3], or NaN."""
+    """How much of each `Effect` shows in held-out users, with its interval [E, 3]; 0 if it is absent."""
     credits: Tensor
     """The share of each that counts as caused."""
     strengths: Tensor
@@ -192,10 +194,14 @@ class EffectsModel(nn.Module):
             scores[:, : lifts.shape[1]] += self.strengths[Effect.FOLLOW_ON] * lifts
         return scores.scatter_add_(1, traces.recent * inside, repeats)
 
+    def values(self, logs: Tensor) -> Tensor:
+        """Rewards in units of `reward_scale`, from what is modelled."""
+        return logs.exp() - REWARD_SHIFT if self.shape.reward_variance else torch.ones_like(logs)
+
     def log_values(self, situation: Tensor, items: Tensor) -> Tensor:
-        """Of the reward of a click on each of `items` by each class [B, K, Z], in units of `reward_scale`."""
+        """For a click on each of `items` by each class [B, K, Z]."""
         own = self.rows(items)[..., VALUE] + situation[:, SPENDING, None]
-        return (own[..., None] + self.classes[:, SPENDING]) * (self.shape.reward_variance > 0)
+        return own[..., None] + self.classes[:, SPENDING]
 
     def staying(self, after: Traces, situation: Tensor, steps: History) -> Tensor:
         """The chance that each class goes on with the visit after `steps` [B, Z]."""
@@ -219,7 +225,7 @@ class EffectsModel(nn.Module):
             return evidence
         rows = steps.clicks.nonzero()[:, 0]
         logs = self.log_values(situation[rows], steps.items[steps.clicks, None])[:, 0]
-        paid = steps.rewards[steps.clicks, None].clamp(min=0) / self.shape.reward_scale
+        paid = steps.rewards[steps.clicks, None].clamp(min=0) / self.shape.reward_scale + REWARD_SHIFT
         return evidence.index_add(0, rows, -(paid * (-logs).exp() + logs) / self.dispersion)
 
     def evidence(self, forecast: Forecast, after: Traces, situation: Tensor, steps: History) -> Tensor:

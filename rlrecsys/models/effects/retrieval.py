@@ -37,7 +37,8 @@ class EffectsRetriever(nn.Module):
         super().__init__()
         self.size, self.k, rows = size, k, model.placed_vectors
         effects = rows[:, [LEAVING, EXIT_HAZARD, RETURNING]] * model.credits[Effect.LEAVING :]
-        values = (rows[:, VALUE] * (model.shape.reward_variance > 0)).exp()
+        usual_class = model.prior.softmax(0) @ model.classes
+        values = model.values(rows[:, VALUE] + model.usual[SPENDING] + usual_class[SPENDING]).clamp(min=1e-3)
         gains = torch.stack([-effects[:, 0] - 3 * effects[:, 1], effects[:, 2]])
         leads = (rows.new_tensor(OUTLOOKS) @ gains).clamp(-8, 8)
 
@@ -77,8 +78,8 @@ class EffectsRetriever(nn.Module):
         logits, top = scores.gather(1, items), items.new_zeros((1, 1))
         chances = model.rule.chances(logits.view(-1, 1, 1), top, top == 0).view_as(logits) * listed
         looking = model.looking(traces)[:, None].sigmoid()
-        spending = (classes + situation)[:, SPENDING, None] * (model.shape.reward_variance > 0)
-        values = self.values[items] * spending.exp() + model.shown_rewards[items] / chances.clamp(min=0.01)
+        values = model.values(model.placed_vectors[items, VALUE] + (classes + situation)[:, SPENDING, None])
+        values = values + model.shown_rewards[items] / chances.clamp(min=0.01)
         worths, groups, effects = chances * values, self.groups[items], embedding(items, self.item_features)
 
         # How much a click would change the appeal of the list's own best, by boredom or by habit.
