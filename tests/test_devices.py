@@ -91,6 +91,14 @@ def test_a_user_model_is_fitted_and_updated_on_the_gpu(log, settings, task_for, 
         task.test.score(policy)
 
 
+def test_the_rankers_sequence_model_is_fitted_on_the_gpu(task_for, monkeypatch):
+    monkeypatch.setattr("rlrecsys.recommenders.next_item.fitting.FEWEST_UPDATES", 2)
+    task = task_for("clicks", {"algo": "two-stage", "agent.epochs": 0.1})
+    with fake_gpu() as gpu:
+        task.test.score(task.fitted_method)
+    assert gpu.operations
+
+
 @pytest.mark.parametrize("algo", ["r4ba", "r4ba-paper", "fpmc", "dream"])
 def test_a_basket_model_is_fitted_on_the_gpu(algo, task_for, monkeypatch):
     monkeypatch.setattr("rlrecsys.models.basket.fitting.FEWEST_UPDATES", 2)

@@ -170,7 +170,8 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     item_rows, item_features = catalogue.in_order(items, ranking) if catalogue else no_catalogue
     if options.embeddings:
         item_features = item_embeddings(steps, parts == Part.TRAIN, item_features)
-    encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles))
+    text_vectors = catalogue.text_vectors if catalogue else None
+    encoder = LogEncoder(conventions, items, item_rows, _user_features(profiles), text_vectors)
     moments = encoder.context_at(users, slots.by_step(slots.users), table, slots.firsts)
     return Dataset(
         sequences=replace(steps, context=torch.from_numpy(moments)),

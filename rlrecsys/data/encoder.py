@@ -15,6 +15,8 @@ from torch import Tensor
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.features.matrix import Category, Number, describe, with_blank_row
+from rlrecsys.data.features.text_model import TextModel
+from rlrecsys.data.features.topics import topics
 from rlrecsys.data.io.tables import Source, read_table
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import AVAILABILITY, CATALOGUE, EARNED, LOG
@@ -27,7 +29,7 @@ from rlrecsys.data.sessions.list_order import shuffled
 from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.data.sessions.steps import arrange
 
-TABLES = ("items", "catalogue", "user_features")
+TABLES = ("items", "catalogue", "user_features", "text_vectors")
 
 
 class Conventions(BaseModel, frozen=True):
@@ -64,6 +66,7 @@ class LogEncoder:
     items: pl.Series  # ids by number
     catalogue: pl.DataFrame | None = None  # one row for each item number
     user_features: pl.DataFrame | None = None  # `user`, then one column for each feature
+    text_vectors: pl.DataFrame | None = None  # what the text model made of the catalogue
 
     @property
     def repeats(self) -> bool:
@@ -102,7 +105,9 @@ class LogEncoder:
         ours = (*CATALOGUE.required, *CATALOGUE.optional)
         if self.catalogue is None or not (columns := self.catalogue.drop(ours, strict=False)).width:
             return torch.zeros((len(numbers), 0))
-        return torch.from_numpy(describe(columns[numbers], self.conventions.options)[0].astype(np.float32))
+        options = self.conventions.options
+        embed = TextModel(options.text_model, self.text_vectors) if options.text_model else topics
+        return torch.from_numpy(describe(columns[numbers], options, embed=embed)[0].astype(np.float32))
 
     def available(
         self, times: Tensor, items: int | None = None, candidates: Tensor | None = None
@@ -229,7 +234,9 @@ class LogEncoder:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "encoder.json").write_text(self.conventions.model_dump_json(indent=2), encoding="utf-8")
         for name, table in zip(
-            TABLES, (self.items.to_frame(), self.catalogue, self.user_features), strict=True
+            TABLES,
+            (self.items.to_frame(), self.catalogue, self.user_features, self.text_vectors),
+            strict=True,
         ):
             (folder / f"{name}.parquet").unlink(missing_ok=True)
             if table is not None:

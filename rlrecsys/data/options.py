@@ -48,6 +48,8 @@ class DataOptions(Settings):
     """The SQL that gives the rows, where the log is a database."""
     items: str | None = None
     """A catalogue: `item`, then text, category and number columns."""
+    text_model: str | None = None
+    """A sentence-transformers model for texts, by name or folder. Without one, TF-IDF reads them."""
     embeddings: bool = False
     """Join each item's popularity and its company in visits to the catalogue's features, for every method."""
     users: str | None = None
@@ -87,7 +89,7 @@ class DataOptions(Settings):
     def gap_seconds(self) -> float:
         return 60 * self.gap_minutes
 
-    @field_validator("items", "users", "guest", mode="before")
+    @field_validator("items", "users", "guest", "text_model", mode="before")
     @classmethod
     def _as_text(cls, value: object) -> str | None:
         return None if value is None else str(value)

@@ -8,6 +8,8 @@ import polars as pl
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.features.matrix import describe, with_blank_row
+from rlrecsys.data.features.text_model import TextModel
+from rlrecsys.data.features.topics import topics
 from rlrecsys.data.io.files import Files
 from rlrecsys.data.io.folders import BESIDE
 from rlrecsys.data.io.tables import Table, read_table
@@ -24,6 +26,7 @@ class SideTable:
     kinds: dict[str, str]  # what each column was taken for
     places: np.ndarray  # the row of each id of the log, or -1
     name: str
+    text_vectors: pl.DataFrame | None
 
     @classmethod
     def of(cls, log: Table, kind: str, options: DataOptions, logged: pl.Series) -> Self | None:
@@ -52,10 +55,10 @@ class SideTable:
                 f"'{logged[0]}'. Write ids alike, or name another column with --column {ours}=NAME."
             )
         rows = with_whole_last_days(rows)
-        features, kinds = describe(
-            rows.drop(*layout.required, *layout.optional, strict=False), options, table.name
-        )
-        return cls(rows, features, kinds, places, table.name)
+        model = TextModel(options.text_model, may_download=True) if options.text_model else None
+        described = rows.drop(*layout.required, *layout.optional, strict=False)
+        features, kinds = describe(described, options, table.name, model or topics)
+        return cls(rows, features, kinds, places, table.name, model.known if model else None)
 
     @property
     def absent(self) -> int:

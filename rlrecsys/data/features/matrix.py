@@ -1,6 +1,7 @@
 """Columns of numbers, categories and text as a matrix of bounded width. A blank becomes the average: 0."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -21,6 +22,9 @@ MAX_DEVIATIONS = 5
 MAX_STRAYS = 0.2  # the share of words that a column of numbers may hold
 CODE_NAME = re.compile(r"(^|[\W_])(?i:id|code)(:|$)|[a-z]I[dD]$")
 DATE_LIKE = r"\d[-/. ]\w+[-/. ]\d|^\w+ \d\d?,? \d{4}"
+
+Embed = Callable[[pl.Series], np.ndarray]
+"""From texts to their vectors."""
 
 
 class Number(BaseModel, frozen=True):
@@ -96,7 +100,7 @@ def fit_context(
 
 
 def describe(
-    table: pl.DataFrame, options: DataOptions, source: str | None = None
+    table: pl.DataFrame, options: DataOptions, source: str | None = None, embed: Embed = topics
 ) -> tuple[np.ndarray, dict[str, str]]:
     """Features for each row of a catalogue or table of users, and what each column was taken for.
 
@@ -106,11 +110,11 @@ def describe(
     for cells in table:
         with blamed(cells.name, [(str(source), range(0))]):
             try:
-                described[cells.name] = _of_quantities(cells, options) or _of_others(cells, options)
+                described[cells.name] = _of_quantities(cells, options) or _of_others(cells, options, embed)
             except values.AmbiguousCell:
                 if source:
                     raise
-                described[cells.name] = _of_others(cells, options)
+                described[cells.name] = _of_others(cells, options, embed)
     blocks = [block for _, block in described.values() if block.any()]
     features = np.concatenate([np.zeros((len(table), 0)), *blocks], axis=1, dtype=np.float32)
     kinds = {name: kind if block.any() else "unused" for name, (kind, block) in described.items()}
@@ -136,7 +140,7 @@ def _of_quantities(cells: pl.Series, options: DataOptions) -> tuple[str, np.ndar
     return None
 
 
-def _of_others(cells: pl.Series, options: DataOptions) -> tuple[str, np.ndarray]:
+def _of_others(cells: pl.Series, options: DataOptions, embed: Embed) -> tuple[str, np.ndarray]:
     unused = "unused", np.zeros((len(cells), 0))
     if cells.dtype in (pl.List, pl.Array) and not (flat := cells.explode()).dtype.is_nested():
         lists = cells.cast(pl.List(flat.dtype))
@@ -153,7 +157,7 @@ def _of_others(cells: pl.Series, options: DataOptions) -> tuple[str, np.ndarray]
     kinds = known.n_unique()
     varied = kinds > min(MAX_CATEGORIES, len(known) / 2)
     if varied and known.str.contains(r"\w\W* \W*\w").sum() > len(known) / 4:
-        return "text", topics(labels.fill_null(""))
+        return "text", embed(labels.fill_null(""))
     return unused if kinds == len(known) else ("category", Category.fit(labels).encode(labels, options))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad, relu
+from torch.nn.functional import embedding, pad, relu, softplus
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.policy import MASKED
@@ -18,7 +18,7 @@ from rlrecsys.recommenders.next_item.config import HEADS, RankerConfig
 
 MOST_EMBEDDED = 100_000
 """So many of the commonest items have an embedding of their own, which bounds time and memory."""
-NEGATIVES, CONTENT_NEGATIVES = 768, 256
+NEGATIVES = 768
 PRIOR_POWER, RAREST = 0.75, 0.03
 
 
@@ -52,10 +52,7 @@ class Block(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    """An item's vector is its embedding plus a map of its content.
-
-    A second head predicts the next click from the candidates' content alone, and so can rank new items.
-    """
+    """An item's vector is its embedding plus a map of its content."""
 
     placed_vectors: Tensor  # [N, F] content. Under this name, an item that is added later gets a row.
     prior: Tensor  # [embedded]: the weights by which negatives are drawn
@@ -71,7 +68,6 @@ class SelfAttention(nn.Module):
         self.from_context = nn.Parameter(torch.zeros(context_size, width))
         self.blocks = nn.ModuleList(Block(width, config.dropout) for _ in range(config.layers))
         self.norm = nn.LayerNorm(width)
-        self.to_content = nn.Parameter(torch.zeros(width + 1, content_size))
         self.register_buffer("placed_vectors", torch.zeros(items, content_size))
         self.register_buffer("prior", torch.zeros(self.embedded))
 
@@ -84,7 +80,7 @@ class SelfAttention(nn.Module):
 
     def states(self, tokens: Tokens, vectors: Tensor) -> Tensor:
         """After each click [B, T, D]."""
-        places = torch.arange(tokens.items.shape[1])
+        places = torch.arange(tokens.items.shape[1], device=vectors.device)
         steps, same = places[:, None] - places, tokens.users[..., None] == tokens.users[:, None]
         elapsed = (tokens.times[..., None] - tokens.times[:, None]).float().abs().log1p()
         distances = torch.stack([steps.abs().log1p().expand_as(elapsed), elapsed], 1)
@@ -110,12 +106,8 @@ class SelfAttention(nn.Module):
             logits.addmm_(queries @ self.from_content.T, self.placed_vectors[: self.embedded].T)
         return logits
 
-    def tastes(self, queries: Tensor) -> Tensor:
-        """[B, F]. Its product with an item's content is the second head's logit."""
-        return torch.addmm(self.to_content[-1], queries, self.to_content[:-1] / 8)
-
-    def loss(self, tokens: Tokens, context: Tensor, clicked: Tensor) -> Tensor:
-        """Of each click but a row's first. `context` is [B, T, F], and `clicked` lists the log's items."""
+    def loss(self, tokens: Tokens, context: Tensor) -> Tensor:
+        """Of each click but a row's first. `context` is [B, T, F]."""
         drawn = torch.multinomial(self.prior, NEGATIVES, replacement=True)
         rivals, draws = drawn.unique(return_counts=True)
         vectors, others = self.vectors(torch.cat([tokens.items.flatten(), rivals])).split(
@@ -129,19 +121,9 @@ class SelfAttention(nn.Module):
         # Negatives are drawn from the prior, so it cancels out of the sampled softmax.
         right = (queries * vectors).sum(1) + self.bias[targets.clamp(max=self.embedded - 1)]
         wrong = torch.addmm(self.bias[rivals] + draws.log(), queries, others.T)
-        loss = (_sampled_softmax(right, wrong) * (targets < self.embedded)).mean()
-        if len(self.from_content):  # the second head
-            tastes, content = self.tastes(queries), self.placed_vectors
-            others = content[clicked[torch.randint(len(clicked), (CONTENT_NEGATIVES,))]]
-            loss = loss + _sampled_softmax((tastes * content[targets]).sum(1), tastes @ others.T).mean()
-        return loss
-
-
-def _sampled_softmax(right: Tensor, wrong: Tensor) -> Tensor:
-    """The cross-entropy [n] of logits `right` [n] against `wrong` [n, K]."""
-    # One fused softmax gives the log of the sum, several times faster than `logsumexp`.
-    total = wrong[:, 0] - wrong.log_softmax(1)[:, 0]
-    return nn.functional.softplus(total - right)
+        # One fused softmax gives the log of the sum, several times faster than `logsumexp`.
+        total = wrong[:, 0] - wrong.log_softmax(1)[:, 0]
+        return (softplus(total - right) * (targets < self.embedded)).mean()
 
 
 def _dropped(values: Tensor, module: "Block | SelfAttention") -> Tensor:

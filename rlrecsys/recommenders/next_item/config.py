@@ -17,4 +17,4 @@ class RankerConfig(Settings):
     length: PositiveInt = Field(32, description="past clicks that the sequence model attends to")
     dropout: float = Field(0.2, ge=0, lt=1)
     lr: PositiveFloat = 7e-3
-    epochs: PositiveFloat | None = Field(None, description="by default from 20 on a short log to 3 on a long")
+    epochs: PositiveFloat | None = Field(None, description="by default from 10 on a short log to 3 on a long")

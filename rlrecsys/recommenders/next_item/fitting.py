@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rlrecsys.core.batch import Batch
+from rlrecsys.core.devices import accelerated
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.seeding import at_most
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
 Report = Callable[[float, str], None]
 
 HELD_OUT_SHARE, FEWEST_EXAMPLES = 0.15, 20
-FEWEST_UPDATES = 100
+FEWEST_UPDATES, WARM_UP = 100, 10
+EPOCHS, FEWEST_EPOCHS, LONG_LOG = 10, 3, 150_000
+"""Past so many clicks, each item comes more often in an epoch, and fewer epochs do."""
 FORGETTING = 40
 """Weight decay times the updates of an epoch, so that a rare item's vector lasts until it comes again."""
 CATCH_UP_EPOCHS, CATCH_UP_PASSES, CATCH_UP_RATE = 2, 5, 0.7
@@ -53,9 +56,8 @@ def fit_stages(model: TwoStages, dataset: "Dataset", seen: Tensor, report: Repor
     if (latest & clicked).sum() < FEWEST_EXAMPLES or not (clicked & ~latest).any():
         latest = torch.zeros_like(seen)
     clicks = ClickStream.among(log, seen & ~latest)
-    model.signals.sequence.placed_vectors = dataset.item_features.clone()
     model.signals.count(clicks)
-    epochs = config.epochs or min(20, max(3, 10 * (150_000 / len(clicks)) ** 0.3))
+    epochs = config.epochs or max(FEWEST_EPOCHS, EPOCHS * min(1, LONG_LOG / len(clicks)) ** 0.3)
     _fit_sequence(model, clicks, None, epochs, lambda done, note: report(0.6 * done, note))
 
     unclicked, later = model.signals.popularity.totals == 0, ClickStream.among(log, latest).items
@@ -95,7 +97,7 @@ def _fit_sequence(
     """With `new` [R], it reads only the rows that hold such a click, and as many against forgetting."""
     sequence, length = model.signals.sequence, min(model.config.length, len(clicks))
     tokens = Tokens(clicks.items, clicks.rewards, clicks.times * model.timed, clicks.users)
-    clicked, row_count = model.signals.popularity.totals.nonzero()[:, 0], math.ceil(len(clicks) / length)
+    row_count = math.ceil(len(clicks) / length)
     batch = min(128, max(32, row_count // 300))
 
     def starts() -> Tensor:
@@ -107,22 +109,22 @@ def _fit_sequence(
         kept = firsts[fresh | ((~fresh).cumsum(0) <= fresh.sum())]
         return kept[torch.randperm(len(kept))]
 
-    def losses() -> Iterator[Tensor]:
+    def losses(device: torch.device) -> Iterator[Tensor]:
         while True:
             rows = starts()
             for firsts in rows.tensor_split(math.ceil(len(rows) / batch)):
                 places = (firsts[:, None] + torch.arange(length + 1)) % len(clicks)
-                yield sequence.loss(tokens[places], clicks.log.context[clicks.steps[places]], clicked)
+                context = clicks.log.context[clicks.steps[places]]
+                yield sequence.loss(tokens[places].to(device), context.to(device))
 
     epoch, rate = math.ceil(row_count / batch), model.config.lr
     updates = max(FEWEST_UPDATES, round(epochs * epoch))
     if new is not None:
         updates = min(updates, CATCH_UP_PASSES * math.ceil(len(starts()) / batch))
         rate *= CATCH_UP_RATE
-    sequence.train()
-    descend(
-        sequence.parameters(), losses().__next__, updates, rate, min(1, FORGETTING / epoch), 10, None, report
-    )
+    with accelerated(sequence.train()) as device:
+        loss, decay = losses(device).__next__, min(1, FORGETTING / epoch)
+        descend(sequence.parameters(), loss, updates, rate, decay, WARM_UP, report=report)
     sequence.eval()
 
 
@@ -170,6 +172,6 @@ def _fit_reranker(reranker: Reranker, examples: Examples) -> None:
                 yield training[rows].loss(reranker) / RERANKER_BATCH
 
     updates = max(FEWEST_UPDATES, RERANKER_EPOCHS * len(training) // RERANKER_BATCH)
-    stopping = EarlyStopping(reranker, lambda: float(validation.loss(reranker)), updates // CHECKS)
+    stopping = EarlyStopping(reranker, lambda: float(validation.loss(reranker)), math.ceil(updates / CHECKS))
     stopping.check()
-    descend(reranker.parameters(), losses().__next__, updates, RERANKER_RATE, 0.05, 10, stopping)
+    descend(reranker.parameters(), losses().__next__, updates, RERANKER_RATE, 0.05, WARM_UP, stopping)

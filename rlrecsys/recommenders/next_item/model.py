@@ -62,7 +62,5 @@ class TwoStages(nn.Module):
 
     def _by_content(self, tastes: Tensor, items: Tensor) -> Tensor:
         """The chances of `items`, were nothing but its content known of any item."""
-        content, kept = self.signals.sequence.placed_vectors, 1 - self.discounts[items]
-        if not content.shape[1]:
-            return (kept / len(content)).expand(len(tastes), -1)
-        return (tastes @ content.T).softmax(1).index_select(1, items) * kept
+        content = self.signals.sequence.placed_vectors
+        return self.signals.content.lifts(tastes, content[items]) * (1 - self.discounts[items]) / len(content)

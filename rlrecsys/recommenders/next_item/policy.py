@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor
 
+from rlrecsys.agents.newcomers import Newcomers
 from rlrecsys.agents.shipped import FittedPolicy, PolicySpec
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import Observation, Slates
@@ -14,6 +15,7 @@ from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.splits import Part
 from rlrecsys.recommenders.next_item.config import RankerConfig
+from rlrecsys.recommenders.next_item.content import with_ranges
 from rlrecsys.recommenders.next_item.fitting import catch_up, fit_stages
 from rlrecsys.recommenders.next_item.model import LogFacts, TwoStages
 
@@ -39,19 +41,22 @@ class NextItemRanker(FittedPolicy[RankerConfig]):
         return self.config.memory
 
     @classmethod
-    def untrained(cls, dataset: "Dataset", config: RankerConfig) -> Self:
+    def untrained(cls, dataset: "Dataset", config: RankerConfig, upto: Part = Part.TRAIN) -> Self:
+        content = with_ranges(dataset.item_features, dataset.clicks(upto))
         facts = LogFacts(
             repeats=dataset.repeats,
             timed=dataset.encoder.conventions.timed,
-            content_size=dataset.item_features.shape[1],
+            content_size=content.shape[1],
             context_size=dataset.sequences.context.shape[1],
         )
-        return cls.blank(len(dataset.item_features), config, **facts.model_dump())
+        ranker = cls.blank(len(content), config, **facts.model_dump())
+        ranker.stages.signals.sequence.placed_vectors.copy_(content)
+        return ranker
 
     @classmethod
     def fit(cls, dataset: "Dataset", upto: Part, config: RankerConfig, seed: int, progress: Progress) -> Self:
         with seeded(seed, "ranker"):
-            ranker = cls.untrained(dataset, config)
+            ranker = cls.untrained(dataset, config, upto)
             fit_stages(ranker.stages, dataset, dataset.parts <= upto, partial(progress, "ranker"))
         ranker.learned, ranker.fitted_clicks = upto, dataset.clicks(upto).sum()
         return ranker.eval()
@@ -72,6 +77,20 @@ class NextItemRanker(FittedPolicy[RankerConfig]):
             self.learned = Part.TRAIN
             return self.refit(dataset, upto, seed, silent)
         return self.fit(dataset, upto, self.config, seed, silent).called(self.spec.algo)
+
+    def placing(self, newcomers: Newcomers) -> Self:
+        """The features were fitted anew, so the added items' are mapped onto those that the model knows."""
+        signals, known = self.stages.signals, len(newcomers.known)
+        content = signals.sequence.placed_vectors
+        if len(newcomers) and content.shape[1]:
+            features = with_ranges(
+                torch.cat([newcomers.known, newcomers.added]), signals.popularity.totals[:known]
+            )
+            features = features / features.std(0).clamp(min=1e-3)
+            content[-len(newcomers) :] = Newcomers(features[:known], features[known:]).predicted(
+                content[:known]
+            )
+        return self
 
     def called(self, algo: str) -> Self:
         self.spec = self.spec.model_copy(update={"algo": algo})

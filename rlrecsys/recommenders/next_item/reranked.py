@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from torch import Tensor
 
+from rlrecsys.agents.newcomers import Newcomers
 from rlrecsys.agents.shipped import PolicySpec
 from rlrecsys.core.observation import Observation
 from rlrecsys.core.progress import Progress
@@ -42,6 +43,10 @@ class AgentOnRanker(RerankingPolicy):
 
     def catalogue_scores(self, belief: Belief, observation: Observation) -> Tensor:
         return self.ranker.stages(observation).log()
+
+    def placing(self, newcomers: Newcomers) -> Self:
+        self.ranker.placing(newcomers)
+        return self
 
     def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         self.ranker = self.ranker.refit(dataset, everything, seed, progress)

@@ -12,6 +12,7 @@ from rlrecsys.models.factors import association_factors
 from rlrecsys.recommenders.classic.sparse import sparse
 from rlrecsys.recommenders.next_item.attention import SelfAttention
 from rlrecsys.recommenders.next_item.clicks import ClickStream, RecentClicks
+from rlrecsys.recommenders.next_item.content import ContentRegression
 from rlrecsys.recommenders.next_item.covisitation import KINDS, Covisitation, Pairs
 from rlrecsys.recommenders.next_item.popularity import SPANS, Popularity
 
@@ -42,6 +43,7 @@ class Signals(nn.Module):
         super().__init__()
         self.sequence, self.repeats = sequence, repeats
         self.covisitation, self.popularity = Covisitation(), Popularity(items)
+        self.content = ContentRegression(sequence.placed_vectors.shape[1])
         for name in ("sources", "targets"):
             self.register_buffer(name, torch.zeros(0))
 
@@ -49,6 +51,7 @@ class Signals(nn.Module):
         items, embedded = len(self.popularity.totals), self.sequence.embedded
         self.covisitation, self.popularity = Covisitation.of(clicks, items), Popularity.of(clicks, items)
         self.sequence.count(self.popularity.totals)
+        self.content.count(self.sequence.placed_vectors, self.popularity.totals)
         pairs = (clicks.users * items + clicks.items)[clicks.items < embedded].unique()
         users = pairs // items
         entries = users.bincount()[users].rsqrt().numpy(), (users.numpy(), (pairs % items).numpy())
@@ -73,13 +76,18 @@ class Signals(nn.Module):
         if self.repeats:
             chances.scatter_add_(1, past, REPEATS * normalize(weights[..., LONG], p=1))
 
+        content = self.sequence.placed_vectors
         found = top_slates(chances[:, : mask.shape[1]], mask, min(size, mask.shape[1])).choices
-        items, tastes, means = found.clamp(min=0), self.sequence.tastes(queries), normalize(weights, p=1)
+        items, tastes, means = (
+            found.clamp(min=0),
+            self.content.tastes(content[past], recent.present),
+            normalize(weights, p=1),
+        )
         first = torch.stack([each.gather(1, items) for each in (chances, predicted, linked, walked)], 2)
         peaks = torch.cat([predicted.amax(1, keepdim=True), linked.amax(1, keepdim=True), evidence], 1)
         blocks = [
             (first + torch.tensor([0, 1e-7, 1e-3, 1e-3])).log(),
-            self.sequence.placed_vectors[items] @ tastes[..., None],
+            (self.content.lifts(tastes, content[items]) + 1e-3).log()[..., None],
             *self._counted(pairs, past, found, weights),
             *self._likeness(items, past, means),
             popularity.totals[items, None].log1p(),
