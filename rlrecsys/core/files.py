@@ -1,10 +1,17 @@
 """Files that appear whole or not at all."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+
+def lack_of_room(error: Exception) -> str | None:
+    """The system's words for it, if that is the cause. Each library raises a type of its own."""
+    reasons = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    return next((reason for reason in reasons if reason in str(error)), None)
 
 
 @contextmanager

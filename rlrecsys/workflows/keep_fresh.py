@@ -47,10 +47,8 @@ def keep_fresh(
         keeper = Keeper(opened, home, load(run).model, by, seed, wait_minutes, days)
         deployment = keeper.site().deployment
         _check(run, deployment, trial)
-        counted, begun = (
-            watermark_of(opened, home / deployment.current.run).steps,
-            now() - wait_minutes * MINUTE,
-        )
+        counted = watermark_of(opened, home / deployment.current.run).steps
+        begun = now() - wait_minutes * MINUTE
         while True:
             stop = None
             with suppress(StoreError):  # it may be back by the next look
@@ -68,16 +66,13 @@ def _due(keeper: Keeper, counted: int, begun: float, events: int, minutes: float
     store, wait = keeper.store, keeper.wait_minutes
     deployment = store.site().deployment
     if deployment.on_trial_after is not None and deployment.on_trial_since is not None:
-        counted, begun = deployment.on_trial_after, deployment.on_trial_since
+        counted, begun = max(counted, deployment.on_trial_after), deployment.on_trial_since
         wait += keeper.horizon_days * 24 * 60  # so that those who gave the feedback have had their period
-        if keeper.horizon_days and now() - begun < wait * MINUTE:
+        if keeper.horizon_days and abs(now() - begun) < wait * MINUTE:
             return None
     enough = 1 if abs(now() - begun) >= (minutes + wait) * MINUTE else events
-    return (
-        store.settled(keeper.wait_minutes)
-        if store.count(feedback, counted, store.settled(wait).steps) >= enough
-        else None
-    )
+    reports = store.count(feedback, counted, store.settled(wait).steps)
+    return store.settled(keeper.wait_minutes) if reports >= enough else None
 
 
 def _horizon(run: Path, by: Unit, days: float | None, trial: float | None) -> float:
@@ -87,7 +82,7 @@ def _horizon(run: Path, by: Unit, days: float | None, trial: float | None) -> fl
         return 0
     if trial is None:
         raise InputError("only an A/B test can be judged on reward per user: add --trial 0.5.")
-    days = getattr(read_results(run), "horizon_days", 0) if days is None else days
+    days = read_results(run).horizon_days if days is None else days
     if not days or not 0 < days <= 10_000:
         raise InputError("--by user needs a period above 0 days. Give one with --horizon-days.")
     return days

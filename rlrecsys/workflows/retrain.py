@@ -199,8 +199,9 @@ class Retraining:
             if results := self._with_a_new_agent(policy, dataset, draft):
                 return results
             policy = with_cold_start_of(policy, policy.updated(dataset, Part.NEW, self.seed), dataset)
-        save_run(draft.folder, policy, algo := read_results(self.run).algo, dataset)
-        return Results(algo=algo, verdict=NOT_SCORED, comparisons={})
+        before = read_results(self.run)
+        save_run(draft.folder, policy, before.algo, dataset)
+        return Results(algo=before.algo, verdict=NOT_SCORED, comparisons={}, horizon_days=before.horizon_days)
 
     def _with_a_new_agent(self, policy: ShippedPolicy, dataset: Dataset, draft: Draft) -> Results | None:
         """All that `train` does, from the present user model. None without a held-out simulator."""

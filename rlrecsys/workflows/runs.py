@@ -1,8 +1,6 @@
 """A run's folder: it is drafted out of sight, and appears whole."""
 
-import errno
 import json
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rlrecsys.core.errors import InputError, RlrecsysError
+from rlrecsys.core.files import lack_of_room
 from rlrecsys.core.location import Location
 from rlrecsys.evaluation.report.page import render_report
 from rlrecsys.evaluation.results import METRICS, Results
@@ -21,7 +20,6 @@ from rlrecsys.serving.defaults import DEFAULT_FILE, LINK
 CONFIG, REPORT, ROWS = "config.json", "report.html", "rows.hash"
 FREE_ON_RESUME = ("resources", "trials", "minutes", "parallel")
 """Settings that say where and for how long, rather than what."""
-NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 class Draft:
@@ -83,8 +81,8 @@ def drafting(
             if not resumed and not precious(draft.scratch):  # going on would only fail again
                 draft.scratch.remove_folder()
             raise
-        except Exception as error:  # each library has a type of its own for it
-            if reason := next((reason for reason in NO_ROOM if reason in str(error)), None):
+        except Exception as error:
+            if reason := lack_of_room(error):
                 raise InputError(f"cannot write {out}: {reason}. Make room, and try again.") from None
             raise
         with _writing(out):

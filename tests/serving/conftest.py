@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from tests.bundle.runs import make_run, shop_log
-from tests.serving.sites import Site
+from tests.serving.sites import Site, trained
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +58,12 @@ def _shop(tmp_path_factory):
     users = tmp_path_factory.mktemp("tables") / "users.csv"
     users.write_text("user,age\n" + "".join(f"{user},{20 + user}\n" for user in range(30)))
     return make_run(run, shop_log(), context=["device", "budget"], users=users, repeats=False)
+
+
+@pytest.fixture(scope="session")
+def popular(tmp_path_factory):
+    """A run that `train` wrote, and that is retrained in no time."""
+    return trained(tmp_path_factory.mktemp("popular"), shop_log(), **{"data.repeats": False})
 
 
 @pytest.fixture

@@ -8,19 +8,14 @@ import pytest
 import rlrecsys
 from rlrecsys.core.errors import InputError
 from rlrecsys.evaluation.seen import read_seen
-from tests.bundle.runs import film_log, shop_log
+from tests.bundle.runs import film_log
 from tests.quick import SMALL_MODEL
 from tests.serving.sites import items, trained
 
 
-@pytest.fixture(scope="module")
-def _shop(tmp_path_factory):
-    return trained(tmp_path_factory.mktemp("popular"), shop_log(), **{"data.repeats": False})
-
-
 @pytest.fixture
-def run(_shop, tmp_path):
-    return shutil.copytree(_shop, tmp_path / "run")
+def run(popular, tmp_path):
+    return shutil.copytree(popular, tmp_path / "run")
 
 
 def click(site, user):

@@ -14,14 +14,9 @@ from tests.bundle.runs import shop_log
 from tests.serving.sites import items, trained
 
 
-@pytest.fixture(scope="module")
-def _shop(tmp_path_factory):
-    return trained(tmp_path_factory.mktemp("popular"), shop_log(), **{"data.repeats": False})
-
-
 @pytest.fixture
-def run(_shop, tmp_path):
-    return shutil.copytree(_shop, tmp_path / "run")
+def run(popular, tmp_path):
+    return shutil.copytree(popular, tmp_path / "run")
 
 
 def click(site, users=range(10), **request):

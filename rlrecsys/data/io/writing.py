@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.files import written_whole
+from rlrecsys.core.files import lack_of_room, written_whole
 
 
 def _write_delimited(table: pl.LazyFrame, path: Path, separator: str = ",") -> None:
@@ -40,6 +40,10 @@ def write_table(table: pl.DataFrame | pl.LazyFrame, out: str | Path) -> None:
             WRITERS[path.suffix.lower()](table.lazy(), scratch)  # type: ignore[operator]
     except OSError as error:
         raise InputError(f"{out}: cannot be written ({error.strerror or error}).") from None
+    except pl.exceptions.ComputeError as error:
+        if reason := lack_of_room(error):
+            raise InputError(f"{out}: cannot be written ({reason}).") from None
+        raise
 
 
 def check_destination(out: str | Path, *inputs: str | Path) -> None:
