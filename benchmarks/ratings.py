@@ -99,7 +99,7 @@ def sequences(dataset: Dataset, upto: Part, seed: int, first: bool) -> Rows:
     if first:
         yield "gru", fit_gru(dataset, seed)
         yield "ease ridge=500", fit("ease", dataset, upto, seed, ridge=500)
-    yield "click-greedy", click_greedy(dataset, seed)
+    yield "user model", click_greedy(dataset, seed)
 
 
 def metrics(policy: ShippedPolicy, test: HeldOut) -> torch.Tensor:

@@ -52,7 +52,7 @@ class RankerSimulators(SlateSimulators):
         """The counting methods keep their usual settings, so that validation chooses nothing for them."""
         fits: dict[str, Callable[[], ShippedPolicy]] = {GREEDY: lambda: self.ranker}
         for method in (SequentialRules, SessionNeighbours):
-            settings = method.config_class().alternatives()[0]  # type: ignore[attr-defined]
+            settings: Any = method.config_class().alternatives()[0]
             fits[method.name] = partial(method.learned, self.dataset, Part.TRAIN, settings, 0)
         plain = baselines_beside(None, self.dataset.clicks(Part.TRAIN))
         return fits | {name: partial(plain.__getitem__, name) for name in plain}

@@ -118,5 +118,5 @@ class SweepConfig(Search, SeveralMethods, InWorld):
 
 
 def _setting(config: TrainConfig, path: str) -> Any:
-    values = config.resolved()
+    values: Any = config.resolved()
     return reduce(lambda group, key: group.get(key), path.split("."), values)

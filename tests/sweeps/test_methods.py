@@ -8,6 +8,7 @@ import rlrecsys
 from rlrecsys.bundle.storage import load_bundle
 from tests.next_item.logs import rings
 from tests.quick import SMALL_AGENT
+from tests.sweeps.small import ROOT
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -58,6 +59,14 @@ def test_an_agent_ships_on_the_user_model_of_its_trial(tmp_path):
     results = rlrecsys.sweep(plan, tmp_path / "run")
     assert [trial["status"] for trial in results.trials] == ["finished"] * 2
     assert load_bundle(tmp_path / "run").policy.spec.user_model.width == results.trials[0]["user_model.width"]
+
+
+def test_the_example_file(tmp_path):
+    small = {"simulate": {"env": {"world": "shop", "items": 20, "horizon": 5}, "visits": 200}, "trials": 4}
+    settings = small | {"parallel": 1, "user_model.updates": 5, "simulator.judge_slates": 200}
+    results = rlrecsys.sweep(ROOT / "tune_configs/methods.yaml", tmp_path / "run", settings=settings)
+    assert {trial["algo"] for trial in results.trials} == {"ease", "item-knn", "sequential-rules"}
+    assert all((trial["ridge"] is None) == (trial["algo"] != "ease") for trial in results.trials)
 
 
 def test_several_agents_in_a_world(tmp_path):

@@ -34,9 +34,8 @@ def test_quick_fits_its_models_once_and_ships_the_best_trial(tmp_path, monkeypat
     fits, fit = [], slate_simulators.fit_user_model
     monkeypatch.setattr(slate_simulators, "fit_user_model", lambda *given: fits.append(given) or fit(*given))
     shop = {"env": {"world": "shop", "horizon": 6}, "visits": 500}
-    results = run_file(
-        "quick.yaml", tmp_path / "run", **SMALL_MODEL | {"user_model.updates": 5}, simulate=shop
-    )
+    network = SMALL_MODEL | {"user_model.updates": 5, "user_model.state": "lstm"}
+    results = run_file("quick.yaml", tmp_path / "run", **network, simulate=shop)
     assert len(fits) == 2  # the simulator's and the held-out simulator's
 
     table = pl.read_csv(tmp_path / "run/trials.csv")

@@ -52,7 +52,7 @@ class Covisitation(nn.Module):
         blocks = (totals.cumsum(0) // BLOCK).unique_consecutive(return_counts=True)[1]
         sizes = [int(block.sum()) for block in totals.split(blocks.tolist())]
         parts = [
-            _strongest(*_counted(clicks, places, recency, items), totals)
+            _strongest(totals, *_counted(clicks, places, recency, items))
             for places in clicks.items.argsort(stable=True).split(sizes)
         ]
         table = cls()
@@ -90,7 +90,7 @@ def _counted(clicks: ClickStream, places: Tensor, recency: Tensor, items: int) -
     return keys // items, keys % items, counts
 
 
-def _strongest(sources: Tensor, targets: Tensor, counts: Tensor, totals: Tensor) -> tuple[Tensor, ...]:
+def _strongest(totals: Tensor, sources: Tensor, targets: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
     """Popular items have many neighbours by chance, so both ends of a pair are damped."""
     counts = counts * (1 + totals[sources, None]) ** -0.6
     strengths = (counts[:, AFTER] + counts[:, BEFORE] / 2) * (1 + totals[targets]) ** -0.2
