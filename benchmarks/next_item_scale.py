@@ -33,6 +33,5 @@ with torch.inference_mode():
 call = (time.process_time() - began) / CALLS
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 size = sum(weights.nbytes for weights in ranker.state_dict().values()) / 1e6
-print(
-    f"| {rows:,} | {len(dataset.item_features):,} | {fitting:.0f} s | {peak:.1f} GB | {size:.0f} MB | {1000 * call:.1f} ms |"
-)
+print(f"{rows:,} rows, {len(dataset.item_features):,} items: fitted in {fitting:.0f} s and {peak:.1f} GB.")
+print(f"{size:.0f} MB of weights, and {1000 * call:.1f} ms for one list.")
