@@ -71,7 +71,9 @@ class KeptStates:
 
     def read_ahead(self, points: DecisionPoints) -> None:
         self.warm = True
-        for places in filter(len, points.lengths.argsort(stable=True).split(LARGEST_BATCH)):
+        for places in (
+            filter(len, points.lengths.argsort(stable=True).split(LARGEST_BATCH)) if self._keeps else ()
+        ):
             seen = points.observation(self.policy.memory, places, items=0)
             self.follow(seen.history, seen.context)
 

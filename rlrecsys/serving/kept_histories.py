@@ -11,10 +11,12 @@ from cachetools import LRUCache
 
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.inference.histories import Histories, UserHistory, session_keys
+from rlrecsys.inference.known_users import NOBODY
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.serving.store.feedback_store import REMEMBERED_REPORTS, Activity, Store, Version
 from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.rows import context_columns, in_seconds, log_rows, unlearned
+from rlrecsys.serving.store.site_store import Site, digest
 
 KEPT_BYTES, BYTES_A_USER = 2**28, 2000
 ALWAYS_READ = {"user", "item", "time", "impression", "position", "click"}
@@ -24,6 +26,10 @@ NO_REPORTS = Version(0, 0)
 class User(NamedTuple):
     in_store: str
     on_record: str  # nobody, once they have been erased
+
+    @classmethod
+    def called(cls, name: str, site: Site) -> "User":
+        return cls(name, NOBODY if site.erased and digest(name) in site.erased else name)
 
 
 class Step(NamedTuple):

@@ -29,7 +29,7 @@ from rlrecsys.serving.http.messages import (
 )
 from rlrecsys.serving.kept_histories import User
 from rlrecsys.serving.models import Model, Models
-from rlrecsys.serving.store.site_store import Site, digest
+from rlrecsys.serving.store.site_store import Site
 
 
 @dataclass
@@ -63,10 +63,10 @@ class Query:
     ) -> Self:
         """`earlier` are the items of the pages before this one, and `name` is the user's in the store."""
         name = name or store_name(request.user, request.session)
-        unrecorded = request.user is None or (site.erased and digest(name) in site.erased)
         if request.history and all(entry == [] for entry in request.history):  # nothing but empty baskets
             request = request.model_copy(update={"history": []})
-        model, user = models.for_user(name), User(name, NOBODY if unrecorded else name)
+        model = models.for_user(name)
+        user = User(name, NOBODY) if request.user is None else User.called(name, site)
         excluded = list(dict.fromkeys([*earlier, *map(str, request.exclude or ())]))
         query = cls(request, site, model, model.as_of(site), user, excluded)
         if request.history and not {dict, list}.isdisjoint(map(type, request.history)):

@@ -28,6 +28,7 @@ from rlrecsys.serving.kept_histories import Kept, User
 from rlrecsys.serving.models import Loader, Models
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.queries import Query, blamed, shown_up_to
+from rlrecsys.serving.read_ahead import ReadAhead
 from rlrecsys.serving.store.clock import now
 from rlrecsys.serving.store.feedback_store import Store
 from rlrecsys.serving.store.site_store import Site, digest
@@ -44,6 +45,7 @@ class Service:
         self.store = Store(options.run, options.store, "create")
         self.upkeep = Upkeep(self.store, options.retention_days)
         self.loader = Loader(options, self.store)
+        self.read_ahead = ReadAhead(self.store, self.loader)
         self._cache: TTLCache[Hashable, Reply] = TTLCache(
             CACHED_SLOTS, options.cache_seconds, getsizeof=lambda reply: 1 + len(reply["items"])
         )
@@ -63,9 +65,9 @@ class Service:
     async def query(self, request: RecommendRequest) -> Query:
         earlier: Sequence[str] = ()
         if request.after is not None:
-            if (shown := await asyncio.to_thread(self.store.shown, request.after)) is None:
+            if not (shown := await asyncio.to_thread(self.store.shown, [request.after])):
                 raise FieldError("no list has this id", "after", status=404)
-            earlier = shown_up_to(shown.items, shown.list_rules)
+            earlier = shown_up_to(shown[0].items, shown[0].list_rules)
         try:
             return Query.of(request, self.models, self.site, earlier)
         except FieldError:  # another replica may just have added the column that it names
@@ -129,6 +131,9 @@ class Service:
     async def feedback(self, reports: Sequence[Feedback]) -> list[bool | FieldError]:
         objective = self.models.current.trained.encoder.conventions.objective
         outcomes = await asyncio.to_thread(receive, self.store, objective, reports)
+        self.read_ahead.after(
+            (r for r, known in zip(reports, outcomes, strict=True) if known is False), self.site
+        )
         names: dict[object, str] = {False: "stored", True: "duplicate"}
         self.metrics.feedback([names.get(outcome, "refused") for outcome in outcomes])
         return outcomes

@@ -186,3 +186,12 @@ def test_a_kept_history_is_what_a_new_replica_reads(shops, tmp_path_factory, kin
         fresh = site.ask(user=user, session="s1")["items"]
     assert [slot["item"] for slot in kept] == [slot["item"] for slot in fresh]
     assert [slot["score"] for slot in kept] == pytest.approx([slot["score"] for slot in fresh], abs=1e-4)
+
+
+def test_after_a_report_the_next_request_reads_no_history(site, monkeypatch):
+    reply = site.ask(user=4)
+    site.tell(impression=reply["impression"], item=items(reply)[0])
+    site.service.read_ahead.work.result()
+    monkeypatch.delattr(type(site.service.store), "reports_between")
+    monkeypatch.setattr(site.service.models.current.recommender.policy, "follow", None)
+    assert items(reply)[0] not in site.slate(user=4)

@@ -131,10 +131,10 @@ class Store(SiteStore):
     def reporting_users(self) -> Sequence[str]:
         return self._scalars(select(feedback.c.user).distinct().order_by(feedback.c.user))
 
-    def shown(self, impression: str) -> Any:
-        """The row of a list, or None."""
+    def shown(self, ids: Collection[str]) -> Sequence[Any]:
+        """The rows of those of these lists that there are."""
         with self._transaction() as connection:
-            return connection.execute(_LISTS, {"ids": [impression]}).first()
+            return _by_id(connection, _LISTS, list(ids))
 
     def settled(self, wait_minutes: float = 0) -> Watermark:
         """The steps up to the latest that has waited so long for feedback, with all their feedback so far."""
