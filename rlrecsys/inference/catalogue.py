@@ -1,5 +1,6 @@
 """Rules, looked up in the catalogue. A filter's values are only ever compared with its cells."""
 
+import math
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
@@ -125,6 +126,11 @@ class ItemRules:
     pins: Sequence[tuple[int, int]] = ()  # slot and item, by slot
     offset: int = 0
     unknown_pins: Sequence[str] = ()
+
+    @cached_property
+    def span(self) -> float:
+        """The most by which boosts can multiply the ratio of two ranks."""
+        return math.prod(max(weight, 1 / weight) for _, weight in self.boosts)
 
     @property
     def reorder(self) -> bool:

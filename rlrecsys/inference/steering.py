@@ -206,9 +206,7 @@ class Steering:
     def _depths(self, k: int) -> np.ndarray:
         """How far down each ranking an item can lie and still reach the list [B]."""
         sizes = np.array([(k + r.offset) * (SPARE_FOR_CAPS if r.caps else 1) for r in self.rules])
-        spans = np.array(
-            [np.prod([max(w, 1 / w) for _, w in r.boosts]).clip(max=DEEPEST) for r in self.rules]
-        )
+        spans = np.array([min(rules.span, DEEPEST) for rules in self.rules])
         sizes = sizes.clip(min=self.exploration.among if self.exploration.rate else 1)[self.which]
         deep = np.ceil((sizes + self._passed_counts) * spans[self.which]).clip(max=sizes.clip(min=DEEPEST))
         return deep.clip(max=len(self.points.encoder.items)).astype(int)

@@ -24,16 +24,19 @@ from rlrecsys.serving.queries import Query
 from rlrecsys.serving.store.clock import now
 
 Reply = dict[str, Any]
+FAR_DOWN = 20
 PENDING = "explanations"
 """In a reply that is yet to be explained: a function that does the work, once the batch is answered."""
 
 
 def answer(queries: Sequence[Query], kept: Mapping[User, Kept], exploration: Exploration) -> list[Reply]:
     """A `RecommendReply` for each query. `kept` has the users of those that bring no history."""
-    # Sizes are answered apart, since the order of tied items may depend on k.
+    # The order of tied items may depend on k, and a request that reads far down must not slow the others.
     groups = defaultdict(list)
     for place, query in enumerate(queries):
-        groups[query.recommender, query.request.k].append(place)
+        groups[query.recommender, query.request.k, query.rules.span + query.rules.offset > FAR_DOWN].append(
+            place
+        )
     replies: dict[int, Reply] = {}
     for places in groups.values():
         alike = [queries[place] for place in places]
