@@ -30,11 +30,12 @@ def post(port, path, body=None, timeout=60, method="POST"):
 
 
 @contextmanager
-def running(*arguments, port=None, env=None):
+def running(*arguments, port=None, checkout=None):
     """`python ARGUMENTS --port N`, once it recommends. Gives the port and the process."""
-    port, env = port or free_port(), os.environ | {"RLRECSYS_ADMIN_KEY": ADMIN_KEY} | (env or {})
+    port, env = port or free_port(), os.environ | {"RLRECSYS_ADMIN_KEY": ADMIN_KEY}
     command = [sys.executable, *map(str, arguments), "--port", str(port)]
-    process = psutil.Popen(command, env=env, stdout=subprocess.DEVNULL)
+    env |= {"PYTHONPATH": str(checkout)} if checkout else {}
+    process = psutil.Popen(command, env=env, cwd=checkout, stdout=subprocess.DEVNULL)
     try:
         deadline = time.monotonic() + 300
         while post(port, "/recommend", {"user": -1})[0] != 200:

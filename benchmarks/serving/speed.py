@@ -91,7 +91,9 @@ class Comparison:
 
     def python(self, commit, script, *arguments):
         env = os.environ | {"PYTHONPATH": str(self.checkouts[commit]), "OMP_NUM_THREADS": "1"}
-        return subprocess.check_output([sys.executable, HERE / script, *map(str, arguments)], env=env)
+        return subprocess.check_output(
+            [sys.executable, HERE / script, *map(str, arguments)], env=env, cwd=self.checkouts[commit]
+        )
 
     def run(self, commit, items):
         """Each commit's default agent. Large catalogues have one network in both, and the same weights."""
@@ -109,8 +111,8 @@ class Comparison:
         scratch = Path(stack.enter_context(TemporaryDirectory(dir=self.folder)))
         (scratch / "wrk.lua").write_text(SCRIPT)
         run = self.run(commit, items)
-        arguments = command or ("-P", "-m", "rlrecsys", "serve", "--store", scratch / "store.sqlite")
-        started = running(*arguments, run, env={"PYTHONPATH": str(self.checkouts[commit])})
+        arguments = command or ("-m", "rlrecsys", "serve", "--store", scratch / "store.sqlite")
+        started = running(*arguments, run, checkout=self.checkouts[commit])
         server = Server(*stack.enter_context(started), scratch / "wrk.lua")
         if not command:
             server.give_feedback(range(USERS), LISTS_ANSWERED)
