@@ -65,7 +65,13 @@ def show_summary(summary: dict[str, Any]) -> None:
 
 
 def show_results(results: "Results") -> None:
-    console.print(f"\n{results.verdict}\n", style="bold", soft_wrap=True)
+    from rlrecsys.evaluation.advice import advise  # Pydantic is too slow to import for --help
+
+    advice = advise(results)
+    console.print(f"\n{advice.action}. {advice.reason}", style="bold", soft_wrap=True)
+    for line in (*advice.lifts, *advice.grounds):
+        console.print(f"- {line}", soft_wrap=True)
+    console.print(f"\n{results.verdict}\n", soft_wrap=True)
     show_summary(
         {
             key: results.data[key]

@@ -56,7 +56,9 @@ def compare_arms(
         f"In an A/B test with {challenged.sum():,} of {len(challenged):,} users, "
         f"the gain in reward {measure} was {gain.span('+.3g')} on {theirs.value:.3g}."
     )
-    return Gate(verdict=verdict_on(gain), reason=reason, against=against, by=by, gain=gain)
+    return Gate(
+        verdict=verdict_on(gain), reason=reason, against=against, by=by, gain=gain, rival_value=theirs.value
+    )
 
 
 def _within(slots: Slots, period: Period, users: int) -> Slots:

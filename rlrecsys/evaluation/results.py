@@ -1,6 +1,7 @@
 """What a run found, as it is stored in `metrics.json`, printed and drawn."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import KeysView, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,10 +9,12 @@ from pydantic import BaseModel, ValidationError
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.location import Location
+from rlrecsys.core.settings import unknown
 from rlrecsys.evaluation.intervals import Estimate, estimate
 from rlrecsys.evaluation.off_policy.answers import Gate, OffPolicy
 
-if TYPE_CHECKING:  # stored results are read without torch
+if TYPE_CHECKING:  # stored results are read without torch and Polars
+    from polars import DataFrame
     from torch import Tensor
 
 METRICS = "metrics.json"
@@ -131,6 +134,8 @@ class Gain(BaseModel):
 
 
 class Results(BaseModel):
+    """Its fields are attributes. `results[name]` and `dict(results)` give them as `evaluate --json` does."""
+
     algo: str
     """The policy in the bundle."""
     verdict: str
@@ -143,6 +148,8 @@ class Results(BaseModel):
     """For each effect that the user model found, the share of it that real held-out users bear out."""
     curve: list[tuple[int, float]] = []
     """Steps trained, and the validation score."""
+    curve_baselines: dict[str, float] = {}
+    """The baseline's score by the same validation."""
     data: dict[str, Any] = {}
     off_policy: OffPolicy | None = None
     gate: Gate | None = None
@@ -150,6 +157,38 @@ class Results(BaseModel):
     lists: Lists | None = None
     trials: list[dict[str, Any]] = []
     """One flat record for each trial of a sweep."""
+
+    @property
+    def policy_tables(self) -> list[Comparison]:
+        """Those that have the shipped policy as a row. The first one decides."""
+        return [table for table in self.comparisons.values() if self.algo in table.rows]
+
+    @property
+    def on_later_log(self) -> bool:
+        return "rows_seen_in_training" in self.data
+
+    def table(self, name: str) -> "DataFrame":
+        """A Polars frame: any of `comparisons`, or `effects`, `curve`, `trials`, `lists`, `off_policy` or
+        `calibration.clicks` and its like. Each estimate has `low` and `high` columns beside it."""
+        from rlrecsys.evaluation.frames import frames_of
+
+        if name not in (frames := frames_of(self)):
+            raise InputError(unknown("table", name, frames))
+        return frames[name]
+
+    def keys(self) -> KeysView[str]:
+        return type(self).model_fields.keys()
+
+    def __contains__(self, name: object) -> bool:
+        return name in type(self).model_fields
+
+    def __getitem__(self, name: str) -> Any:
+        return json.loads(self.model_dump_json(include={name}))[name]
+
+    def _repr_html_(self) -> str:
+        from rlrecsys.evaluation.report.page import render_for_notebook
+
+        return render_for_notebook(self)
 
 
 def read_results(run: str | Path) -> Results:

@@ -97,12 +97,13 @@ class NextItemTask(SlateTask):
         for policy in policies.values():
             choose_cold_start(policy, dataset, self.choosing)
         algo, verdict = self._selection(policies)
+        baselines = {GREEDY: ranking_score(self.choosing, policies[GREEDY])} if trained else {}
         policies = {name: self.as_tested(policy) for name, policy in policies.items()}
         tables = contests(next(iter(policies.values())), dataset)
         tables["ranking"] = self.test.compare(policies, GREEDY)
         if trained:
             tables |= simulators.fidelity(simulators.model, Part.TEST)
-        diagnosis = simulators.diagnosis(policies, algo)
+        diagnosis = simulators.diagnosis(policies, algo) | {"curve_baselines": baselines}
         self.progress("scoring", 1, "")
 
         self.ship(policies[algo], algo, folder)

@@ -86,6 +86,7 @@ class SlateTask(LogTask):
         )
         algo, verdict = self._select(policies, tables["ranking"], claim)
         diagnosis = simulators.diagnosis(policies, algo) | ({} if claim is None else claim.fields(algo))
+        diagnosis["curve_baselines"] = {GREEDY: self.validation_score()(policies[GREEDY])} if trained else {}
         self.progress("scoring", 1, "")
 
         self.ship(policies[algo], algo, folder)

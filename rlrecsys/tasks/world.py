@@ -45,9 +45,11 @@ class WorldTask(Task):
         save_bundle(folder, policy, None, algo=algo, unservable=UNSERVABLE)
 
         rules: dict[str, Policy] = {**self.world.rules(), "random": RandomPolicy()}
-        strongest = max(rules, key=lambda name: self.validation(self.world, rules[name]))
+        validated = {name: self.validation(self.world, rule) for name, rule in rules.items()}
+        strongest = max(validated, key=validated.__getitem__)
         test = partial(visit_totals, users=TEST_USERS, seed=derive_seed(self.seed, "test"))
         scores = {algo: test(self.seen, policy.agent)}
         scores |= {name: test(self.world, rule) for name, rule in rules.items()}
         visits = compare_totals(scores, strongest, "in the world that trained the agent")
-        return results_of(algo, visits.describe_gain(algo), {"visits": visits}, trained)
+        verdict, baselines = visits.describe_gain(algo), {strongest: validated[strongest]}
+        return results_of(algo, verdict, {"visits": visits}, trained, curve_baselines=baselines)

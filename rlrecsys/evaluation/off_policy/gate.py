@@ -1,7 +1,7 @@
 """Is a policy better than its rival? Both are weighed on the same users, and a doubt keeps the rival."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Evidence:
     verdict: Verdict
     reason: str
     gain: Estimate | None = None
+    rival_value: float | None = None
 
 
 def gate(policy: Assessment, rival: Assessment | None, against: str, by: Criterion = "visit") -> Gate:
@@ -37,10 +38,12 @@ def gate(policy: Assessment, rival: Assessment | None, against: str, by: Criteri
         found = _by_visit(sides)
         if found.verdict == "cannot tell" != per_impression.verdict:
             aside = f"By impression alone it is {per_impression.verdict}: {per_impression.reason}"
-            found = Evidence("cannot tell", f"{found.reason} {aside}", found.gain)
+            found = replace(found, reason=f"{found.reason} {aside}")
     if policy.propensities.estimated and found.gain:
-        found = Evidence("cannot tell", f"Estimated propensities decide nothing. {found.reason}", found.gain)
-    return Gate(verdict=found.verdict, reason=found.reason, against=against, by=by, gain=found.gain)
+        found = replace(
+            found, verdict="cannot tell", reason=f"Estimated propensities decide nothing. {found.reason}"
+        )
+    return Gate(**vars(found), against=against, by=by)
 
 
 def _by_visit(sides: Sequence[Assessment]) -> Evidence:
@@ -96,7 +99,8 @@ def _weigh(
     gain = spanning([own - other for own, other in zip(ours, theirs, strict=True)], margin)
     assumes = chosen[0].assumes
     reason = f"The gain in {measure} is {gain.span('+.3g')} on {theirs[0].value:.3g}"
-    return Evidence(verdict_on(gain), f"{reason}, if {assumes}." if assumes else f"{reason}.", gain)
+    reason += f", if {assumes}." if assumes else "."
+    return Evidence(verdict_on(gain), reason, gain, theirs[0].value)
 
 
 def _weakest(own: Support, rival: Support | None = None) -> Support:

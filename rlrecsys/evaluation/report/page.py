@@ -1,19 +1,26 @@
-"""`report.html`: one self-contained page, with no script."""
+"""`report.html`: one page that holds all it needs, Plotly's script included."""
 
-import operator
 from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.text import readable
-from rlrecsys.evaluation.report.charts import ChartAxis
+from rlrecsys.evaluation.advice import advise, share_over
+from rlrecsys.evaluation.report import charts
+from rlrecsys.evaluation.report.glossary import terms_in
 from rlrecsys.evaluation.results import Results
 
 
 def render_report(results: Results) -> str:
-    return _template().render(results=results)
+    return _templates().get_template("report.html").render(results=results, advice=advise(results))
+
+
+def render_for_notebook(results: Results) -> str:
+    """The advice and the tables of policies, in the notebook's own style."""
+    return _templates().get_template("notebook.html").render(results=results, advice=advise(results))
 
 
 def write_report(results: Results, path: Path) -> None:
@@ -24,7 +31,7 @@ def write_report(results: Results, path: Path) -> None:
 
 
 @cache
-def _template() -> Template:
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("rlrecsys.evaluation.report", "templates"),
         autoescape=True,
@@ -32,7 +39,6 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["axis_over"] = ChartAxis.over
+    templates.globals.update(charts=charts, share_over=share_over, terms_in=terms_in, plotly=get_plotlyjs)
     templates.filters |= {"as": format, "readable": readable}
-    templates.tests["holding"] = operator.contains
-    return templates.get_template("report.html")
+    return templates

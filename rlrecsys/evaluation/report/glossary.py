@@ -1,0 +1,25 @@
+"""The terms that a report may use. It defines those that it does use."""
+
+TERMS = {
+    "click-greedy": "The supervised ranker. It shows what is likeliest to be clicked now, and plans nothing.",
+    "r4ba": "The supervised ranker for baskets, which predicts the next basket from the earlier ones.",
+    "ltv": "An agent that adds to click-greedy's score the long-term value of showing each item.",
+    "untrained": "The agent before any training. Its gain comes from the user model, and the rest from RL.",
+    "popular": "The most clicked items, the same for everyone.",
+    "frequency": "What each user has bought most often.",
+    "NDCG": "How high in the list the item that was really clicked stands. 1 is first, and 0 is absent.",
+    "HR": "Hit rate: the share of lists that hold an item that was really clicked.",
+    "MRR": "Mean reciprocal rank: 1 if the clicked item is first, 1/2 if it is second, and so on.",
+    "recall": "The share of the items really taken that the list holds.",
+    "log-loss": "How surprised a predictor is by what happened. Lower is better.",
+    "regret": "What a policy gives up beside the best one in its table.",
+    "held-out": "Measured on rows that training did not see.",
+    "simulated": "Measured on modelled users.",
+    "off-policy": "Estimated by reweighing what real users did under the policy that wrote the log.",
+    "propensit": "The chance with which the site showed an item. Off-policy estimates need it.",
+}
+SPELLED = {"propensit": "propensity"}
+
+
+def terms_in(text: str) -> dict[str, str]:
+    return {SPELLED.get(term, term): meaning for term, meaning in TERMS.items() if term in text}
