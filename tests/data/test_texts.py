@@ -6,14 +6,14 @@ import polars as pl
 import pytest
 
 import rlrecsys
-from rlrecsys.data.features.topics import topics
+from rlrecsys.data.features.topics import text_features
 from rlrecsys.inference.growth import with_items
 from tests.agents.fitted import GENRES, ITEMS, fans
 
 
 def test_titles_are_alike_by_their_words_and_not_by_their_year():
     others = [f"Film{number} ({1990 + number % 8})" for number in range(80)]
-    vectors = topics(pl.Series(["Toy Story (1995)", "Tokyo Story (1953)", *others]))
+    vectors = text_features(pl.Series(["Toy Story (1995)", "Tokyo Story (1953)", *others]))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     cosines = vectors[1:] @ vectors[0]
     assert cosines[0] > 0.9 > 0.3 > cosines[1:].max()

@@ -1,7 +1,6 @@
 """Columns of numbers, categories and text as a matrix of bounded width. A blank becomes the average: 0."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -10,7 +9,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from rlrecsys.core.errors import InputError
-from rlrecsys.data.features.topics import reduced, topics
+from rlrecsys.data.features.topics import Embed, reduced, text_features, topics
 from rlrecsys.data.io.sheets import blamed
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema import numerals, values
@@ -22,9 +21,6 @@ MAX_DEVIATIONS = 5
 MAX_STRAYS = 0.2  # the share of words that a column of numbers may hold
 CODE_NAME = re.compile(r"(^|[\W_])(?i:id|code)(:|$)|[a-z]I[dD]$")
 DATE_LIKE = r"\d[-/. ]\w+[-/. ]\d|^\w+ \d\d?,? \d{4}"
-
-Embed = Callable[[pl.Series], np.ndarray]
-"""From texts to their vectors."""
 
 
 class Number(BaseModel, frozen=True):
@@ -157,7 +153,7 @@ def _of_others(cells: pl.Series, options: DataOptions, embed: Embed) -> tuple[st
     kinds = known.n_unique()
     varied = kinds > min(MAX_CATEGORIES, len(known) / 2)
     if varied and known.str.contains(r"\w\W* \W*\w").sum() > len(known) / 4:
-        return "text", embed(labels.fill_null(""))
+        return "text", text_features(labels.fill_null(""), embed)
     return unused if kinds == len(known) else ("category", Category.fit(labels).encode(labels, options))
 
 
