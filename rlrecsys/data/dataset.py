@@ -107,9 +107,10 @@ class Dataset:
 
 
 def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
-    source = read_table(log, LOG, options)
+    source = read_table(log, LOG, options, compact=True)
     with ThreadPoolExecutor() as pool:
         (user_numbers, users), (item_codes, items) = pool.map(numbered, source.rows[["user", "item"]])
+    users, items = (ids.cast(pl.String) if ids.name in source.from_text else ids for ids in (users, items))
     for name in {"user", "item"}.difference(options.context):
         source.rows.drop_in_place(name)  # their numbers take a quarter of the memory
     catalogue, profiles = (

@@ -205,6 +205,13 @@ def test_an_id_with_a_point_zero_is_the_same_id(tmp_path):
     assert (versions.items.to_list(), versions.item_numbers([1]).tolist()) == (["1.0", "1.5"], [0])
 
 
+@pytest.mark.parametrize("other", ["8", "07", "+7", "-7", "7 ", "99999999999"])
+def test_ids_of_text_that_look_like_numbers_stay_as_they_were_written(tmp_path, other):
+    pl.DataFrame({"user": "0", "item": ["7"]}).write_csv(tmp_path / "1.csv")
+    pl.DataFrame({"user": "0", "item": [other]}).write_parquet(tmp_path / "2.parquet")
+    assert load(tmp_path).table.select("user", "item").rows() == [("0", "7"), ("0", other)]
+
+
 def priced(prices):
     return likes(len(prices) // 5).with_columns(reward=prices)
 

@@ -21,7 +21,7 @@ from rlrecsys.data.schema.columns import LOG, TableLayout
 from rlrecsys.data.schema.copies import copies
 from rlrecsys.data.schema.headers import Header, own_options
 from rlrecsys.data.schema.nested import flattened, with_lists
-from rlrecsys.data.schema.parsing import parsed
+from rlrecsys.data.schema.parsing import GROUPS, parsed
 from rlrecsys.data.schema.questions import refuse_crowded_user
 from rlrecsys.data.schema.strays import Strays
 
@@ -55,6 +55,7 @@ class Table:
     counts: dict[str, int] = field(default_factory=dict)  # of copies, totals, guests and the like
     ignored: dict[str, int] = field(default_factory=dict)  # rows by event
     folder: Folder | None = None
+    from_text: set[str] = field(default_factory=set)  # the columns of text that may have come as integers
 
 
 def read_table(
@@ -63,16 +64,22 @@ def read_table(
     options: DataOptions,
     training: bool = True,
     numeric: Collection[str] = (),
+    compact: bool = False,
 ) -> Table:
     """What is read after training may be empty, and may lack times and the columns that options name.
 
-    `numeric` names the context columns that must hold numbers.
+    `numeric` names the context columns that must hold numbers. With `compact`, ids of text that are plain
+    numbers come as integers, which take a third of the time to prepare.
     """
     if isinstance(source, NamedRows):
         source, options = source.rows, own_options(options)
     name, streamed, folder = _opened(source, layout, options)
     header, strays = Header(layout, options, training), Strays(layout, options)
-    cleared = _cleared(streamed, header, strays)
+    from_text: set[str] = set()
+    renamed = map(header.renamed, streamed)
+    cleared = _cleared(
+        (_compact(sheet, options, from_text) for sheet in renamed) if compact else renamed, strays
+    )
     if training and layout == LOG:
         sheets, left_out = whole_users(name, (_narrowed(s, options) for s in cleared), options.row_limit)
         header.check(name)
@@ -85,7 +92,18 @@ def read_table(
     if layout == LOG and training:
         refuse_crowded_user(name, rows, options)
     counts = {reason: count for reason, count in strays.counts.items() if count}
-    return Table(name, rows, header.columns, header.unused, settled, left_out, counts, strays.ignored, folder)
+    return Table(
+        name,
+        rows,
+        header.columns,
+        header.unused,
+        settled,
+        left_out,
+        counts,
+        strays.ignored,
+        folder,
+        from_text,
+    )
 
 
 def read_other_users(
@@ -94,15 +112,15 @@ def read_other_users(
     """The rows of a training log's users who are not `sampled`, in so many `parts` of whole users."""
     name, streamed, _ = _opened(source, LOG, options)
     header = Header(LOG, options, training=True)
-    cleared = (_narrowed(sheet, options) for sheet in _cleared(streamed, header, Strays(LOG, options)))
-    for sheets in other_users(cleared, sampled, parts):
+    cleared = _cleared(map(header.renamed, streamed), Strays(LOG, options))
+    for sheets in other_users((_narrowed(sheet, options) for sheet in cleared), sampled, parts):
         yield _rows_of(name, sheets, header, numeric)[0]
 
 
-def _cleared(sheets: Iterable[Sheet], header: Header, strays: Strays) -> Iterator[Sheet]:
-    for sheet in map(header.renamed, sheets):
+def _cleared(sheets: Iterable[Sheet], strays: Strays) -> Iterator[Sheet]:
+    for sheet in sheets:
         with blamed("item", [(sheet.name, sheet.numbers)]):
-            spread = with_lists(sheet, strays.rows) if header.layout == LOG else sheet
+            spread = with_lists(sheet, strays.rows) if strays.layout == LOG else sheet
         yield strays.cleared(spread)
 
 
@@ -144,6 +162,15 @@ def _opened(
         folder = Folder.of(files, options) if layout == LOG else None
         return files.name, folder.sheets(options) if folder else files.sheets(layout, options), folder
     return name, (flattened(sheet, options) for sheet in sheets) if layout == LOG else sheets, None
+
+
+def _compact(sheet: Sheet, options: DataOptions, from_text: set[str]) -> Sheet:
+    columns = {cells.name: cells for cells in sheet.frame}
+    for name in columns.keys() & {*LOG.required, *GROUPS} - {*options.context}:
+        if (integers := values.plain_integers(columns[name])) is not None:
+            columns[name] = integers
+            from_text |= {name} if "user" in columns else {name, "user"}  # another column stands in
+    return replace(sheet, frame=pl.DataFrame(columns))
 
 
 def _narrowed(sheet: Sheet, options: DataOptions) -> Sheet:

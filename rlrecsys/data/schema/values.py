@@ -78,6 +78,17 @@ def ids(cells: pl.Series) -> pl.Series:
     return cells if cells.dtype.is_integer() and cells.dtype not in (pl.Int128, pl.UInt128) else text(cells)
 
 
+def plain_integers(ids: pl.Series) -> pl.Series | None:
+    """Ids of text as integers, if they would be written back the same: not `007`, `+7` or `-0`."""
+    if ids.dtype != pl.String or not ids.count() or ids.head(1).cast(pl.Int32, strict=False).has_nulls():
+        return None
+    integers = ids.cast(pl.Int32, strict=False)
+    if integers.null_count() > ids.null_count():
+        return None
+    odd = ids < "1"  # which holds for whatever starts with a sign or a 0
+    return integers if (ids.filter(odd) == "0").all() else None
+
+
 def without_point_zero(ids: pl.Series) -> pl.Series:
     """`113.0` is how pandas writes 113 in a column that has gaps."""
     if ids.dtype != pl.String or not (
