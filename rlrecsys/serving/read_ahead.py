@@ -12,7 +12,8 @@ from rlrecsys.serving.models import Loader
 from rlrecsys.serving.store.feedback_store import Store
 from rlrecsys.serving.store.site_store import Site
 
-GATHERING_SECONDS, MOST_WAITING, AT_ONCE = 0.05, 10_000, 256
+GATHERING_SECONDS, MOST_AT_ONCE = 0.05, 10
+"""A replica that gets more reports has no time to spare, and its batches of requests share the work."""
 
 
 class ReadAhead:
@@ -20,7 +21,7 @@ class ReadAhead:
 
     def __init__(self, store: Store, loader: Loader) -> None:
         self._store, self._loader, self._thread = store, loader, ThreadPoolExecutor(1, "rlrecsys-read-ahead")
-        self._waiting: deque[Feedback] = deque(maxlen=MOST_WAITING)
+        self._waiting: deque[Feedback] = deque(maxlen=MOST_AT_ONCE + 1)
         self.work: Future[None] | None = None
 
     def after(self, reports: Iterable[Feedback], site: Site) -> None:
@@ -30,8 +31,10 @@ class ReadAhead:
 
     def _work(self, site: Site) -> None:
         while self._waiting:
-            time.sleep(GATHERING_SECONDS * (len(self._waiting) < AT_ONCE))
-            reports = [self._waiting.popleft() for _ in range(min(AT_ONCE, len(self._waiting)))]
+            time.sleep(GATHERING_SECONDS)
+            reports = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            if len(reports) > MOST_AT_ONCE:
+                continue
             lists = self._store.shown({report.impression for report in reports if report.impression})
             names = {row.user for row in lists} | {str(r.user) for r in reports if r.impression is None}
             revision, versions = self._store.versions(names)
