@@ -174,7 +174,7 @@ class Retraining:
                 results = self._trained_on_lists(split_again(dataset), draft)
             else:
                 dataset = self._dataset(new.encoder, histories, later)
-                results = self._continued(dataset, draft)
+                results = self._continued(dataset, draft, bool(later["click"].any()))
             remembered = histories["user"].n_unique()
             counts = {
                 "new_rows": len(new.rows),
@@ -193,9 +193,9 @@ class Retraining:
         features = encoder.item_features(np.arange(len(encoder.items)))
         return continued_dataset(encoder, histories, later, features, len(self.old.encoder.items))
 
-    def _continued(self, dataset: Dataset, draft: Draft) -> Results:
+    def _continued(self, dataset: Dataset, draft: Draft, new_clicks: bool) -> Results:
         policy = grown_policy(self.old.policy, len(dataset.encoder.items), dataset.item_features)
-        if (dataset.clicks(Part.NEW) > dataset.clicks(Part.TRAIN)).any():  # or only the catalogue is new
+        if new_clicks:  # or only the catalogue is new
             if results := self._with_a_new_agent(policy, dataset, draft):
                 return results
             policy = with_cold_start_of(policy, policy.updated(dataset, Part.NEW, self.seed), dataset)
