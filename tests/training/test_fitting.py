@@ -27,7 +27,8 @@ def dying_once(folder, fit):
 
 
 def test_a_killed_worker_starts_again_and_the_run_is_that_of_one_machine(shop_file, tmp_path, monkeypatch):
-    train = partial(rlrecsys.train, shop_file, algo="ease", settings=SMALL_MODEL | {"user_model.updates": 5})
+    settings = SMALL_MODEL | {"user_model.updates": 5, "user_model.state": "lstm"}
+    train = partial(rlrecsys.train, shop_file, algo="ease", settings=settings)
     alone, fits = train(tmp_path / "alone"), Simulators.fits
 
     def fragile_fits(simulators):
@@ -50,6 +51,7 @@ def test_a_killed_worker_starts_again_and_the_run_is_that_of_one_machine(shop_fi
     ("task", "world", "settings"),
     [
         ("basket", SMALL_GROCER, {"agent": {"recommender": {"width": 8}}}),
+        ("slate", "shop", {"user_model": {"updates": 4}, "simulator": {"judge_slates": 100}}),
         ("chain", "funnel", {"user_model": {"updates": 2}}),
     ],
 )
