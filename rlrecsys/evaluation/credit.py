@@ -19,7 +19,7 @@ from torch import Tensor
 
 from rlrecsys.evaluation.intervals import Estimate, Z
 
-FEWEST, WIDEST = 100, 9.0
+FEWEST, WIDEST = 20, 9.0
 
 
 class Slope(NamedTuple):
@@ -39,8 +39,9 @@ class Outcomes:
 
     def exceed(self, slightest: float) -> bool:
         """Whether the effect's standard deviation in log-odds is more than that."""
-        spread = centred(self._moved, self.strata).std() if len(self.effects) >= FEWEST else 0
-        return bool(spread > slightest * self._weights.mean())
+        if min(self.happened.sum(), (1 - self.happened).sum()) < FEWEST:
+            return False
+        return bool(centred(self._moved, self.strata).std() > slightest * self._weights.mean())
 
     def share_by_instrument(self, instruments: Tensor) -> Estimate:
         """`instruments` [n] are what the effect would be, were the clicks drawn blindly from the lists."""

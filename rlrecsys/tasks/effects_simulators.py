@@ -1,6 +1,7 @@
 """The simulators of the effects model. Real held-out users, and no second model, say how far to trust it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
@@ -26,7 +27,7 @@ from rlrecsys.evaluation.fidelity import fidelity
 from rlrecsys.evaluation.intervals import Estimate
 from rlrecsys.evaluation.results import Calibration, Comparison
 from rlrecsys.evaluation.returns import return_curve, return_fidelity, return_forecasts
-from rlrecsys.models.effects.fitting import fit_effects_model
+from rlrecsys.models.effects.fitting import fit_effects_model, sharpen
 from rlrecsys.models.effects.log import VisitLog
 from rlrecsys.models.effects.model import Effect, EffectsModel
 from rlrecsys.models.effects.retrieval import EffectsRetriever
@@ -67,6 +68,7 @@ class EffectsSimulators(Simulators[EffectsModel]):
         model.credits.fill_(not self.held_out_users.any())
         if self.held_out_users.any():
             self.progress("check on held-out users", 0, "")
+            sharpen(model, replace(log, users=self.held_out_users))
             steps = self._held_out_steps(Part.VALIDATION)
             present = self.dataset.sequences.step_users[steps].bincount(minlength=len(users)) > 0
             log = VisitLog(self.dataset, Part.VALIDATION, present, log.memory)

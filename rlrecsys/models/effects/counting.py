@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.sequences import ranges
 from rlrecsys.models.effects.items import APPEAL, FIRST_TASTE, VALUE
 from rlrecsys.models.effects.likelihood import Explanation
 from rlrecsys.models.effects.links import find_links
@@ -64,9 +65,12 @@ def count_links(model: EffectsModel, log: VisitLog) -> None:
 def item_features(log: VisitLog) -> Tensor:
     """The catalogue's, and how often each item was shown, which tells what the site knows of it."""
     showings = _totals(log, log.dataset.sequences.positions >= 0)
-    shown, logs = showings > 0, showings.log1p()
-    fame = (logs - logs[shown].mean().nan_to_num()) * shown
-    return torch.cat([log.dataset.item_features, 2 * fame[:, None]], 1)
+    shown, logs = showings > 0, showings.log1p()[:, None]
+    if not shown.any():
+        return log.dataset.item_features
+    # Piecewise linear, since bait may lie among the most shown items alone.
+    fame = (logs - logs[shown].quantile(torch.tensor([0, 0.3, 0.6, 0.85]))).clamp(min=0)
+    return torch.cat([log.dataset.item_features, 2 * (fame - fame[shown].mean(0)) * shown[:, None]], 1)
 
 
 def _bands(values: Tensor) -> Tensor:
@@ -111,7 +115,7 @@ def count_start(model: EffectsModel, log: VisitLog) -> None:
         / (_totals(log, sequences.clicks) + 0.5),
         APPEAL: (clicks + 3) / (showings * rate + 3),
     }
-    posterior.means[:, FIRST_TASTE:] = _co_clicked(
+    posterior.means[:, FIRST_TASTE:] = _spectral_vectors(
         log, (clicks + 3 * rate) / (showings + 3), model.vectors.shape[1]
     )
     posterior.log_deviations.fill_(-2)
@@ -122,8 +126,10 @@ def count_start(model: EffectsModel, log: VisitLog) -> None:
     model.class_factors[:, OFFSETS:].normal_(std=0.7)
     model.class_factors[:, STAYING].normal_(std=0.7)
     model.usual[CLICKING] = rate.logit() + 0.5
-    known = sequences.ends[log.marked & log.leave_known]
-    model.usual[STAYING] = -((known.sum() + 1) / (len(known) + 2)).logit()
+    depths = ranges(0 * sequences.visit_lengths, sequences.visit_lengths)[1] + 1
+    known = sequences.ends[log.marked & log.leave_known & (depths < depths[log.marked].max())]
+    leaving = (known.sum() + 1) / (len(known) + 2)
+    model.usual[STAYING], model.ceilings[0] = -leaving.logit(), -(leaving / 12).logit()
     if log.has_returns:
         gaps = log.gaps[log.marked & (log.watched > 0)]
         model.gaps.count(gaps[gaps.isfinite()])
@@ -131,21 +137,31 @@ def count_start(model: EffectsModel, log: VisitLog) -> None:
         model.class_factors[:, COMING_BACK].normal_(std=0.5)
 
 
-def _co_clicked(log: VisitLog, rates: Tensor, width: int) -> Tensor:
-    """Taste vectors [N, D] from the leading singular vectors of each user's clicks less their expectation.
+def _spectral_vectors(log: VisitLog, rates: Tensor, width: int) -> Tensor:
+    """Taste vectors [N, D] from the leading singular vectors of what sets each user apart.
 
+    That is their clicks beyond the items' `rates`, and their lists beside others' at the same moments.
     From a random start, a taste that few clicks reveal is flattened by the prior before it is found.
     """
-    sequences = log.dataset.sequences
-    rows = (log.marked[sequences.row_steps] & (sequences.positions >= 0)).nonzero()[:, 0]
-    users, items = sequences.step_users[sequences.row_steps[rows]], sequences.items[rows]
-    size = (max(sequences.user_count, 2 * width), max(len(rates), 2 * width))
-    surprises = sequences.clicks[rows].float() - rates[items]
+    cells, amounts, rows = [], [], 0
+    for histories in islice(log.batches(4096), COUNTED_STEPS // 4096):
+        steps, owners = histories.steps, rows + 2 * (histories.firsts.cumsum(0) - 1)
+        controls = histories.controls[:, : 4 * steps.items.shape[1]]
+        share = steps.shown.sum(1, keepdim=True) / (controls != NO_ITEM).sum(1, keepdim=True).clamp(min=1)
+        for row, items, amount, kept in (
+            (owners, steps.items, steps.clicks.float() - rates[steps.items], steps.listed),
+            (owners + 1, steps.items, steps.shown.float(), steps.shown),
+            (owners + 1, controls, -share.expand_as(controls), controls != NO_ITEM),
+        ):
+            cells.append(torch.stack([row[:, None].expand_as(items)[kept], items[kept]]))
+            amounts.append(amount[kept])
+        rows = int(owners[-1]) + 2
+    size = max(rows, 2 * width), max(len(rates), 2 * width)
     table = torch.sparse_coo_tensor(
-        torch.stack([users, items]), surprises, size, check_invariants=False
+        torch.cat(cells, 1), torch.cat(amounts), size, check_invariants=False
     ).coalesce()
     (users, items), surprises = table.indices(), table.values()
-    for owners in (users, items):  # so that neither a long history nor a common item makes a direction alone
+    for owners in (users, 2 * items + users % 2):  # or a long history or a common item would be a direction
         surprises /= (1 + owners.bincount(surprises.square())).sqrt()[owners]
-    directions = torch.svd_lowrank(table, 2 * width, niter=8)[2][: len(rates), :width]
-    return (directions * 0.6 * len(items.unique()) ** 0.5).clamp(-2, 2)
+    directions = torch.svd_lowrank(table, 2 * width, niter=5)[2][: len(rates), :width]
+    return (directions * 0.7 * len(items.unique()) ** 0.5).clamp(-2.5, 2.5)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 
 import torch
 from torch import Tensor, nn
 
 from rlrecsys.core.devices import accelerated
-from rlrecsys.core.seeding import seeded
+from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.models.descent import minimise
 from rlrecsys.models.effects.counting import count_facts, count_links, count_start, item_features
@@ -19,13 +19,14 @@ from rlrecsys.models.user.config import UserModelConfig
 from rlrecsys.models.user.fitting import log_shape
 
 BATCH, PASSES = 1024, 6
-FEWEST_UPDATES, MOST_UPDATES = 300, 10_000
+FEWEST_UPDATES, MOST_UPDATES = 450, 10_000
 ITEM_SPEED, SHARED_SPEED = 12, 4
 """Times the learning rate."""
 CLASSES_ALONE = 0.35
 COUNT_AT = (0.55, 0.8)
 """The shares of the fit after which links are counted. Each count lets the items' usual appeal settle."""
 FEATURE_PRIOR = 10.0
+SHARPNESSES = (1.2, 1.45, 1.75, 2.1, 2.5)
 Report = Callable[[float, str], None]
 
 
@@ -49,10 +50,31 @@ def update_effects_model(model: EffectsModel, dataset: Dataset, seed: int) -> No
         _fit(model, log, 0.25, lambda done, note: None)
 
 
+@torch.no_grad()
+def sharpen(model: EffectsModel, log: VisitLog) -> None:
+    """By temperature scaling on unseen users, since variational inference understates tastes."""
+    batches = list(islice(log.batches(4096, generator_for(0, "sharpness")), 4))
+
+    def log_likelihood(sharpness: float) -> float:
+        model.sharpness.fill_(sharpness)
+        return sum(float(Explanation(model, histories).log_likelihood()) for histories in batches)
+
+    best = log_likelihood(chosen := 1)
+    for sharpness in SHARPNESSES:
+        if (found := log_likelihood(sharpness)) < best + 1:
+            break
+        best, chosen = found, sharpness
+    model.sharpness.fill_(chosen)
+    model.refresh()
+
+
 def _fit(model: EffectsModel, log: VisitLog, effort: float, report: Report) -> None:
     count_facts(model, log)
+    sharpness, model.sharpness = model.sharpness, torch.ones(())
     with accelerated(model) as device:
         _Fit(model, log, device).run(effort, report)
+    model.sharpness = sharpness
+    model.refresh()
 
 
 class _Fit:

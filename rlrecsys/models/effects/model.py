@@ -64,6 +64,8 @@ class EffectsModel(nn.Module):
     """What merely showing an item earns on average, which is where refunds and dislikes count."""
     dispersion: Tensor
     """The squared coefficient of variation of one item's reward."""
+    sharpness: Tensor
+    """What the classes' differences in taste are multiplied by, once fitted."""
     longest_visit: Tensor
     shares: Tensor
     """How much of each `Effect` shows in held-out users, with its interval [E, 3]; 0 if it is absent."""
@@ -106,6 +108,7 @@ class EffectsModel(nn.Module):
             "reach": torch.tensor(0),
             "shown_rewards": torch.zeros(shape.items),
             "dispersion": torch.tensor(1.0),
+            "sharpness": torch.tensor(1.0),
             "longest_visit": torch.tensor(0),
             "shares": torch.zeros(len(Effect), 3),
             "credits": torch.zeros(len(Effect)),
@@ -160,11 +163,10 @@ class EffectsModel(nn.Module):
 
     def satiation(self, traces: Traces) -> Tensor:
         """What the latest clicks, and their crowding in one group, take from the log-odds of looking [B]."""
-        clicks = pad(traces.group_clicks, (0, 0, 0, 0, 0, 1))  # the last row is a user who has had nothing
+        clicks = traces.group_clicks
         crowding, totals = self.keeper.satiation.watcher(clicks.mT).amax(1), clicks.sum(2)
         inputs = torch.cat([crowding, totals.log1p(), totals.clamp(max=1)], 1)
-        outputs = elu(self.attention(inputs)) @ self.by_attention
-        return softplus(outputs[-1]).minimum(softplus(outputs[:-1])) - softplus(outputs[:-1])
+        return -softplus(elu(self.attention(inputs)) @ self.by_attention - 1)
 
     def exit_hazard(self, steps: History) -> Tensor:
         return (self.rows(steps.items)[..., EXIT_HAZARD] * steps.listed).sum(1)
@@ -283,6 +285,7 @@ class EffectsModel(nn.Module):
 
     def _lasting_scores(self, rows: Tensor) -> Tensor:
         tastes = self.classes[:, OFFSETS:] * self._gates[0]
+        tastes = torch.lerp(self.prior.softmax(0) @ tastes, tastes, self.sharpness)
         weights = torch.cat([torch.ones_like(tastes[:, :1]), tastes], 1)
         inputs = torch.cat([rows[..., APPEAL, None], rows[..., FIRST_TASTE:]], -1)
         return nn.functional.linear(inputs, weights, self.classes[:, CLICKING])
