@@ -65,10 +65,14 @@ class Explanation:
         clickers = earlier + self.choice
         return Expectations(
             (self.forecast.chances * lookers[:, None]).sum(2),
-            1 - (clickers.softmax(1) * self.staying).sum(1),
+            (clickers.softmax(1) * (1 - self.staying)).sum(1).clamp(0, 1),
             (clickers + self.leaving).softmax(1),
         )
 
     def back_within(self, days: Tensor) -> Tensor:
         """The chance of a return within `days` of each visit's end, for the steps `self.ends`."""
-        return (self.expected.classes[self.ends] * self.model.gaps.back_within(self.comeback, days)).sum(1)
+        return (
+            (self.expected.classes[self.ends] * self.model.gaps.back_within(self.comeback, days))
+            .sum(1)
+            .clamp(0, 1)
+        )
