@@ -37,7 +37,7 @@ class Worths:
     crowding: Tensor  # [B, C] what a second click in its group and in the same slate adds
     groups: Tensor  # [B, C]
     values: Tensor  # [B, C] the click's own reward
-    scale: Tensor  # [B, 1] about the state's value, so that the network's outputs stay near 1
+    scale: Tensor  # [B, 1] the root of the state's value, so that the network's outputs stay near 1
 
 
 class LongTermValue(OnPolicyAgent[LTVConfig]):
@@ -57,7 +57,7 @@ class LongTermValue(OnPolicyAgent[LTVConfig]):
         logits, later, crowding = (candidates.vectors @ heads[..., 1:].mT + heads[:, None, :, 0]).unbind(2)
         if observation.click_chances is not None:
             logits = observation.click_chances.logit(1e-6)
-        scale = state[:, :1].detach().clamp(0, 12).exp() / 4
+        scale = (state[:, :1].detach().clamp(0, 12) / 2).exp() / 2
         shown = hazard * (0 * later if observation.exit_hazards is None else observation.exit_hazards)
         parts = later * scale, shown * scale, crowding * scale / 4
         return Worths(logits, *parts, candidates.groups, candidates.values, scale), state

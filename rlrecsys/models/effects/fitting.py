@@ -116,7 +116,7 @@ class _Fit:
         model, posterior = self.model, self.model.posterior
         if self.afresh and self.done == self.updates // 4:
             self._settle()
-            model.keeper.satiation.cluster(model.vectors[: self.log.dataset.trained_items])
+            model.keeper.grouping.cluster(model.vectors[: self.log.dataset.trained_items])
         if self.done in [round(share * self.updates) for share in COUNT_AT[0 if self.afresh else 1 :]]:
             self._settle()
             count_links(model, self.log)
@@ -135,7 +135,7 @@ class _Fit:
             (1, model.repeats),
             (2, model.gates[:, 1:]),
             (2, model.logger.gates[:, 1:]),
-            (10, model.by_attention),
+            (1, model.satiety[:, 1:]),
             (FEATURE_PRIOR, self.feature_map),
         )
         shared = sum(precision / 2 * weights.square().sum() for precision, weights in precisions)

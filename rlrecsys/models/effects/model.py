@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu, embedding, pad, softplus
+from torch.nn.functional import embedding, pad, softplus
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History, Observation
@@ -22,7 +22,7 @@ from rlrecsys.models.effects.nuisance import Calendar, LoggingPolicy
 from rlrecsys.models.effects.traces import RECENT, TraceKeeper, Traces
 from rlrecsys.models.user.choice import ChoiceRule, Forecast
 from rlrecsys.models.user.config import LogShape, UserModelConfig
-from rlrecsys.models.user.satiation import LAGS, SIGNALS
+from rlrecsys.models.user.satiation import LAGS
 from rlrecsys.models.user.scoring import REPEAT_DECAYS
 
 WIDTH, CLASSES = 16, 64
@@ -93,10 +93,8 @@ class EffectsModel(nn.Module):
         self.gates = nn.Parameter(pad(torch.tensor([[1.0], [0.0], [0.0]]), (0, width)))
         self.repeats = nn.Parameter(torch.zeros(len(REPEAT_DECAYS)))
         self.link_scale = nn.Parameter(torch.ones(()))
-        self.attention, self.by_attention = (
-            nn.Linear(SIGNALS + 2 * LAGS, 32),
-            nn.Parameter(torch.randn(32) / 10),
-        )
+        # By the steps since the last click: an offset, and the weight of one group's clicks at each lag.
+        self.satiety = nn.Parameter(pad(torch.full((LAGS, LAGS), 0.25), (1, 0), value=-1.25))
         self.attentive = nn.Parameter(torch.tensor(3.0))
         self.by_visit = nn.Parameter(torch.zeros(8, 3))  # on staying, coming back, and the pace of that
         self.hastening = nn.Parameter(torch.zeros(()))
@@ -163,10 +161,12 @@ class EffectsModel(nn.Module):
 
     def satiation(self, traces: Traces) -> Tensor:
         """What the latest clicks, and their crowding in one group, take from the log-odds of looking [B]."""
+        # It can only grow with the clicks, which keeps it right for lists more crowded than the log's.
         clicks = traces.group_clicks
-        crowding, totals = self.keeper.satiation.watcher(clicks.mT).amax(1), clicks.sum(2)
-        inputs = torch.cat([crowding, totals.log1p(), totals.clamp(max=1)], 1)
-        return -softplus(elu(self.attention(inputs)) @ self.by_attention - 1)
+        idle = (clicks.sum(2).flip(1).cumsum(1)[:, :-1] == 0).sum(1)
+        weights = embedding(idle, self.satiety)
+        crowding = (weights[:, None, 1:].abs() @ clicks)[:, 0].amax(1)
+        return -softplus(4 * (crowding + weights[:, 0]))
 
     def exit_hazard(self, steps: History) -> Tensor:
         return (self.rows(steps.items)[..., EXIT_HAZARD] * steps.listed).sum(1)

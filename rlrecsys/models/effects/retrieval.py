@@ -46,10 +46,10 @@ class EffectsRetriever(nn.Module):
         usual = (model.prior.softmax(0) @ model.class_chances[:, : len(links)]).logit(1e-6)
         added = ((usual + links).sigmoid() - usual.sigmoid()) * values[: len(links)]
         added, targets = added.topk(min(TARGETS, len(links)))
-        self.unlocks = bool(links.any())
+        self.unlocks, self.priced = bool(links.any()), model.shape.reward_variance > 0
         for name, table in {
             "item_features": effects,
-            "groups": model.keeper.satiation.groups(model.vectors).argmax(1),
+            "groups": model.keeper.grouping.groups(model.vectors).argmax(1),
             "values": values,
             "log_values": values.log(),
             "leads": leads[leads.any(1)],
@@ -126,14 +126,16 @@ class EffectsRetriever(nn.Module):
     def _found(self, scores: Tensor, mask: Tensor, lifted: Tensor | None) -> Tensor:
         count = mask.shape[1]
         worth = logsigmoid(scores).add_(self.log_values[:count])
-        rankings = [worth, *(worth + lead[:count] for lead in self.leads)]
+        rankings = [worth + lead[:count] for lead in self.leads]
         if lifted is not None:
             locked = lifted[:, self.targets[:, 0]] < self.lifts[:, 0] / 2
             later = pad(self.unlocking * locked, (0, count - len(self.unlocking)))
             rankings.append(worth + (later / self.values[:count]).log1p() * 2)
         found = top_slates(scores, mask, self.k).choices
-        for ranking in rankings:
-            share = round((self.size - self.k) / (len(rankings) + 0.7))
+        if self.priced:
+            found = torch.cat([found, top_slates(worth, without(mask, found), self.k).choices], 1)
+        share = int((self.size - found.shape[1]) / (len(rankings) + 0.5))
+        for ranking in rankings if share else ():
             found = torch.cat([found, top_slates(ranking, without(mask, found), share).choices], 1)
         return varied_top(worth, mask, self.groups, self.size, first=found)
 

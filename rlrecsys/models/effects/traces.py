@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.models.effects.items import FIRST_TASTE, LEAVING, RETURNING
-from rlrecsys.models.user.satiation import GROUPS, LAGS, Satiation
+from rlrecsys.models.user.satiation import GROUPS, LAGS, Grouping
 
 RECENT = 20
 FADING = [[0.6, 0.97, 0.7, 0.97], [0.2, 0.9, 0.2, 0.2]]
@@ -48,7 +48,7 @@ class TraceKeeper(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.fading = nn.Parameter(torch.tensor(FADING).logit())
-        self.satiation = Satiation(width)
+        self.grouping = Grouping(width)
         columns = torch.repeat_interleave(torch.tensor([width, width, 2, 2]))
         self.register_buffer("columns", columns, persistent=False)
 
@@ -117,7 +117,7 @@ class TraceKeeper(nn.Module):
         clicked = rows.index_select(0, steps.items[steps.clicks])
         tastes, ones = clicked[:, FIRST_TASTE:], torch.ones_like(clicked[:, :1])
         effects = clicked[:, LEAVING, None], ones, clicked[:, RETURNING, None], ones
-        each = torch.cat([tastes, tastes, *effects, self.satiation.groups(tastes)], 1)
+        each = torch.cat([tastes, tastes, *effects, self.grouping.groups(tastes)], 1)
         sums = each.new_zeros((len(steps), each.shape[1])).index_add(0, steps.clicks.nonzero()[:, 0], each)
         return sums[:, :-GROUPS], sums[:, -GROUPS:]
 

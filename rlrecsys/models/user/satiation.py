@@ -11,18 +11,12 @@ SHARPNESS = 12
 CLUSTERED_ITEMS = 5000
 
 
-class Satiation(nn.Module):
-    """Sorts items into soft groups, and watches each group's latest clicks with the same filters.
-
-    A recurrent net could learn this too, but separately for every group, and so from far more data.
-    """
+class Grouping(nn.Module):
+    """Sorts items into soft groups by their vectors."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.sorter = nn.Linear(width, GROUPS)
-        self.watcher = nn.Linear(LAGS, SIGNALS)
-        with torch.no_grad():  # each signal starts as a count over a window of its own
-            self.watcher.weight.copy_(torch.ones(SIGNALS, LAGS).tril().flip(1) / 2)
 
     def groups(self, vectors: Tensor) -> Tensor:
         """Each item's share in each group [..., G]."""
@@ -41,6 +35,19 @@ class Satiation(nn.Module):
         closeness = -centres.square().sum(1) / 2
         self.sorter.weight.copy_(centres - centres.mean(0))
         self.sorter.bias.copy_(closeness - closeness.mean())
+
+
+class Satiation(Grouping):
+    """Watches each group's latest clicks with the same filters.
+
+    A recurrent net could learn this too, but separately for every group, and so from far more data.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.watcher = nn.Linear(LAGS, SIGNALS)
+        with torch.no_grad():  # each signal starts as a count over a window of its own
+            self.watcher.weight.copy_(torch.ones(SIGNALS, LAGS).tril().flip(1) / 2)
 
     def forward(self, clicks: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
         """From clicks by group [B, T, G]: any group's strongest signals [B, T, S], and the new `earlier`."""
