@@ -21,7 +21,8 @@ from rlrecsys.core.policy import top_slates, uniform_like
 
 
 class LTVConfig(OnPolicyConfig):
-    gamma: float = Field(0.99, ge=0, le=1)
+    gamma: float = Field(0.985, ge=0, le=1)
+    trace: float = Field(0.4, ge=0, le=1, description="λ of the returns")
     lr: float = Field(5e-3, ge=0)
     steps: PositiveInt = 200_000
     validations: PositiveInt = 4
