@@ -23,7 +23,7 @@ SETTINGS = {
     "lr": 3e-3,
     "batch_size": 32,
 }
-EPOCHS, PATIENCE, K = 5, 3, 20
+EPOCHS, PATIENCE, MOST_SECONDS, K = 5, 3, 135, 20
 
 name, folder = sys.argv[1:]
 logging.disable(logging.WARNING)
@@ -43,7 +43,7 @@ def recommend(part: int) -> pd.DataFrame:
 
 
 scores, seconds = [], 0.0
-while not scores or max(scores) in scores[-PATIENCE:]:
+while not scores or (max(scores) in scores[-PATIENCE:] and seconds < MOST_SECONDS):
     began = time.process_time()
     model.fit_partial(before[1], EPOCHS, EPOCHS)
     seconds += time.process_time() - began
