@@ -1,6 +1,7 @@
 """The Ray Serve application. Its import path for `serve run` and `serve deploy` ends in `:build`."""
 
 import asyncio
+import gc
 from contextlib import suppress
 
 from fastapi import FastAPI
@@ -17,6 +18,8 @@ from rlrecsys.serving.service import Service
 from rlrecsys.serving.store.database import StoreError
 
 MAX_BATCH = 128
+YOUNG_OBJECTS = 50_000
+"""At Python's 700, the objects of the requests under way are searched for cycles many times in each batch."""
 
 
 @serve.deployment(
@@ -32,6 +35,7 @@ class Recommendations:
     def __init__(self, options: ServeOptions) -> None:
         options.check_host(serve_host())  # a config file may name any address
         self.service = Service(options)
+        gc.set_threshold(YOUNG_OBJECTS)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_api(self.service, self.answer, self.record)
