@@ -13,6 +13,7 @@ from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.inference.histories import Histories, UserHistory, session_keys
 from rlrecsys.inference.known_users import NOBODY
 from rlrecsys.inference.recommender import Recommender
+from rlrecsys.serving.store import clock
 from rlrecsys.serving.store.feedback_store import REMEMBERED_REPORTS, Activity, Store, Version
 from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.rows import context_columns, in_seconds, log_rows, unlearned
@@ -140,6 +141,14 @@ def stored_rows(activity: Activity, encoder: LogEncoder) -> pl.DataFrame:
     # Each column costs time to read, be it blank or not.
     return pl.DataFrame(
         [cells for cells in rows if cells.name in ALWAYS_READ or cells.null_count() < len(cells)]
+    )
+
+
+def supposed_clicks(user: str, items: Sequence[str]) -> pl.DataFrame:
+    """The `stored_rows` that there would be, had the user just clicked these items outside a list."""
+    times = (clock.now() + np.arange(-len(items), 0) * 1000) / 1e6
+    return pl.DataFrame({"user": user, "item": items, "time": times, "click": True}).with_columns(
+        impression=pl.lit(None, pl.String), position=pl.lit(None, pl.Int64)
     )
 
 

@@ -12,7 +12,8 @@ from pydantic_core import to_json
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.inference.dialogue import conversational, next_turn
-from rlrecsys.inference.steering import Exploration
+from rlrecsys.inference.histories import Histories
+from rlrecsys.inference.steering import NO_EXPLORATION, Exploration
 from rlrecsys.serving.answers import PENDING, Reply, answer, listed, steered, steering_of
 from rlrecsys.serving.feedback import receive
 from rlrecsys.serving.http.messages import (
@@ -24,7 +25,7 @@ from rlrecsys.serving.http.messages import (
     as_text,
 )
 from rlrecsys.serving.http.metrics import Metrics
-from rlrecsys.serving.kept_histories import Kept, User
+from rlrecsys.serving.kept_histories import Kept, User, supposed_clicks
 from rlrecsys.serving.models import Loader, Models
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.queries import Query, blamed, shown_up_to
@@ -90,6 +91,16 @@ class Service:
         sources = [(reply["model"], "fallback" if reply["fallback"] else "policy") for reply in made.values()]
         self.metrics.batch(sources + [(reply["model"], "cache") for reply in found.values()])
         return [found.get(key) or made[key] for key in keys]
+
+    async def preview(self, request: RecommendRequest, clicks: Sequence[str]) -> tuple[Reply, Histories]:
+        """A user's list and history, as if they had just made these `clicks`. Nothing is stored."""
+        (query,), kept = await self._catch_up([await self.query(request)])
+        history = Histories.joined(query.recommender.encoder, [kept[query.user].history])
+        if clicks:
+            name = pl.Series([query.user.in_store])
+            history = history.followed_by(supposed_clicks(name[0], clicks), name)
+        (reply,) = answer([query], {query.user: Kept(history.split()[0])}, NO_EXPLORATION)
+        return await self.explained(reply), history
 
     async def similar(self, request: SimilarRequest) -> Reply:
         """Nothing is stored."""

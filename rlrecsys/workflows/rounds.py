@@ -7,28 +7,25 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
-
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError, RlrecsysError
 from rlrecsys.data.io.tables import NamedRows
-from rlrecsys.data.schema.vocabulary import factorize, numbered
-from rlrecsys.evaluation.ab_test import Period, compare_arms
+from rlrecsys.evaluation.ab_test import Period
 from rlrecsys.evaluation.off_policy.answers import Gate, Unit
+from rlrecsys.serving.store.ab_test import IN_SERVICE, judge
 from rlrecsys.serving.store.clock import now
 from rlrecsys.serving.store.deployment import DeploymentState, Entry
 from rlrecsys.serving.store.erasure import RETRAINED
 from rlrecsys.serving.store.feedback_store import Store
 from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.membership import watermark_of
-from rlrecsys.serving.store.rows import in_seconds, log_rows, scan_log
+from rlrecsys.serving.store.rows import scan_log
 from rlrecsys.serving.store.site_store import Site
 from rlrecsys.workflows.evaluate import evaluate
 from rlrecsys.workflows.retrain import Retraining
 
 HELD_OUT = 1 / 3
 """The latest share of the new steps, on which the gate judges. The next round learns from them."""
-IN_SERVICE = "the model in service"
 
 
 @dataclass(frozen=True)
@@ -114,7 +111,9 @@ class Keeper:
         with self._candidate(site, stop, try_agent) as entry:
             start = self.store.settled().reports
             self.store.change_deployment(
-                lambda deployment: _undisturbed(deployment, site.deployment).split(entry, share, start)
+                lambda deployment: _undisturbed(deployment, site.deployment).split(
+                    entry, share, start, on_trial=True
+                )
             )
         return self.home / entry.run
 
@@ -137,17 +136,8 @@ class Keeper:
 
     def _ab_test_gate(self, deployment: DeploymentState, start: int, stop: Watermark) -> Gate:
         encoder = load(self.home / deployment.current.run).encoder
-        rows = in_seconds(log_rows(self.store.between(start, stop), encoder.first_position))
-        if any(
-            entry.model not in rows["model"] for entry in deployment.serving
-        ):  # one that failed to load, say
-            return Gate.undecided("one side of the A/B test served no list", IN_SERVICE, self.by)
-        (numbers, users), (items, _) = numbered(rows["user"]), factorize(rows["item"])
-        challenged = np.array([deployment.entry_for(user) is deployment.challenger for user in users])
         period = Period(self.horizon_days, now() / 1e6 - 60 * self.wait_minutes)
-        return compare_arms(
-            encoder.arrange_lists(rows, numbers, items), challenged, IN_SERVICE, self.by, period
-        )
+        return judge(self.store.between(start, stop), encoder, deployment, self.by, period)
 
     @contextmanager
     def _candidate(self, site: Site, stop: Watermark, try_agent: bool = False) -> Iterator[Entry]:

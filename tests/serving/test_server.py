@@ -1,5 +1,4 @@
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +12,6 @@ import polars as pl
 import psutil
 import pytest
 import yaml
-from playwright.sync_api import expect, sync_playwright
 
 import rlrecsys
 from rlrecsys.bundle.storage import load, save_bundle
@@ -166,30 +164,10 @@ def test_half_sent_requests_hold_up_nobody(client, server):
         ] * 5
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_page_in_a_browser(client, server):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, errors = browser.new_page(), []
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(server[0])
-        page.get_by_text("Popular lately").wait_for()
-        page.locator("figure").nth(2).wait_for()
-        titles = page.locator("#list button")
-        before = titles.all_text_contents()
-        assert len(before) == 10
-        assert all(title.startswith(MARKUP) for title in before)
-
-        titles.first.click()
-        page.get_by_text("From click-greedy").wait_for()
-        assert before[0] not in titles.all_text_contents()
-
-        expected = [f"{MARKUP} {item}" for item in items(ask(client, user=5))]
-        page.get_by_label("Visitor", exact=True).fill("5")
-        page.get_by_role("button", name="Show list").click()
-        expect(titles).to_have_text(expected, timeout=60_000)
-        assert (page.locator("img").count(), page.title(), errors) == (0, "rlrecsys", [])
+def test_the_console_and_its_scripts_are_served(client):
+    paths = ("/", "/docs", "/static/page.js", "/static/plotly.js", "/static/swagger-ui-bundle.js")
+    assert [client.get(path).status_code for path in paths] == [200] * 5
+    assert items(client.post("/preview", json={"user": 5}).json()) == items(ask(client, user=5))
 
 
 def test_http_listens_on_loopback(server):

@@ -2,25 +2,28 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field, TypeAdapter, field_validator
 from pydantic_core import from_json
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
+from rlrecsys.evaluation.intervals import Estimate
+from rlrecsys.evaluation.off_policy.answers import Gate
 from rlrecsys.inference.growth import with_items
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.inference.rules import Rules
 from rlrecsys.inference.updates import checked
 from rlrecsys.serving.defaults import ADMIN_KEY
 from rlrecsys.serving.http.messages import Body, FieldError, Logged, Name, Row, Text, check_columns
-from rlrecsys.serving.http.plumbing import bears, parsed, takes
+from rlrecsys.serving.http.plumbing import bears, key_problem, parsed, takes
 from rlrecsys.serving.models import Model, catalogue_of
 from rlrecsys.serving.queries import blamed, resolved
 from rlrecsys.serving.service import Service
+from rlrecsys.serving.store.ab_test import standing
 from rlrecsys.serving.store.deployment import DeploymentState, Entry
 from rlrecsys.serving.store.erasure import erase_from_site
 from rlrecsys.serving.store.location import Watermark
@@ -90,6 +93,13 @@ class Status(BaseModel):
     failure: str | None = Field(description="why this replica has not loaded the deployment state")
 
 
+class Standing(BaseModel):
+    gate: Gate
+    gain: Estimate | None = Field(description="the challenger's, as a share, with its 95% interval")
+    lists: dict[str, int] = Field(description="that were counted, by model")
+    run: str = Field(description="the challenger's, for `/admin/swap`")
+
+
 class Administration:
     """Each change goes to the store, which all replicas follow. This one has followed when it answers."""
 
@@ -102,7 +112,9 @@ class Administration:
         if key is None:
             raise HTTPException(403, f"administration is off; start the server with {ADMIN_KEY} set")
         if not bears(request.headers, [key]):
-            raise HTTPException(401, "send the administration key", {"WWW-Authenticate": "Bearer"})
+            raise HTTPException(
+                401, key_problem(request.headers, "administration key"), {"WWW-Authenticate": "Bearer"}
+            )
 
     async def status(self) -> Status:
         """The models in service, and the blocked items."""
@@ -186,7 +198,19 @@ class Administration:
         """Serve another run to a share of users."""
         body = await parsed(request, Split)
         entry = await self._entry(body.run)
-        return await self._change(lambda deployment: deployment.split(entry, body.share))
+        start = (await asyncio.to_thread(self.store.settled)).reports
+        return await self._change(lambda deployment: deployment.split(entry, body.share, start))
+
+    async def ab_test(self, days: Annotated[float, Query(ge=0, le=3650)] = 0) -> Standing:
+        """How the challenger is doing, in reward per visit, or per user over so many `days`."""
+        await self.service.follow()
+        deployment, encoder = self.service.site.deployment, self.service.models.current.recommender.encoder
+        if deployment.challenger is None:
+            raise HTTPException(404, "no A/B test is running")
+        gate, lists = await asyncio.to_thread(standing, self.store, encoder, deployment, days)
+        return Standing(
+            gate=gate, gain=gate.share, lists=lists, run=str(self.home / deployment.challenger.run)
+        )
 
     async def end_split(self) -> Status:
         """Serve the current run to everyone."""
@@ -245,6 +269,7 @@ def admin_routes(service: Service) -> APIRouter:
         "/erase": (admin.erase, takes(User, Erased)),
     }
     router.get("/status")(admin.status)
+    router.get("/ab-test")(admin.ab_test)
     for path, (endpoint, description) in posts.items():
         router.post(path, **description)(endpoint)
     return router

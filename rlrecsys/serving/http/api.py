@@ -28,7 +28,8 @@ from rlrecsys.serving.http.messages import (
     SimilarReply,
     SimilarRequest,
 )
-from rlrecsys.serving.http.page import page_routes
+from rlrecsys.serving.http.page.assets import asset_routes
+from rlrecsys.serving.http.page.routes import console_routes
 from rlrecsys.serving.http.plumbing import json_response, parsed, refusal, takes
 from rlrecsys.serving.queries import Query
 from rlrecsys.serving.service import Service
@@ -100,7 +101,8 @@ def build_api(
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     api.include_router(admin_routes(service))
-    api.include_router(page_routes(service))
+    api.include_router(console_routes(service))
+    api.include_router(asset_routes())
     return api
 
 
@@ -122,16 +124,23 @@ def _raised(result: Result | Exception) -> Result:
     return result
 
 
+class _KeyedApi(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The key is checked before routing, so no route declares it. With this `/docs` sends it to all."""
+        return super().openapi() | {"security": [{"HTTPBearer": []}]}
+
+
 def _bare_api(service: Service) -> FastAPI:
     handlers: dict[Any, Any] = {
         ValidationError: plumbing.refuse_body,
         FieldError: plumbing.refuse_field,
         StoreError: plumbing.ask_to_retry,
     }
-    api = FastAPI(
+    api = _KeyedApi(
         title="rlrecsys",
         version=version("rlrecsys"),
         max_body_size=MAX_BODY_BYTES,
+        docs_url=None,
         redoc_url=None,
         exception_handlers=handlers,
     )

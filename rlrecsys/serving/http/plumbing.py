@@ -25,8 +25,8 @@ MAX_UNDER_WAY = 512
 """Requests that have arrived whole. One that is half sent costs nothing, and has `BODY_SECONDS` to finish."""
 BODY_SECONDS = 10
 RETRY, CLOSE = {"Retry-After": "1"}, {"Connection": "close"}
-OPEN_PATHS = {"/", "/page.js", "/page.css", "/health", "/docs", "/openapi.json"}
-"""These hold no data, and need no key."""
+STATIC, OPEN_PATHS = "/static/", {"/", "/health", "/docs", "/openapi.json"}
+"""These, and the scripts under `STATIC`, hold no data and need no key."""
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 logger = logging.getLogger(__name__)
@@ -103,6 +103,10 @@ def bears(headers: Headers, keys: Iterable[SecretStr | None]) -> bool:
     )
 
 
+def key_problem(headers: Headers, name: str) -> str:
+    return f"this is not the {name}" if "authorization" in headers else f"send the {name}"
+
+
 class Door:
     """Lets a request in or not, and times it."""
 
@@ -144,7 +148,8 @@ class Door:
 
     def _refusal(self, scope: Scope) -> Response | None:
         options, headers = self.options, Headers(scope=scope)
-        if scope["path"].removeprefix(scope.get("root_path", "")) in OPEN_PATHS:
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        if path in OPEN_PATHS or path.startswith(STATIC):
             return None
         if options.api_key is None:
             if _is_local(headers):
@@ -154,7 +159,7 @@ class Door:
             )
         if bears(headers, [options.api_key, options.admin_key]):
             return None
-        return json_response({"detail": "send the API key"}, 401, {"WWW-Authenticate": "Bearer"})
+        return json_response({"detail": key_problem(headers, "API key")}, 401, {"WWW-Authenticate": "Bearer"})
 
 
 async def _whole_body(receive: Receive) -> list[Message]:

@@ -32,6 +32,7 @@ class DeploymentState(BaseModel, frozen=True):
     earlier: tuple[Entry, ...] = ()  # oldest first
     challenger: Entry | None = None
     share: float = 0  # of users, who get the challenger
+    split_after: int | None = None  # the store's last serial when the split began
     on_trial_since: int | None = None  # set where retraining began the split, and will end it
     on_trial_after: int | None = None  # the store's last serial then
     explore: float = 0  # as the server was last started
@@ -65,10 +66,13 @@ class DeploymentState(BaseModel, frozen=True):
             update={"current": self.earlier[-1], "earlier": self.earlier[:-1]}
         )
 
-    def split(self, challenger: Entry | None, share: float, ab_test_after: int | None = None) -> Self:
+    def split(
+        self, challenger: Entry | None, share: float, after: int | None = None, on_trial: bool = False
+    ) -> Self:
         ab_test = {
-            "on_trial_after": ab_test_after,
-            "on_trial_since": None if ab_test_after is None else now(),
+            "split_after": after,
+            "on_trial_after": after if on_trial else None,
+            "on_trial_since": now() if on_trial else None,
         }
         return self.model_copy(update={"challenger": challenger, "share": share} | ab_test)
 
