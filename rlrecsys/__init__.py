@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from rlrecsys.workflows.retrain import retrain
     from rlrecsys.workflows.serve import serve
     from rlrecsys.workflows.sweep import sweep
+    from rlrecsys.workflows.track import track
     from rlrecsys.workflows.train import train
 
 __all__ = [
     "InputError", "RlrecsysError", "compare", "demo", "evaluate", "export", "inspect", "keep_fresh", "load",
-    "recommend", "retrain", "serve", "simulate", "sweep", "train",
+    "recommend", "retrain", "serve", "simulate", "sweep", "track", "train",
 ]  # fmt: skip
 
 _HOMES = {
@@ -38,6 +39,8 @@ def __dir__() -> list[str]:
 
 def __getattr__(name: str) -> Any:
     """Import on first use, since torch and Ray take seconds."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
     if name not in __all__:
         raise AttributeError(f"module 'rlrecsys' has no attribute '{name}'")
     return getattr(import_module(f"rlrecsys.{_HOMES.get(name, f'workflows.{name}')}"), name)

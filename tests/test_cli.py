@@ -1,12 +1,15 @@
 import json
 import subprocess
 import sys
+import time
+from importlib.metadata import version
 
 import polars as pl
 import pytest
 
 import rlrecsys
 from rlrecsys.cli import main
+from rlrecsys.cli.progress import shown_progress
 
 
 @pytest.fixture
@@ -82,3 +85,21 @@ def test_a_long_simulation_goes_on_with_other_users(monkeypatch):
     assert long["user"].unique().to_list() == list(range(50))
     assert long.head(len(short)).equals(short)
     assert long.filter(pl.col("user").is_between(20, 39))["item"].to_list() != short["item"].to_list()
+
+
+def test_the_version(cli):
+    assert cli("--version")[:2] == (0, f"rlrecsys {version('rlrecsys')}\n")
+
+
+def test_redirected_output_has_lines_while_a_stage_lasts(monkeypatch, capsys):
+    monkeypatch.setattr("rlrecsys.cli.progress.QUIET_SECONDS", 0.05)
+    with shown_progress() as progress:
+        for done in range(500):
+            progress("agent", done / 1000, "reward [b]2")
+        time.sleep(0.5)
+        during = capsys.readouterr().err.splitlines()
+        progress("agent", 1, "")
+    assert 3 <= len(during) < 50
+    assert during[0].split()[2:4] == ["agent", "0%"]
+    assert during[-1].split()[2:] == ["agent", "50%", "reward", "[b]2"]
+    assert capsys.readouterr().err.split()[-2:] == ["agent", "done"]

@@ -21,7 +21,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"^ *((?:PYTHONPATH=\S+ )?rlrecsys .*?) *(?:#.*)?$", re.MULTILINE)
 COMMANDS = sorted({line for page in PAGES for line in COMMAND.findall(page.read_text("utf-8"))})
-ELSEWHERE = re.compile(r"PYTHONPATH|best-earners|s3://| (serve|sweep|export|demo)\b| retrain (?!.*--log)")
+ELSEWHERE = re.compile(
+    r"PYTHONPATH|best-earners|s3://| (serve|sweep|export|demo|track)\b| retrain (?!.*--log)"
+)
 """These need a server, a store, a bucket or a plug-in, and have tests of their own. Here they are parsed."""
 
 

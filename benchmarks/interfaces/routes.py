@@ -46,7 +46,7 @@ def seconds_for(port: int, route: str, body: object) -> float:
 def repeated(users: list[str]) -> dict[str, Callable[[], object]]:
     """The body for each route. No report is sent twice, since a duplicate is not written."""
     reports = ({"user": f"new {number}", "item": ITEMS[0], "click": 1} for number in count())
-    reads = ["/health", "/metrics", "/", "/visitors", "/trends", "/admin/status"]
+    reads = ["/health", "/metrics", "/", "/overview", "/visitors", "/trends", "/admin/status"]
     return dict.fromkeys((f"GET {path}" for path in reads), lambda: None) | {
         "POST /recommend, user": lambda: {"user": users[0]},
         "POST /recommend, history": lambda: {"history": ITEMS},
@@ -54,6 +54,8 @@ def repeated(users: list[str]) -> dict[str, Callable[[], object]]:
         "POST /recommend/bulk": lambda: {"requests": [{"user": user} for user in islice(cycle(users), BULK)]},
         "POST /feedback": lambda: next(reports),
         "POST /feedback/bulk": lambda: {"feedback": [next(reports) for _ in range(BULK)]},
+        "POST /preview": lambda: {"user": users[0], "explain": True},
+        "POST /search": lambda: {"text": "1"},
         "POST /titles": lambda: {"items": ITEMS},
         "POST /admin/block": lambda: {"items": ITEMS},
         "POST /admin/unblock": lambda: {"items": ITEMS},
@@ -64,6 +66,7 @@ def changes(other_run: Path, user: str) -> dict[str, object]:
     """Each is sent once, in this order."""
     return {
         "POST /admin/split": {"run": str(other_run), "share": 0.5},
+        "GET /admin/ab-test": None,
         "POST /admin/end-split": None,
         "POST /admin/swap": {"run": str(other_run)},
         "POST /admin/rollback": None,

@@ -4,12 +4,14 @@ Each command calls the public function of the same name, which is imported only 
 """
 
 import sys
+from typing import Annotated
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
+import rlrecsys
 from rlrecsys.cli.commands import demo, inspect, simulate, train
 from rlrecsys.cli.compare import compare
-from rlrecsys.cli.evaluate import evaluate
+from rlrecsys.cli.evaluate import evaluate, track
 from rlrecsys.cli.process import tune_process
 from rlrecsys.cli.recommend import recommend
 from rlrecsys.cli.serve import export, retrain, serve
@@ -22,8 +24,25 @@ app = Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, inspect, train, compare, simulate, evaluate, recommend, sweep, serve, export, retrain):
+for command in (
+    demo, inspect, train, compare, simulate, evaluate, recommend, sweep, serve, export, retrain, track,
+):  # fmt: skip
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"rlrecsys {rlrecsys.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

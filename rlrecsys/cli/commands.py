@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import rlrecsys
 from rlrecsys.cli import options, printing
+from rlrecsys.cli.progress import shown_progress
 
 Env = Annotated[str | None, Option(metavar="NAME_OR_YAML", help="A known world, such as shop.")]
 
@@ -15,7 +16,7 @@ def demo(
     out: Annotated[str | None, Option(help="Keep the run in this folder.")] = None, seed: options.Seed = 0
 ) -> None:
     """Simulate a shop, train from its log, score in the true shop, and serve."""
-    with printing.progress_bars() as progress:
+    with shown_progress() as progress:
         shown = rlrecsys.demo(out, seed, progress)
     printing.show_demo(shown)
 
@@ -60,7 +61,7 @@ def train(
     address: options.Address = None,
 ) -> None:
     """Train a recommender from a log, or an agent in a known world."""
-    with printing.progress_bars() as progress:
+    with shown_progress() as progress:
         results = rlrecsys.train(
             log,
             out,
@@ -87,5 +88,6 @@ def simulate(
     seed: options.Seed = 0,
 ) -> None:
     """Write a log from a known world."""
-    log = rlrecsys.simulate(env or "shop", out, visits=visits, noise=noise, seed=seed)
+    with shown_progress():
+        log = rlrecsys.simulate(env or "shop", out, visits=visits, noise=noise, seed=seed)
     print(f"Wrote {len(log):,} rows to {out}.")

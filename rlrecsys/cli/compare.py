@@ -6,6 +6,7 @@ from typer import Option
 
 import rlrecsys
 from rlrecsys.cli import options, printing
+from rlrecsys.cli.progress import shown_progress
 
 
 @options.with_settings
@@ -24,7 +25,7 @@ def compare(
 ) -> None:
     """Rank methods on one split of a log, and keep the winner as a run."""
     names = ",".join(algo) if algo else None
-    with printing.progress_bars() as progress:
+    with shown_progress() as progress:
         results = rlrecsys.compare(
             log,
             out,

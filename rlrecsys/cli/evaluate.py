@@ -1,4 +1,4 @@
-"""The `evaluate` command, whose exit status is the gate's verdict."""
+"""The `evaluate` command, whose exit status is the gate's verdict, and `track`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +7,7 @@ from typer import Exit, Option
 
 import rlrecsys
 from rlrecsys.cli import options, printing
+from rlrecsys.cli.progress import shown_progress
 
 STATUS = {"better": 0, "worse": 3, "cannot tell": 4}
 """1 is an error, and 2 a mistake in the command line."""
@@ -32,14 +33,19 @@ def evaluate(
 ) -> None:
     """Show how a run does beside its baselines, and whether it beats what you have."""
     given: dict[str, Any] = {"by": by, "estimate_propensities": estimate_propensities, "address": address}
-    results = rlrecsys.evaluate(run, log, against, **given)
-    if report is not None:
-        from rlrecsys.evaluation.report.page import write_report  # too slow to import for --help
-
-        write_report(results, report)
+    with shown_progress():
+        results = rlrecsys.evaluate(run, log, against, report=report, **given)
     if as_json:
         print(results.model_dump_json(indent=2))
     else:
         printing.show_results(results)
     if against is not None and results.gate is not None:
         raise Exit(STATUS[results.gate.verdict])
+
+
+def track(
+    run: options.RunToRead,
+    experiment: Annotated[str | None, Option(help="By default, the one that MLflow is set to use.")] = None,
+) -> None:
+    """Log a run's settings, figures and report to MLflow."""
+    print(f"Logged {run} as the MLflow run {rlrecsys.track(run, experiment)}.")

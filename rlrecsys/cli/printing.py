@@ -1,19 +1,13 @@
-"""Tables and progress bars. Markup is off, since ids and column names are the user's text."""
+"""Tables and summaries. Markup is off, since ids and column names are the user's text."""
 
 import json
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, TaskID, TextColumn, TimeElapsedColumn
-from rich.progress import Progress as Bars
 from rich.table import Table
 
-from rlrecsys.core.progress import Progress
 from rlrecsys.core.text import readable
 
 if TYPE_CHECKING:
@@ -25,29 +19,6 @@ console = Console(markup=False, highlight=False, emoji=False)
 _table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
 TRIALS_SHOWN = 20
 NAME_WIDTH, COLUMN_WIDTH = 16, 16
-
-
-@contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """A bar for each stage on a terminal; in a pipe, a line for each stage as it ends."""
-    errors, begun = Console(stderr=True), time.monotonic()
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(20),
-        TimeElapsedColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-    )
-    stages: dict[str, TaskID] = {}
-    with Bars(*columns, console=errors, disable=not errors.is_terminal, refresh_per_second=2) as bars:
-
-        def report(stage: str, done: float, note: str) -> None:
-            if stage not in stages:
-                stages[stage] = bars.add_task(stage, total=1, note="")
-            bars.update(stages[stage], completed=done, note=note)
-            if done >= 1 and not errors.is_terminal:
-                errors.out(f"{time.monotonic() - begun:4.0f} s  {stage:20}{note}".rstrip(), highlight=False)
-
-        yield report
 
 
 def show_summary(summary: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import rlrecsys
 from rlrecsys.cli import options
+from rlrecsys.cli.progress import shown_progress
 from rlrecsys.cli.serve import Store
 from rlrecsys.core.errors import InputError
 
@@ -39,20 +40,21 @@ def recommend(
     """Write a list for every user, under the blocks, erasures, feedback and rules of the run's store."""
     given = {"filter": filter_, "max_per": max_per, "boost": boost, "pin": pin}
     rules = {name: _parsed(name, text) for name, text in given.items() if text is not None}
-    lists = rlrecsys.recommend(
-        run,
-        log,
-        k,
-        out,
-        explain,
-        page,
-        users=users,
-        store=store,
-        at=at,
-        offset=offset,
-        address=address,
-        **rules,
-    )
+    with shown_progress():
+        lists = rlrecsys.recommend(
+            run,
+            log,
+            k,
+            out,
+            explain,
+            page,
+            users=users,
+            store=store,
+            at=at,
+            offset=offset,
+            address=address,
+            **rules,
+        )
     print(f"Wrote {len(lists):,} rows to {out}.")
 
 

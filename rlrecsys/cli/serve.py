@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from typer import Option
 
 import rlrecsys
-from rlrecsys.cli import options, printing
+from rlrecsys.cli import options
+from rlrecsys.cli.progress import shown_progress
 from rlrecsys.core.errors import InputError
 from rlrecsys.serving.defaults import API_KEY, LOOPBACK, STORE, WAIT_MINUTES
 
@@ -91,7 +92,7 @@ def retrain(
     if trial is not None and not watch:
         raise InputError("--trial needs --watch. To try one run on some users, POST /admin/split.")
     if out is not None:
-        with printing.progress_bars() as progress:
+        with shown_progress() as progress:
             results = rlrecsys.retrain(
                 run,
                 out,

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 import rlrecsys
 from rlrecsys.cli import options, printing
+from rlrecsys.cli.progress import shown_progress
 
 
 def sweep(
@@ -16,7 +17,7 @@ def sweep(
     resume: options.Resume = False,
 ) -> None:
     """Search for the best method and settings with Ray Tune, and keep the best trial as a run."""
-    with printing.progress_bars() as progress:
+    with shown_progress() as progress:
         results = rlrecsys.sweep(
             config, out, address=address, settings=options.overrides(set_), resume=resume, progress=progress
         )

@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 from rlrecsys.core.discovery import import_all, imported
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.settings import read_yaml, unknown
+from rlrecsys.envs.gym_view import GymView
 from rlrecsys.envs.world import WORLDS, World
 
 import_all("rlrecsys.envs")
@@ -24,6 +25,11 @@ def make_world(env: str | Path | Mapping[str, Any]) -> World:
     del settings["world"]
     config_class = get_type_hints(kind.__init__)["config"]
     return kind(config_class.parse(settings, "env" if isinstance(env, Mapping) else str(env)))
+
+
+def make_gym_view(render_mode: str | None = None, **settings: Any) -> GymView:
+    """What `gymnasium.make` calls, with a preset's settings and the caller's keywords. Nothing renders."""
+    return GymView({"world": make_world(settings)})
 
 
 def world_class(env: str | Path | Mapping[str, Any]) -> type[World]:

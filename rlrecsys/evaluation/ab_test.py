@@ -56,9 +56,8 @@ def compare_arms(
         f"In an A/B test with {challenged.sum():,} of {len(challenged):,} users, "
         f"the gain in reward {measure} was {gain.span('+.3g')} on {theirs.value:.3g}."
     )
-    return Gate(
-        verdict=verdict_on(gain), reason=reason, against=against, by=by, gain=gain, rival_value=theirs.value
-    )
+    share = (ours - theirs).estimate(per=theirs) if theirs.value else None
+    return Gate(verdict=verdict_on(gain), reason=reason, against=against, by=by, gain=gain, share=share)
 
 
 def _within(slots: Slots, period: Period, users: int) -> Slots:

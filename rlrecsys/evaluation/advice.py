@@ -41,15 +41,24 @@ def advise(results: Results) -> Advice:
 
 
 def share_over(table: Comparison, name: str, rival: str) -> Estimate:
-    """Paired where one of the two is the table's baseline. Otherwise the interval errs on the wide side."""
+    """The gain as a share of the rival's score, with Fieller's interval, which allows for doubt about both.
+
+    It is paired where one of the two is the table's baseline. Otherwise the interval errs on the wide side.
+    """
     ours, theirs = (table.rows[each][table.metrics[0]] for each in (name, rival))
-    paired = table.gains.get({rival: name, name: rival}.get(table.baseline, table.baseline))
-    size = abs(theirs.mean) or math.inf
-    share = (ours.mean - theirs.mean) / size
+    gain, size = ours.mean - theirs.mean, abs(theirs.mean) or math.inf
     if ours.high is None:
-        return Estimate(mean=share, low=None, high=None)
-    margin = (_margin(paired) if paired else math.hypot(_margin(ours), _margin(theirs))) / size
-    return Estimate(mean=share, low=share - margin, high=share + margin)
+        return Estimate(mean=gain / size, low=None, high=None)
+    # Squared margins stand in for variances, all on the scale of the rival's score.
+    share, own, other = gain / size, (_margin(ours) / size) ** 2, (_margin(theirs) / size) ** 2
+    paired = table.gains.get({rival: name, name: rival}.get(table.baseline, table.baseline))
+    spread = (_margin(paired) / size) ** 2 if paired else own + other
+    covariance = math.copysign(0.5, theirs.mean) * (own - other - spread)
+    if other >= 1:  # the rival's score may be 0, so it is taken as it stands
+        other = covariance = 0
+    centre = (share - covariance) / (1 - other)
+    margin = math.sqrt(max(0, centre**2 - (share**2 - spread) / (1 - other)))
+    return Estimate(mean=share, low=centre - margin, high=centre + margin)
 
 
 def _decision(results: Results) -> tuple[Action, str]:
@@ -67,8 +76,11 @@ def _decision(results: Results) -> tuple[Action, str]:
         return "Do not ship", f"{loss}."
     if not tables:
         return "Test first", f"{algo} was not scored on held-out rows."
-    if results.gain and results.gain.low > 0 and tables[0].source == "simulated":
-        return "Test first", f"{algo} wins in simulation, and only an A/B test can confirm it."
+    if (lift := _over_ranker(results)) and lift.share:
+        if lift.source == "simulated" and lift.share.above_zero:
+            return "Test first", f"{algo} wins in simulation, and only an A/B test can confirm it."
+        if lift.share.mean < 0:
+            return "Test first", f"{algo} is not shown to do as well as {lift.rival}."
     return _by_ranking(results)
 
 
@@ -88,19 +100,17 @@ def _by_ranking(results: Results) -> tuple[Action, str]:
 def _ahead_of(results: Results) -> str | None:
     """A baseline that is shown to beat the shipped policy in the table that decides."""
     for table in results.policy_tables[:1]:
-        for name in dict.fromkeys([table.baseline, *SIMPLE_BASELINES]):
-            if (
-                name in table.rows
-                and name != results.algo
-                and share_over(table, results.algo, name).below_zero
-            ):
+        rivals = [table.baseline, *(SIMPLE_BASELINES if table.source == "held-out" else ())]
+        for name in (name for name in rivals if name in table.rows and name != results.algo):
+            if share_over(table, results.algo, name).below_zero:
                 return name
     return None
 
 
 def _simple_baseline(results: Results) -> str | None:
     rows = ranking.rows if (ranking := results.comparisons.get("ranking")) else {}
-    return next((name for name in SIMPLE_BASELINES if name in rows and name != results.algo), None)
+    others = (name for name in SIMPLE_BASELINES if name in rows and name != results.algo)
+    return next(others, None) if results.algo in rows else None
 
 
 def _over_ranker(results: Results) -> Lift | None:
@@ -114,16 +124,21 @@ def _over_ranker(results: Results) -> Lift | None:
 
 
 def _over_baselines(results: Results) -> list[Lift]:
-    """For a policy whose case rests on predicting clicks: the simple baseline, and the best other method."""
-    table, first = results.comparisons.get("ranking"), _over_ranker(results)
-    if table is None or results.algo not in table.rows or (first and first.source == "simulated"):
+    """Where the case rests on predicting clicks: the simple baseline, and the ranker's strongest rival."""
+    table, first, simple = (
+        results.comparisons.get("ranking"),
+        _over_ranker(results),
+        _simple_baseline(results),
+    )
+    simulated = "visits" in results.comparisons
+    if table is None or simple is None or (first and simulated):
         return []
-    others = [name for name in table.rows if name != results.algo]
-    best = max(others, key=lambda name: table.rows[name][table.metrics[0]].mean, default=None)
+    others = [name for name in table.rows if name not in (results.algo, "random")]
+    best = max(others, key=lambda name: table.rows[name][table.metrics[0]].mean, default=simple)
     return [
         Lift(rival, share_over(table, results.algo, rival), table.source, table.metrics[0])
-        for rival in dict.fromkeys([_simple_baseline(results), None if first else best])
-        if rival and not (first and rival == first.rival)
+        for rival in dict.fromkeys([simple, simple if first or simulated else best])
+        if not (first and rival == first.rival)
     ]
 
 
@@ -153,7 +168,7 @@ def _grounds(results: Results) -> list[str]:
             f"Against {_rival(results)}, by reweighing what real users did: {_lowered(gate.reason)}"
         )
     elif results.off_policy and results.off_policy.reason:
-        sentences.append(f"The log cannot set it against {_rival(results)}: {results.off_policy.reason}.")
+        sentences.append(f"It cannot be set against {_rival(results)}, since {results.off_policy.reason}.")
     return sentences
 
 

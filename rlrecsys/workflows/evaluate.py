@@ -20,14 +20,16 @@ def evaluate(
     *,
     by: Criterion = "visit",
     estimate_propensities: bool = False,
+    report: str | Path | None = None,
     address: str | None = None,
 ) -> Results:
     """Without `log`, what `train` measured before its final update. With it, on rows that it never saw.
 
     `against` is another run or "logging". The result's `gate` then says whether `run` earns more than it,
     by the whole visit or by the impression, on the rows that neither run saw.
+    `report` names a file to which the findings are written as a page.
     """
-    stored = read_results(run)
+    results = read_results(run)
     if by not in get_args(Criterion):
         raise InputError(f"--by: {unknown('measure', by, get_args(Criterion))}")
     if log is None:
@@ -35,8 +37,13 @@ def evaluate(
             raise InputError(
                 "--against and --estimate-propensities need --log, with rows later than training's."
             )
-        return stored
-    from rlrecsys.evaluation.later_results import later_results  # torch takes seconds to import
+    else:
+        from rlrecsys.evaluation.later_results import later_results  # torch takes seconds to import
 
-    with scoring_at(address):
-        return later_results(run, stored.algo, log, against, by, estimate_propensities)
+        with scoring_at(address):
+            results = later_results(run, results.algo, log, against, by, estimate_propensities)
+    if report is not None:
+        from rlrecsys.evaluation.report.page import write_report
+
+        write_report(results, Path(report))
+    return results

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import gymnasium
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
@@ -7,7 +8,8 @@ from gymnasium.utils.env_checker import check_env
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.policy import RandomPolicy
 from rlrecsys.envs.gym_view import GymView
-from rlrecsys.envs.registry import WORLDS, make_world
+from rlrecsys.envs.presets import PRESETS, gym_id
+from rlrecsys.envs.registry import WORLDS, describe_world, make_world
 from rlrecsys.evaluation.intervals import estimate
 from rlrecsys.evaluation.rollouts import mean_reward, visit_totals
 
@@ -35,6 +37,21 @@ def test_each_file_gives_a_seeded_world_whose_best_rule_beats_random(file):
     assert random.equal(rewards(RandomPolicy()))
     assert not random.equal(rewards(RandomPolicy(), seed=1))
     assert any(estimate(rewards(rule) - random).above_zero for rule in world.rules().values())
+
+
+def test_each_file_has_a_gymnasium_id():
+    assert {file.stem: describe_world(file) for file in FILES} == PRESETS
+    for name in PRESETS:
+        env = gymnasium.make(gym_id(name))
+        env.reset(seed=0)
+        assert env.step(env.action_space.sample())[0] in env.observation_space
+
+
+def test_keywords_of_gymnasium_are_settings_of_the_world():
+    world = gymnasium.make("rlrecsys/ShopLarge-v0", items=30).unwrapped.world
+    assert (len(world.item_features), world.slate_size) == (30, 6)
+    with pytest.raises(InputError, match="did you mean 'items'"):
+        gymnasium.make("rlrecsys/Shop-v0", item=30)
 
 
 def test_the_bait_task_has_its_stated_returns():

@@ -2,6 +2,7 @@
 
 import torch
 
+from rlrecsys.evaluation.gain import gain_in
 from rlrecsys.evaluation.intervals import Estimate
 from rlrecsys.evaluation.off_policy.answers import Gate, OffPolicy, verdict_on
 from rlrecsys.evaluation.results import Calibration, Comparison, Gain, Results
@@ -28,14 +29,14 @@ def ranking(**means):
 
 
 def gate(gain, margin=0.1):
-    gain = around(gain, margin)
-    return Gate(verdict=verdict_on(gain), reason="Weighed.", against="logging", gain=gain, rival_value=2)
+    gain, share = around(gain, margin), around(gain / 2, margin / 2)
+    return Gate(verdict=verdict_on(gain), reason="Weighed.", against="logging", gain=gain, share=share)
 
 
 def ranker_results(impressions=0, algo="click-greedy", **means):
     tables, data = {"ranking": ranking(**means)}, {"impressions": impressions}
     verdict = "popular is behind click-greedy."
-    return Results(algo=algo, verdict=verdict, comparisons=tables, data=data, gain=Gain())
+    return Results(algo=algo, verdict=verdict, comparisons=tables, data=data, gain=gain_in(tables, algo))
 
 
 def agent_results(**changes):

@@ -3,12 +3,13 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
+import torch
 
 import rlrecsys
 from rlrecsys.cli.printing import show_results
-from rlrecsys.evaluation.advice import advise
+from rlrecsys.evaluation.advice import advise, share_over
 from rlrecsys.evaluation.report.page import render_report
-from rlrecsys.evaluation.results import Results
+from rlrecsys.evaluation.results import Comparison, Results
 from tests.evaluation.made_results import agent_results, gate, ranker_results
 
 
@@ -24,6 +25,7 @@ from tests.evaluation.made_results import agent_results, gate, ranker_results
         (ranker_results(), "Ship", "click-greedy predicts held-out clicks better than popular"),
         (ranker_results(impressions=100), "Test first", "cannot tell whether it beats your site's"),
         (ranker_results(popular=0.2), "Test first", "not shown to predict"),
+        (ranker_results(algo="ease", ease=0.2), "Test first", "as well as click-greedy"),
         (ranker_results(popular=0.3), "Do not ship", "worse than popular"),
         (Results(algo="ppo", verdict="", comparisons={}), "Test first", "not scored"),
     ],
@@ -43,6 +45,16 @@ def test_gains_are_shares_of_what_each_rival_earns(capsys):
     assert "bear out 1 of the 2 effects" in printed
     lifts = {lift.rival: lift.share.mean for lift in advise(ranker_results(ease=0.16)).lifts}
     assert lifts == pytest.approx({"popular": 1, "ease": 0.25}, abs=0.05)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_interval_of_a_share_covers_the_truth_95_times_in_100(sign):
+    noise, covered = torch.Generator().manual_seed(0), []
+    for shared, own in torch.randn((600, 2, 100), generator=noise):
+        scores = {"new": {"reward": 3 * sign + shared + own}, "old": {"reward": sign + 1.5 * shared}}
+        share = share_over(Comparison.of("", "held-out", "", scores, "old"), "new", "old")
+        covered.append(share.low < 2 * sign < share.high)
+    assert sum(covered) / 600 == pytest.approx(0.95, abs=0.025)
 
 
 def test_the_metrics_of_released_runs_make_a_report():

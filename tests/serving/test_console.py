@@ -1,5 +1,8 @@
 """The routes that the console reads."""
 
+from pathlib import Path
+from zipfile import ZipFile
+
 import polars as pl
 import pytest
 
@@ -92,4 +95,22 @@ def test_an_ab_test_counts_what_followed_the_split(site, tmp_path):
     visit(lambda model: 1 + model.startswith("popular"))
     found = standing().json()
     assert (found["gate"]["verdict"], sum(found["lists"].values())) == ("better", 200)
-    assert found["gain"]["mean"] == pytest.approx(1)
+    assert found["gate"]["share"]["mean"] == pytest.approx(1)
+
+
+def test_the_console_reads_released_runs_of_every_task(start, tmp_path):
+    with ZipFile(Path(__file__).parents[1] / "bundle/format_1_defaults.zip") as archive:
+        archive.extractall(tmp_path / "released")
+    folders = [path.parent for path in (tmp_path / "released").glob("*/bundle")]
+    assert len(folders) >= 3
+    for site in map(start, folders):
+        request = {
+            "user": site.get("/visitors").json()[0],
+            "page": next(iter(site.get("/overview").json()["pages"]), None),
+        }
+        item = site.ok("/search")["items"][5]["item"]
+        before, after = (
+            site.ok("/preview", clicks=clicks, explain=True, **request) for clicks in ([], [item])
+        )
+        assert (items(before), after["history"][0]["item"]) == (site.slate(**request), item)
+        assert site.get("/trends").json()[-1]["lists"] >= 1

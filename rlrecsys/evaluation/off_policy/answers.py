@@ -78,8 +78,8 @@ class Gate(BaseModel):
     by: Unit = "visit"
     gain: Estimate | None = None
     """The paired difference in reward per visit or an impression that decided, or failed to."""
-    rival_value: float | None = None
-    """What the rival earns, in the unit of `gain`."""
+    share: Estimate | None = None
+    """`gain` as a share of what the rival earns."""
 
     @classmethod
     def undecided(cls, objection: str, against: str, by: Unit) -> Self:
@@ -88,13 +88,6 @@ class Gate(BaseModel):
     @property
     def rival(self) -> str:
         return "the logging policy" if self.against == LOGGING else self.against
-
-    @property
-    def share(self) -> Estimate | None:
-        """`gain` as a share of what the rival earns."""
-        if self.gain is None or not self.rival_value:
-            return None
-        return Estimate(**{end: value and value / abs(self.rival_value) for end, value in self.gain})
 
     def sentence(self, policy: str) -> str:
         if self.verdict == "cannot tell":

@@ -24,7 +24,7 @@ class Evidence:
     verdict: Verdict
     reason: str
     gain: Estimate | None = None
-    rival_value: float | None = None
+    share: Estimate | None = None
 
 
 def gate(policy: Assessment, rival: Assessment | None, against: str, by: Criterion = "visit") -> Gate:
@@ -100,7 +100,9 @@ def _weigh(
     assumes = chosen[0].assumes
     reason = f"The gain in {measure} is {gain.span('+.3g')} on {theirs[0].value:.3g}"
     reason += f", if {assumes}." if assumes else "."
-    return Evidence(verdict_on(gain), reason, gain, theirs[0].value)
+    size = abs(theirs[0].value)
+    share = Estimate(**{end: amount and amount / size for end, amount in gain}) if size else None
+    return Evidence(verdict_on(gain), reason, gain, share)
 
 
 def _weakest(own: Support, rival: Support | None = None) -> Support:

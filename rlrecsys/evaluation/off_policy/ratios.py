@@ -33,14 +33,19 @@ class Ratios:
     def value(self) -> float:
         return float(self._counting(np.ones((1, len(self.numerators))))[0])
 
-    def estimate(self, resamples: int = RESAMPLES) -> Estimate:
-        """With a 95% percentile bootstrap interval, widened as Student's is where groups are few."""
-        groups = len(self.numerators)
+    def estimate(self, resamples: int = RESAMPLES, per: "Ratios | None" = None) -> Estimate:
+        """With a 95% percentile bootstrap interval, widened as Student's is where groups are few.
+
+        With `per`, it is a share of the size of that value, which is resampled with it.
+        """
+        groups, mean = len(self.numerators), self.value / (abs(per.value) if per else 1)
         if groups < 2:
-            return Estimate(mean=self.value, low=None, high=None)
+            return Estimate(mean=mean, low=None, high=None)
         tail = ndtr(stdtrit(groups - 1, 0.025) * np.sqrt(groups / (groups - 1)))
-        low, high = np.quantile(self._counting(_draws(groups, resamples)), [tail, 1 - tail])
-        return Estimate(mean=self.value, low=low, high=high)
+        draws = _draws(groups, resamples)
+        sizes = np.abs(per._counting(draws)).clip(1e-12) if per else 1
+        low, high = np.quantile(self._counting(draws) / sizes, [tail, 1 - tail])
+        return Estimate(mean=mean, low=low, high=high)
 
     def _counting(self, counts: np.ndarray) -> np.ndarray:
         """The value with each group counted `counts` [R, G] times. A ratio with no weight adds nothing."""

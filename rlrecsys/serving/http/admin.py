@@ -11,7 +11,6 @@ from pydantic_core import from_json
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
-from rlrecsys.evaluation.intervals import Estimate
 from rlrecsys.evaluation.off_policy.answers import Gate
 from rlrecsys.inference.growth import with_items
 from rlrecsys.inference.recommender import Recommender
@@ -95,7 +94,6 @@ class Status(BaseModel):
 
 class Standing(BaseModel):
     gate: Gate
-    gain: Estimate | None = Field(description="the challenger's, as a share, with its 95% interval")
     lists: dict[str, int] = Field(description="that were counted, by model")
     run: str = Field(description="the challenger's, for `/admin/swap`")
 
@@ -208,9 +206,7 @@ class Administration:
         if deployment.challenger is None:
             raise HTTPException(404, "no A/B test is running")
         gate, lists = await asyncio.to_thread(standing, self.store, encoder, deployment, days)
-        return Standing(
-            gate=gate, gain=gate.share, lists=lists, run=str(self.home / deployment.challenger.run)
-        )
+        return Standing(gate=gate, lists=lists, run=str(self.home / deployment.challenger.run))
 
     async def end_split(self) -> Status:
         """Serve the current run to everyone."""

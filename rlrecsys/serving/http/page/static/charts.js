@@ -3,7 +3,7 @@ import { Problem } from "./api.js";
 import { element } from "./dom.js";
 
 const ACCENT = "#2f7de1";
-const AXIS = { automargin: true, fixedrange: true, gridcolor: "#8883", zerolinecolor: "#888" };
+const AXIS = { automargin: true, fixedrange: true, ticks: "outside", tickcolor: "#0000", gridcolor: "#8883", zerolinecolor: "#888" };
 let loading;
 
 function plotly() {
@@ -32,7 +32,7 @@ async function plot(place, trace, xaxis, yaxis, height) {
 
 export function plotOverTime(place, times, values, title, tickformat) {
   const trace = { x: times.map((time) => new Date(time)), y: values, mode: "lines+markers" };
-  return plot(place, trace, { nticks: 4, tickangle: 0 }, { title: { text: title }, rangemode: "tozero", tickformat }, 200);
+  return plot(place, trace, { nticks: 4, tickangle: 0 }, { title: { text: title }, rangemode: "tozero", tickformat }, 160);
 }
 
 export function plotInterval(place, { mean, low, high }, title) {

@@ -56,7 +56,8 @@ async function drawTest({ challenger }, signal) {
   $("standing").textContent = challenger ? "Counting…" : "None is running.";
   $("grounds").textContent = "";
   if (!challenger) return;
-  const { gate, gain, lists, run } = await call(`admin/ab-test?days=${Number(days)}`, undefined, signal);
+  const { gate, lists, run } = await call(`admin/ab-test?days=${Number(days)}`, undefined, signal);
+  const gain = gate.share;
   const [mean, low, high] = [gain?.mean, gain?.low, gain?.high].map((end) => end != null && percent(end, "exceptZero"));
   $("standing").textContent = STANDINGS[gate.verdict] + (low ? `: ${mean} (95% interval ${low} to ${high})` : "");
   const served = Object.entries(lists).map(([model, count]) => `${counted(count, "list")} from ${model}`);

@@ -50,6 +50,9 @@ export const reporting = (action) => async (event) => {
 
 const DOUBLE_CLICK_MS = 500;
 
+// The second click passes through an inert area, and would select a word behind it.
+addEventListener("mousedown", (event) => event.detail > 1 && document.querySelector("[inert]") && event.preventDefault());
+
 /** A handler that changes something. Until it is done, and a double click is over, `area` takes no other. */
 export const once = (area, action) =>
   reporting(async (event) => {

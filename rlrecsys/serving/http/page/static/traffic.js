@@ -18,7 +18,7 @@ export async function drawTraffic(signal) {
   const last = periods.at(-1);
   $("charts").hidden = !last;
   $("traffic").textContent = last
-    ? `Each figure is over the last ${counted(last.lists, "list")}, and each point over as many up to its time.`
+    ? `Each figure is over the last ${counted(last.lists, "list")}.`
     : "No list has been served yet. Lists that you only look at here do not count.";
   if (!last) return;
   const times = periods.map((period) => period.time);
