@@ -197,7 +197,7 @@ def test_histories_stop_growing_at_the_limit_and_the_longest_idle_users_go(tmp_p
 def with_an_agent(tmp_path_factory, ray_cluster):
     folder = tmp_path_factory.mktemp("agent")
     shop(range(60), liked=[0, 2, 4]).write_parquet(folder / "log.parquet")
-    settings = SMALL | {"agent": SMALL_AGENT, "simulator.judge_slates": 500, "user_model.updates": 50}
+    settings = SMALL | {"agent": SMALL_AGENT, "simulator.judge_slates": 500}
     rlrecsys.train(folder / "log.parquet", folder / "run", algo="ppo", settings=settings)
     return folder / "run"
 
@@ -239,6 +239,6 @@ def test_an_agent_that_does_not_win_in_simulation_gets_an_ab_test_and_if_it_lose
     site, tried = start(tmp_path / "default"), []
     rounds = rlrecsys.keep_fresh(tmp_path / "default", after_events=1, wait_minutes=0, trial=0.5)
     for name in ("first", "second"):
-        gather(site.caught_up(), name, liked=range(6), batches=6, shunned="ppo")
+        gather(site.caught_up(), name, liked=range(6), batches=6, shunned="ltv")
         tried.append(rlrecsys.evaluate(next(rounds).on_trial).algo)
-    assert tried == ["ppo", "click-greedy"]
+    assert tried == ["ltv", "click-greedy"]
