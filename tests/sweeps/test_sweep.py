@@ -11,6 +11,7 @@ from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks import slate_simulators
+from rlrecsys.training.cluster import require_shared
 from rlrecsys.training.job import Resources
 from rlrecsys.training.sweeps.trial import Study, Trial
 from tests.quick import SMALL_MODEL, task_in
@@ -81,6 +82,7 @@ def test_pbt_replaces_a_trial_that_cannot_learn(tmp_path):
 def test_a_trial_takes_over_anothers_weights_and_keeps_its_own_rate(tmp_path):
     method = AGENTS["cascade-dqn"]
     base = method.config_class(**TINY_AGENT)
+    require_shared(Location.of(tmp_path))
     trainable = tune.with_parameters(
         Trial, study=Study(task_in("bait"), method, base, 0, Resources(), Location.of(tmp_path))
     )
