@@ -2,6 +2,7 @@
 
 python benchmarks/generated_worlds.py --seeds 1001 1024
 python benchmarks/generated_worlds.py --seeds 2001 2008 --days 28
+python benchmarks/generated_worlds.py envs/gripping.yaml envs/loyalty.yaml
 """
 
 import argparse
@@ -12,7 +13,6 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import rlrecsys
-from rlrecsys.cli.options import overrides
 from rlrecsys.core.local_ray import local_ray
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.later_results import baselines_of
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     """The best rule's gain over the run's own click-greedy."""
 
 
-def run(env: dict, logged: int, users: int, folder: Path) -> Outcome:
+def run(env: dict | str, logged: int, users: int, folder: Path) -> Outcome:
     rlrecsys.simulate(env, folder / "log.parquet", visits=logged)
     began = time.process_time()
     results = rlrecsys.train(folder / "log.parquet", folder / "run")
@@ -59,15 +59,16 @@ def run(env: dict, logged: int, users: int, folder: Path) -> Outcome:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, required=True, metavar=("FIRST", "LAST"))
+    parser.add_argument("files", nargs="*", help="worlds beside those of the seeds")
+    parser.add_argument("--seeds", type=int, nargs=2, default=(1, 0), metavar=("FIRST", "LAST"))
     parser.add_argument("--days", type=int, default=0, help="over which returning users are scored")
     parser.add_argument("--logged", type=int, default=20_000, help="users in each log")
     parser.add_argument("--users", type=int, default=3000, help="how many to score on")
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="of every world")
     arguments, outcomes = parser.parse_args(), []
+    seeds = range(arguments.seeds[0], arguments.seeds[1] + 1)
+    drawn = [{"world": "generated", "seed": seed, "days": arguments.days} for seed in seeds]
     with local_ray():
-        for seed in range(arguments.seeds[0], arguments.seeds[1] + 1):
-            env = {"world": "generated", "seed": seed, "days": arguments.days} | overrides(arguments.set)
+        for env in [*arguments.files, *drawn]:
             with TemporaryDirectory() as folder:
                 outcomes.append(run(env, arguments.logged, arguments.users, Path(folder)))
     shares = [each.true / each.possible for each in outcomes if each.possible > WORTH_TAKING]

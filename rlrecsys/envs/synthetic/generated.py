@@ -79,6 +79,7 @@ class Generated(World[Customer]):
             "dear": dear,
             "week": torch.randint(8, (config.items,), generator=generator),
         }
+        traits["retention"] -= config.wear * traits["quality"]
         self.trait_names = list(traits)
         self.register_buffer("traits", torch.stack([each.float() for each in traits.values()]))
         self.register_buffer("topic", topic)
@@ -168,7 +169,7 @@ class Generated(World[Customer]):
         config = self.config
         grid = product(
             (0, 1, 2, 4, -1) if config.quality or config.annoyance else (0,),
-            (0, 1, 2, 4) if config.retention else (0,),
+            (0, 1, 2, 4) if config.retention or config.wear else (0,),
             (0, 1.5, 3, 5) if config.unlocking else (0,),
         )
         return {"informed click-greedy": ScoreRule(self._expected_appeal)} | {

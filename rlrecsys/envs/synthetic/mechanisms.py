@@ -38,6 +38,7 @@ class Mechanisms(Settings):
 
     days: NonNegativeInt = Field(0, description="users come back, and are scored over so many days")
     retention: float = Field(0, description="what a tempting item's click takes from the odds of a return")
+    wear: float = Field(0, description="what an item takes from them for each unit that it keeps the user")
     exhaustion: float = Field(0, description="what each step of a visit takes from them")
     loyalty: float = Field(0, description="what activity adds to them")
 

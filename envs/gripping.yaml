@@ -1,0 +1,7 @@
+# Gripping items lengthen the visit and wear the user out, so the best visit makes a poor month.
+world: generated
+days: 28
+leaving: -0.7
+quality: -0.6  # so the gripping items are also the tempting ones
+wear: 1.5
+exhaustion: 0.2
