@@ -44,40 +44,53 @@ class Outcomes:
         return bool(centred(self._moved, self.strata).std() > slightest * self._weights.mean())
 
     def share_by_instrument(self, instruments: Tensor) -> Estimate:
-        """`instruments` [n] are what the effect would be, were the clicks drawn blindly from the lists."""
-        clicked, shown = self._own, self._slope(instruments, self._moved)
-        # More than all of it when merely shown is a sign of a site that knows its users.
-        excess = max(0, shown.mean - clicked.mean - Z * shown.error)
-        low = min(shown.mean - Z * shown.error, clicked.mean - Z * clicked.error - excess)
-        return self._share(min(clicked.mean - excess, shown.mean + shown.error), low)
+        """`instruments` [n] are what the effect would be, were the clicks drawn blindly from the lists.
+
+        It must show twice: in the outcomes themselves, which no error of the model can sway, and in what the
+        model leaves unexplained, which allows for a site that knows its users.
+        """
+        instruments = centred(instruments, self.strata)
+        bare = self._slope(instruments, centred(self.happened, self.strata), self._moved)
+        adjusted = self._slope(instruments, self.happened - self.chances + self._moved, self._moved)
+        # More than all of it when merely shown is a sign that the model allowed for too little.
+        excess = max(0, adjusted.mean - self._own.mean - Z * adjusted.error)
+        slopes = bare, adjusted, Slope(self._own.mean - excess, self._own.error)
+        mean = min(slopes[2].mean, adjusted.mean + adjusted.error, bare.mean + Z * bare.error)
+        return self._share(mean, min(slope.mean - Z * slope.error for slope in slopes))
 
     def share_by_placebo(self, placebos: Tensor) -> Estimate:
         """`placebos` [n] are what the effect would have been, had the later clicks come first."""
         moved = (self.chances.logit(1e-6) + placebos).sigmoid() - self.chances
-        early = self._slope(odds_added(placebos), moved) if placebos.any() else Slope(0, 0)
+        early = (
+            self._slope(self._scores(placebos), self.happened - self.chances, moved)
+            if moved.any()
+            else Slope(0, 0)
+        )
         mean = self._own.mean - max(0, early.mean)
         return self._share(mean, mean - Z * math.hypot(self._own.error, early.error))
 
     def _share(self, mean: float, low: float) -> Estimate:
-        """The errors' slope is 0 where the model is right."""
-        ends = torch.tensor([mean, low, self._own.mean + Z * self._own.error]).nan_to_num(-WIDEST)
-        mean, low, high = (1 + ends).clamp(-WIDEST, WIDEST).tolist()
+        ends = torch.tensor([mean, low, self._own.mean + Z * self._own.error])
+        mean, low, high = ends.nan_to_num(-WIDEST).clamp(-WIDEST, WIDEST).tolist()
         return Estimate(mean=mean, low=low, high=high)
 
-    def _slope(self, instruments: Tensor, moved: Tensor) -> Slope:
-        """Of the model's errors on `moved`, by two-stage least squares, with each user as one draw."""
-        instruments = (self._weights * centred(instruments, self.strata, self._weights)).double()
-        reach = float(instruments @ moved.double())
-        totals = self.users.bincount(instruments * (self.happened - self.chances))
-        return (
-            Slope(float(totals.sum()) / reach, float(totals.norm()) / abs(reach))
-            if reach
-            else Slope(0, math.inf)
-        )
+    def _slope(self, instruments: Tensor, outcomes: Tensor, causes: Tensor) -> Slope:
+        """By two-stage least squares, with each user as one draw."""
+        instruments = instruments.double()
+        if not (reach := float(instruments @ causes.double())):
+            return Slope(0, math.inf)
+        scatter = self.users.bincount(instruments * (self.happened - self.chances)).norm()
+        return Slope(float(instruments @ outcomes.double()) / reach, float(scatter) / abs(reach))
+
+    def _scores(self, effects: Tensor) -> Tensor:
+        return self._weights * centred(odds_added(effects), self.strata, self._weights)
 
     @cached_property
     def _own(self) -> Slope:
-        return self._slope(odds_added(self.effects), self._moved)
+        """Where the click is taken at face value."""
+        return self._slope(
+            self._scores(self.effects), self.happened - self.chances + self._moved, self._moved
+        )
 
     @cached_property
     def _moved(self) -> Tensor:

@@ -28,7 +28,7 @@ class Slots(Batch):
     chances: Tensor
     users: Tensor
     strata: Tensor
-    effects: Tensor  # [n, 5] in the order of `Effect`
+    effects: Tensor  # [n, 6] in the order of `Effect`
     placebos: Tensor
 
 

@@ -16,6 +16,7 @@ from rlrecsys.tasks.simulators import GREEDY, Simulators
 NAMES = {
     Effect.RECENT_TASTE: "recent clicks on the appeal of like items",
     Effect.LASTING_TASTE: "older clicks on the appeal of like items",
+    Effect.FATIGUE: "skipped items on the appeal of like items",
     Effect.REPEATS: "a click on the same item's appeal",
     Effect.FOLLOW_ON: "one item on the appeal of others",
     Effect.SATIATION: "recent clicks on attention",

@@ -7,7 +7,7 @@ from rlrecsys.envs.registry import make_world
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.slate import SlateTask
 
-SMALL = {"world": "generated", "items": 36, "topics": 2, "logger": "random"}
+SMALL = {"world": "generated", "items": 36, "topics": 2, "logger": "random", "repeats": True}
 WORLDS = {
     "quality": SMALL | {"quality": 0.8},
     "activity": SMALL | {"activity": 1.5},

@@ -34,7 +34,9 @@ class Explanation:
         self.leave_known = histories.leave_known & (self.after.depth < model.longest_visit)
 
         tastes, context = model.classes[:, OFFSETS:], histories.context
-        lists = model.logger(steps, histories.controls, self.before.tastes, context, tastes, model.vectors)
+        lists = model.logger(
+            steps, histories.controls, self.before.tastes[:, :2], context, tastes, model.vectors
+        )
         # A list that follows from the history is no evidence: it would count that history twice.
         self.if_looking, self.if_away = (each * ~histories.unconfounded[:, None] for each in lists)
         looking, away = model.rule.log_likelihoods(self.forecast, steps.clicks & steps.listed)

@@ -39,12 +39,13 @@ class Effect(IntEnum):
 
     RECENT_TASTE = 0
     LASTING_TASTE = 1
-    REPEATS = 2
-    FOLLOW_ON = 3
-    SATIATION = 4
-    LEAVING = 5
-    EXIT_HAZARD = 6
-    RETURNING = 7
+    FATIGUE = 2
+    REPEATS = 3
+    FOLLOW_ON = 4
+    SATIATION = 5
+    LEAVING = 6
+    EXIT_HAZARD = 7
+    RETURNING = 8
 
 
 @dataclass
@@ -90,7 +91,7 @@ class EffectsModel(nn.Module):
         self.usual = nn.Parameter(torch.zeros(OFFSETS))
         self.by_context = nn.Parameter(torch.zeros(shape.context_size, OFFSETS + width))
         # How much the class and each trace of taste weigh: over all, and in each dimension.
-        self.gates = nn.Parameter(pad(torch.tensor([[1.0], [0.0], [0.0]]), (0, width)))
+        self.gates = nn.Parameter(pad(torch.tensor([[1.0], [0.0], [0.0], [0.1]]), (0, width)))
         self.repeats = nn.Parameter(torch.zeros(len(REPEAT_DECAYS)))
         self.link_scale = nn.Parameter(torch.ones(()))
         # By the steps since the last click: an offset, and the weight of one group's clicks at each lag.
@@ -146,7 +147,7 @@ class EffectsModel(nn.Module):
         return context @ self.by_context / 4 + pad(self.usual, (0, self.vectors.shape[1]))
 
     def appeal_effects(self, traces: Traces, items: Tensor) -> Tensor:
-        """What each of the first four `Effect`s adds to the log-odds of `items` [B, K, 4]."""
+        """What each of the first five `Effect`s adds to the log-odds of `items` [B, K, 5]."""
         likeness = self.rows(items)[..., FIRST_TASTE:] @ self._trace_queries(traces).mT
         repeats = (items[..., None] == traces.recent[:, None]).float() @ (self.repeats @ self.curves)
         sources, targets = self.linked(traces.recent[:, : max(1, int(self.reach))]), self.linked(items)
@@ -296,7 +297,8 @@ class EffectsModel(nn.Module):
 
     @property
     def trace_gates(self) -> Tensor:
-        return self._gates[1:] / 4
+        """[3, D]. Skipping an item can lower the appeal of its like, and never raise it."""
+        return torch.cat([self._gates[1:3] / 4, -self.gates[3, :1].abs() * self._gates[:1].abs()])
 
     def _trace_queries(self, traces: Traces) -> Tensor:
         return traces.tastes * self.trace_gates

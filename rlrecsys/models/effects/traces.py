@@ -1,10 +1,10 @@
-"""What clicks leave behind in a user: traces that fade at learned rates, in a visit and between visits."""
+"""What lists leave behind in a user: traces that fade at learned rates, in a visit and between visits."""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import embedding, pad
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History
@@ -12,14 +12,14 @@ from rlrecsys.models.effects.items import FIRST_TASTE, LEAVING, RETURNING
 from rlrecsys.models.user.satiation import GROUPS, LAGS, Grouping
 
 RECENT = 20
-FADING = [[0.6, 0.97, 0.7, 0.97], [0.2, 0.9, 0.2, 0.2]]
-"""At first, the share that outlasts a step and the end of a visit: for two traces of taste vectors,
+FADING = [[0.6, 0.97, 0.7, 0.7, 0.97], [0.2, 0.9, 0.2, 0.2, 0.2]]
+"""At first, the share that outlasts a step and the end of a visit: for two traces of clicks and one of skips,
 then for what bears on leaving, and on returning."""
 
 
 @dataclass
 class Traces(Batch):
-    sums: Tensor  # [B, 2 D + 4] of the clicked items' taste vectors twice, then (effect, count) twice
+    sums: Tensor  # [B, 3 D + 4] of taste vectors three times, then (effect, count) twice
     recent: Tensor  # [B, R] the latest clicks, newest first
     group_clicks: Tensor  # [B, L, G] in each of the visit's last steps
     depth: Tensor  # [B] long: the steps of this visit so far
@@ -27,8 +27,8 @@ class Traces(Batch):
 
     @property
     def tastes(self) -> Tensor:
-        """[B, 2, D], of bounded length, since a policy may make visits far longer than the logged ones."""
-        sums = self.sums[:, :-4].unflatten(1, (2, -1))
+        """[B, 3, D], of bounded length, since a policy may make visits far longer than the logged ones."""
+        sums = self.sums[:, :-4].unflatten(1, (3, -1))
         return sums * (1 + sums.square().mean(2, keepdim=True) / 2).rsqrt()
 
     @property
@@ -49,7 +49,7 @@ class TraceKeeper(nn.Module):
         super().__init__()
         self.fading = nn.Parameter(torch.tensor(FADING).logit())
         self.grouping = Grouping(width)
-        columns = torch.repeat_interleave(torch.tensor([width, width, 2, 2]))
+        columns = torch.repeat_interleave(torch.tensor([width, width, width, 2, 2]))
         self.register_buffer("columns", columns, persistent=False)
 
     def blank(self, users: int) -> Traces:
@@ -107,7 +107,7 @@ class TraceKeeper(nn.Module):
 
     def faded(self, effects: Tensor, firsts: Tensor, ends: Tensor) -> Tensor:
         """Running sums of any `effects` [n, 2] on leaving and returning, which fade as the clicks' do."""
-        return _summed(self.fading.sigmoid()[:, 2:], effects, firsts, ends)
+        return _summed(self.fading.sigmoid()[:, 3:], effects, firsts, ends)
 
     @property
     def _kept(self) -> Tensor:
@@ -117,9 +117,13 @@ class TraceKeeper(nn.Module):
         clicked = rows.index_select(0, steps.items[steps.clicks])
         tastes, ones = clicked[:, FIRST_TASTE:], torch.ones_like(clicked[:, :1])
         effects = clicked[:, LEAVING, None], ones, clicked[:, RETURNING, None], ones
-        each = torch.cat([tastes, tastes, *effects, self.grouping.groups(tastes)], 1)
+        each = torch.cat([tastes, *effects, self.grouping.groups(tastes)], 1)
         sums = each.new_zeros((len(steps), each.shape[1])).index_add(0, steps.clicks.nonzero()[:, 0], each)
-        return sums[:, :-GROUPS], sums[:, -GROUPS:]
+        tastes, effects, groups = sums.tensor_split([-4 - GROUPS, -GROUPS], 1)
+        skips = steps.listed & ~steps.clicks
+        weights = skips / steps.listed.sum(1, keepdim=True).clamp(min=1)
+        skipped = (weights[:, None] @ embedding(steps.items.clamp(min=0), rows[:, FIRST_TASTE:]))[:, 0]
+        return torch.cat([tastes, tastes, skipped, effects], 1), groups
 
 
 def _summed(shares: Tensor, added: Tensor, firsts: Tensor, ends: Tensor) -> Tensor:
