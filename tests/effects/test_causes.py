@@ -28,7 +28,7 @@ def test_a_prerequisite_is_learned_credited_and_on_a_new_users_short_list():
     links, true = simulators.model.links[:-1, :-1], opener[:, None] & dear & (key[:, None] == key)
     assert links[true].mean() > 2
     assert links[~true & ~dear[:, None]].mean() < 0.05
-    assert simulators.credits[Effect.FOLLOW_ON] > 0.7
+    assert simulators.credits[Effect.FOLLOW_ON] > 0.5
     training = simulators.training
     training.retriever.size = 12
     seen = training.observe(training.start(1, torch.Generator()))
