@@ -134,7 +134,7 @@ def count_start(model: EffectsModel, log: VisitLog) -> None:
         gaps = log.gaps[log.marked & (log.watched > 0)]
         model.gaps.count(gaps[gaps.isfinite()])
         model.usual[COMING_BACK] = gaps.isfinite().float().mean().logit(0.02)
-        model.class_factors[:, COMING_BACK].normal_(std=0.5)
+        model.class_factors[:, COMING_BACK:OFFSETS].normal_(std=0.5)
 
 
 def _spectral_vectors(log: VisitLog, rates: Tensor, width: int) -> Tensor:
