@@ -18,7 +18,7 @@ POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; f
 
 def asset_routes() -> APIRouter:
     router, own = APIRouter(include_in_schema=False), files(__package__) / "static"
-    for file in own.iterdir():
+    for file in (file for file in own.iterdir() if file.name.endswith(tuple(TYPES))):
         _serve(router, "/" if file.name == "index.html" else STATIC + file.name, file.read_bytes, "no-cache")
     swagger = files("fastapi_swagger.resources")
     libraries = {name: (swagger / name).read_bytes for name in ("swagger-ui-bundle.js", "swagger-ui.css")}
