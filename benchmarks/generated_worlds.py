@@ -63,7 +63,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs=2, default=(1, 0), metavar=("FIRST", "LAST"))
     parser.add_argument("--days", type=int, default=0, help="over which returning users are scored")
     parser.add_argument("--logged", type=int, default=20_000, help="users in each log")
-    parser.add_argument("--users", type=int, default=3000, help="how many to score on")
+    parser.add_argument("--users", type=int, default=2000, help="how many to score on")
     arguments, outcomes = parser.parse_args(), []
     seeds = range(arguments.seeds[0], arguments.seeds[1] + 1)
     drawn = [{"world": "generated", "seed": seed, "days": arguments.days} for seed in seeds]

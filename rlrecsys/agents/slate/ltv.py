@@ -113,8 +113,9 @@ class LongTermValue(OnPolicyAgent[LTVConfig]):
 
         clicks, scale = response.clicks.float(), worths.scale[:, 0]
         predicted = worth(clicks) + (worths.shown * slate.mask).sum(1) + state[:, 1] * scale
-        if response.chances is not None:  # the expected reward is in the advantage already
-            predicted = predicted - worth(response.chances) + (response.chances * worths.values).sum(1)
+        if response.chances is not None:  # the gradient follows the luck alone
+            expected = worth(response.chances)
+            predicted = predicted - expected + expected.detach()
         losses = ((predicted - advantages) / (2 * scale)).square()
         if slate.click_chances is None:
             errors = binary_cross_entropy_with_logits(worths.logits, clicks, reduction="none")

@@ -210,13 +210,17 @@ class EffectsModel(nn.Module):
         """The chance that each class goes on with the visit after `steps` [B, Z]."""
         harm = self.strengths[Effect.LEAVING] * after.mood[:, 0]
         harm = harm + self.strengths[Effect.EXIT_HAZARD] * self.exit_hazard(steps)
-        own = situation[:, STAYING] + self._visit_facts(after, steps, after.mood) @ self.by_visit[:, 0] - harm
+        own = (
+            situation[:, STAYING]
+            + self._visit_facts(after, steps, after.mood, self.keeper.kept[0, -3]) @ self.by_visit[:, 0]
+            - harm
+        )
         return self.ceilings[0].sigmoid() * (own[:, None] + self.classes[:, STAYING]).sigmoid()
 
     def comeback(self, after: Traces, situation: Tensor, steps: History) -> Comeback:
         """Were the visit to end after `steps`."""
         won = self.strengths[Effect.RETURNING] * after.goodwill[:, 0]
-        own = self._visit_facts(after, steps, after.goodwill) @ self.by_visit[:, 1:]
+        own = self._visit_facts(after, steps, after.goodwill, self.keeper.kept[0, -1]) @ self.by_visit[:, 1:]
         own = own + situation[:, COMING_BACK:OFFSETS] + torch.stack([won, self.hastening * won], 1)
         odds, pace = (own[:, None] + self.classes[:, COMING_BACK:OFFSETS]).unbind(2)
         return Comeback(self.ceilings[1].sigmoid() * odds.sigmoid(), pace.clamp(-8, 8).exp())
@@ -307,7 +311,9 @@ class EffectsModel(nn.Module):
         blank = len(self.links) - 1
         return items.where((items != NO_ITEM) & (items < blank), blank)
 
-    def _visit_facts(self, after: Traces, steps: History, trace: Tensor) -> Tensor:
+    def _visit_facts(self, after: Traces, steps: History, trace: Tensor, kept: Tensor) -> Tensor:
+        """The steps fade as the clicks' `trace` does, so a visit longer than any logged one still adds up."""
         depth, visits, clicks = after.depth.float(), after.visits.clamp(max=12).float(), trace[:, 1]
-        facts = [depth == 1, depth.log(), depth / 10, visits == 0, visits.log1p(), steps.clicks.any(1)]
-        return torch.stack([*facts, clicks / 2, clicks.log1p()], 1)
+        faded = (1 - kept**depth) / (1 - kept).clamp(min=1e-4)
+        facts = [depth == 1, depth.clamp(max=4).log(), faded / 4, visits == 0, visits.log1p()]
+        return torch.stack([*facts, steps.clicks.any(1), clicks / 2, clicks.log1p()], 1)

@@ -1,5 +1,7 @@
 """The view that an agent gets of the effects model, in training and in serving alike."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, logsigmoid, pad
@@ -41,11 +43,20 @@ class EffectsRetriever(nn.Module):
         values = model.values(rows[:, VALUE] + model.usual[SPENDING] + usual_class[SPENDING]).clamp(min=1e-3)
         gains = torch.stack([-effects[:, 0] - 3 * effects[:, 1], effects[:, 2]])
         leads = (rows.new_tensor(OUTLOOKS) @ gains).clamp(-8, 8)
+        # And one that only shuns harm, since among good items the reward may matter more.
+        shunning = (
+            2 * logsigmoid(2 * leads[:1] / leads[0].std().clamp(min=1e-6).nan_to_num(1)) * leads[0].any()
+        )
+        leads = torch.cat([shunning, leads])
 
         links = model.links[:-1, :-1] * model.credits[Effect.FOLLOW_ON]
         usual = (model.prior.softmax(0) @ model.class_chances[:, : len(links)]).logit(1e-6)
         added = ((usual + links).sigmoid() - usual.sigmoid()) * values[: len(links)]
         added, targets = added.topk(min(TARGETS, len(links)))
+        slots = torch.arange(k, device=rows.device)[None]
+        self.examined = float(
+            model.rule.chances(rows.new_full((1, k, 1), -9), slots, slots >= 0).mean()
+        ) * math.exp(9)
         self.unlocks, self.priced = bool(links.any()), model.shape.reward_variance > 0
         for name, table in {
             "item_features": effects,
@@ -74,9 +85,11 @@ class EffectsRetriever(nn.Module):
         found = self._found(scores, mask, lifted)
         items, listed, situation = found.clamp(min=0), found != NO_ITEM, model.situation(observation.context)
 
-        # The chance of a click on each, were it shown alone at the top.
-        logits, top = scores.gather(1, items), items.new_zeros((1, 1))
-        chances = model.rule.chances(logits.view(-1, 1, 1), top, top == 0).view_as(logits) * listed
+        # The chance of a click on each, were it shown alone in an average slot.
+        logits, single = scores.gather(1, items), not model.shape.several_clicks
+        chances = (
+            (logits + math.log(self.examined) * single).sigmoid() * listed * (1 if single else self.examined)
+        )
         looking = model.looking(traces)[:, None].sigmoid()
         values = model.values(model.placed_vectors[items, VALUE] + (classes + situation)[:, SPENDING, None])
         values = values + model.shown_rewards[items] / chances.clamp(min=0.01)

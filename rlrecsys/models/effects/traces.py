@@ -62,7 +62,7 @@ class TraceKeeper(nn.Module):
         imprints, groups = self._imprints(step, rows)
         queue = torch.cat([step.items.where(step.clicks, NO_ITEM).flip(1), traces.recent], 1)
         return Traces(
-            torch.addcmul(imprints, self._kept[0], traces.sums),
+            torch.addcmul(imprints, self.kept[0], traces.sums),
             queue.gather(1, (queue == NO_ITEM).char().argsort(dim=1, stable=True)[:, :RECENT]),
             torch.cat([traces.group_clicks[:, 1:], groups[:, None]], 1),
             traces.depth + 1,
@@ -73,7 +73,7 @@ class TraceKeeper(nn.Module):
         """At the start of the next visit, where `ends` [B] says that this one is over."""
         return replace(
             traces,
-            sums=traces.sums * self._kept[1].where(ends[:, None], 1),
+            sums=traces.sums * self.kept[1].where(ends[:, None], 1),
             group_clicks=traces.group_clicks * ~ends[:, None, None],
             depth=traces.depth * ~ends,
             visits=traces.visits + ends,
@@ -87,7 +87,7 @@ class TraceKeeper(nn.Module):
         numbers, opens = torch.arange(len(steps), device=firsts.device), firsts | steps.ends.roll(1)
         first, opening = ((numbers * flags).cummax(0).values for flags in (firsts, opens))
         imprints, groups = self._imprints(steps, rows)
-        sums = _summed(self._kept, imprints, firsts, steps.ends)
+        sums = _summed(self.kept, imprints, firsts, steps.ends)
 
         counts = steps.clicks.sum(1)
         made = counts.cumsum(0)
@@ -110,7 +110,8 @@ class TraceKeeper(nn.Module):
         return _summed(self.fading.sigmoid()[:, 3:], effects, firsts, ends)
 
     @property
-    def _kept(self) -> Tensor:
+    def kept(self) -> Tensor:
+        """The share of each sum that outlasts a step, and the end of a visit [2, E]."""
         return self.fading.sigmoid().index_select(1, self.columns)
 
     def _imprints(self, steps: History, rows: Tensor) -> tuple[Tensor, Tensor]:
