@@ -86,7 +86,9 @@ class Sequences:
 
         return History(
             taken(self.items, rows, padding, NO_ITEM),
-            *(taken(values, rows, padding) for values in (self.clicks, self.rewards, self.positions)),
+            taken(self.clicks, rows, padding),
+            taken(self.rewards, rows, padding),
+            taken(self.positions, rows, padding),
             ends=taken(self.ends, numbers, ~present),
             context=taken(self.context, numbers, ~present) if self.context.shape[1] else None,
             times=taken(self.times, numbers, ~present),

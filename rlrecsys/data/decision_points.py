@@ -89,7 +89,8 @@ class DecisionPoints:
         if not mask.numel():
             return mask
         if not (repeats := self.encoder.repeats) or self.sequences.has_negatives:
-            bar(mask, *self.sequences.barred(*rows_of(places, self.users, self.stops), repeats), candidates)
+            users, stops = rows_of(places, self.users, self.stops)
+            bar(mask, *self.sequences.barred(users, stops, repeats), candidates)
         if rejected := self.encoder.conventions.rejected:
             pairs = torch.cartesian_prod(torch.arange(len(places)), torch.tensor(rejected))
             bar(mask, pairs[:, 0], pairs[:, 1], candidates)

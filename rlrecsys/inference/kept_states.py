@@ -75,6 +75,7 @@ class KeptStates:
             filter(len, points.lengths.argsort(stable=True).split(LARGEST_BATCH)) if self._keeps else ()
         ):
             seen = points.observation(self.policy.memory, places, items=0)
+            assert seen.history is not None
             self.follow(seen.history, seen.context)
 
     def _keep(self, hashes: list[int], states: Batch) -> None:
