@@ -176,8 +176,10 @@ def _simulation_grounds(results: Results, rival: str) -> list[str]:
     sentences = [f"The gain over {rival} is simulated, by a model of your users that was fitted to the log."]
     if effects := results.effects:
         borne = sum(share.above_zero for share in effects.values())
+        which = f"{borne} of the {len(effects)} effects" if len(effects) > 1 else "the one effect"
+        verb = "do not bear out" if (borne, len(effects)) == (0, 1) else "bear out"
         sentences.append(
-            f"Real held-out users bear out {borne} of the {len(effects)} effects that this model found. "
+            f"Real held-out users {verb} {which} that this model found. "
             "The simulation counts an effect only as far as they do."
         )
     elif results.gain:

@@ -43,7 +43,7 @@ def _compared(table: Comparison) -> list[Row]:
 
 def _flat(row: Row) -> dict[str, Any]:
     """An estimate becomes three columns: its mean, and the ends of its interval."""
-    cells = {}
+    cells: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, Estimate):
             cells |= {name: value.mean, f"{name} low": value.low, f"{name} high": value.high}

@@ -147,8 +147,8 @@ def test_recorded_clicks_count_once_and_the_charts_show_them(page, visit):
     expect(captions.first).to_have_text(f"Reward per list: {encoder.conventions.objective.blank_reward:.2f}")
     expect(captions.nth(1)).to_have_text(f"Coverage: {100 * len(shown) / 40:g}%")
     for chart in page.locator("figure").all():
-        expect(chart.locator(".ytick").nth(1)).to_be_visible()
-        expect(chart.locator(".xtick").first).to_be_visible()
+        expect(chart.locator(".ytick text").nth(1)).to_be_visible()
+        expect(chart.locator(".xtick text").first).to_be_visible()
     assert site.service.store.count(feedback, 0, 100) == 2
 
 
