@@ -2,6 +2,7 @@
 world: generated
 days: 28
 leaving: -0.7
-quality: -0.6  # so the gripping items are also the tempting ones
-wear: 1.5
+quality: 0.6
+wear: 1.8
+retention: 1.0
 exhaustion: 0.2

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from rlrecsys.core.observation import OUTSIDE_LIST, History
 from rlrecsys.models.effects.items import LEAVING, RETURNING
 from rlrecsys.models.effects.model import Effect
 from tests.effects.worlds import fitted
@@ -52,3 +53,13 @@ def test_returns_of_held_out_users_come_as_predicted():
     curve = fitted("loyalty")[0].return_checks[1]
     assert len(curve) >= 5
     assert all(point.predicted == pytest.approx(point.observed.mean, abs=0.05) for point in curve)
+
+
+def test_a_history_of_bare_items_says_who_the_user_is():
+    simulators, world, items = fitted("activity")
+    niche = world._trait("niche")[items] > 0
+    taken = torch.stack([niche.nonzero()[:4, 0], (~niche).nonzero()[:4, 0]])[..., None]
+    history = History(taken, taken >= 0, torch.ones(taken.shape), 0 * taken + OUTSIDE_LIST, taken[..., 0] < 0)
+    belief = simulators.model.follow(history, torch.zeros(2, 0))
+    fan, other = belief.classes.exp() @ simulators.model.class_chances[:, niche].mean(1)
+    assert fan > 1.5 * other

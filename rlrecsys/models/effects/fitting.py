@@ -59,7 +59,7 @@ def sharpen(model: EffectsModel, log: VisitLog) -> None:
         model.sharpness.fill_(sharpness)
         return sum(float(Explanation(model, histories).log_likelihood()) for histories in batches)
 
-    best = log_likelihood(chosen := 1)
+    best = log_likelihood(chosen := 1.0)
     for sharpness in SHARPNESSES:
         if (found := log_likelihood(sharpness)) < best + 1:
             break

@@ -74,7 +74,8 @@ class EffectsModel(nn.Module):
     """The share of each that counts as caused."""
     strengths: Tensor
     """What each `Effect` is multiplied by. A ranker predicts with all of it, be it caused or not."""
-    class_chances: Tensor
+    class_chances: Tensor  # [Z, N] of a click by a user with no history
+    class_totals: Tensor
     curves: Tensor
 
     def __init__(self, config: UserModelConfig, shape: LogShape) -> None:
@@ -124,6 +125,7 @@ class EffectsModel(nn.Module):
         """Bring what follows from the weights up to date."""
         chances = self._lasting_scores(self.placed_vectors).T.sigmoid().contiguous()
         self.register_buffer("class_chances", chances, persistent=False)
+        self.register_buffer("class_totals", chances.sum(1), persistent=False)
 
     def at_strengths(self, strengths: Tensor) -> Self:
         model = copy.deepcopy(self).requires_grad_(False)
@@ -210,19 +212,16 @@ class EffectsModel(nn.Module):
         """The chance that each class goes on with the visit after `steps` [B, Z]."""
         harm = self.strengths[Effect.LEAVING] * after.mood[:, 0]
         harm = harm + self.strengths[Effect.EXIT_HAZARD] * self.exit_hazard(steps)
-        own = (
-            situation[:, STAYING]
-            + self._visit_facts(after, steps, after.mood, self.keeper.kept[0, -3]) @ self.by_visit[:, 0]
-            - harm
-        )
+        facts = self._visit_facts(after, steps, after.mood, self.keeper.kept[0, -3])
+        own = situation[:, STAYING] + facts @ self.by_visit[:, 0] - harm
         return self.ceilings[0].sigmoid() * (own[:, None] + self.classes[:, STAYING]).sigmoid()
 
     def comeback(self, after: Traces, situation: Tensor, steps: History) -> Comeback:
         """Were the visit to end after `steps`."""
         won = self.strengths[Effect.RETURNING] * after.goodwill[:, 0]
         own = self._visit_facts(after, steps, after.goodwill, self.keeper.kept[0, -1]) @ self.by_visit[:, 1:]
-        own = own + situation[:, COMING_BACK:OFFSETS] + torch.stack([won, self.hastening * won], 1)
-        odds, pace = (own[:, None] + self.classes[:, COMING_BACK:OFFSETS]).unbind(2)
+        own = own + situation[:, COMING_BACK : PACE + 1] + torch.stack([won, self.hastening * won], 1)
+        odds, pace = (own[:, None] + self.classes[:, COMING_BACK : PACE + 1]).unbind(2)
         return Comeback(self.ceilings[1].sigmoid() * odds.sigmoid(), pace.clamp(-8, 8).exp())
 
     def reward_evidence(self, situation: Tensor, steps: History) -> Tensor:
@@ -238,11 +237,13 @@ class EffectsModel(nn.Module):
     def evidence(self, forecast: Forecast, after: Traces, situation: Tensor, steps: History) -> Tensor:
         """What `steps` say of the class [B, Z], for users who are still here or are here again."""
         clicks = torch.logaddexp(*self.rule.log_likelihoods(forecast, steps.clicks & steps.listed))
+        if (outside := steps.clicks & ~steps.listed).any():  # each was picked from the whole catalogue
+            picks = self.class_chances.T[steps.items[outside]] / self.class_totals
+            clicks = clicks.index_add(0, outside.nonzero()[:, 0], (picks + TINY).log())
         present = self.staying(after, situation, steps)
         if steps.ends.any():
-            back = (1 - present * (after.depth < self.longest_visit)[:, None]).mul_(
-                self.comeback(after, situation, steps).chance
-            )
+            leaving = 1 - present * (after.depth < self.longest_visit)[:, None]
+            back = leaving * self.comeback(after, situation, steps).chance
             present = back.where(steps.ends[:, None], present)
         return clicks + self.reward_evidence(situation, steps) + (present + TINY).log()
 

@@ -13,7 +13,7 @@ from rlrecsys.models.effects.model import OFFSETS, SPENDING, Effect, EffectsBeli
 
 TARGETS = 8
 """How many of the items that a click unlocks are valued."""
-OUTLOOKS = ((1, 1), (4, 0), (0, 3))
+LEAD_WEIGHTS = ((1, 1), (4, 0), (0, 3))
 """Weights of an item's effects on staying and on returning. Each finds a share of the short list."""
 
 
@@ -23,9 +23,7 @@ class EffectsRetriever(nn.Module):
     It weighs none of them against another, which is what the agent learns. Only credited effects count.
     """
 
-    item_features: (
-        Tensor  # [N, 3] each item's effect on leaving once clicked and once shown, and on returning
-    )
+    item_features: Tensor  # [N, 3] the effects on leaving once clicked and once shown, and on returning
     groups: Tensor
     values: Tensor
     log_values: Tensor
@@ -42,21 +40,18 @@ class EffectsRetriever(nn.Module):
         usual_class = model.prior.softmax(0) @ model.classes
         values = model.values(rows[:, VALUE] + model.usual[SPENDING] + usual_class[SPENDING]).clamp(min=1e-3)
         gains = torch.stack([-effects[:, 0] - 3 * effects[:, 1], effects[:, 2]])
-        leads = (rows.new_tensor(OUTLOOKS) @ gains).clamp(-8, 8)
+        leads = (rows.new_tensor(LEAD_WEIGHTS) @ gains).clamp(-8, 8)
         # And one that only shuns harm, since among good items the reward may matter more.
-        shunning = (
-            2 * logsigmoid(2 * leads[:1] / leads[0].std().clamp(min=1e-6).nan_to_num(1)) * leads[0].any()
-        )
-        leads = torch.cat([shunning, leads])
+        standardised = leads[:1] / leads[0].std().clamp(min=1e-6).nan_to_num(1)
+        leads = torch.cat([2 * logsigmoid(2 * standardised) * leads[0].any(), leads])
 
         links = model.links[:-1, :-1] * model.credits[Effect.FOLLOW_ON]
         usual = (model.prior.softmax(0) @ model.class_chances[:, : len(links)]).logit(1e-6)
         added = ((usual + links).sigmoid() - usual.sigmoid()) * values[: len(links)]
         added, targets = added.topk(min(TARGETS, len(links)))
         slots = torch.arange(k, device=rows.device)[None]
-        self.examined = float(
-            model.rule.chances(rows.new_full((1, k, 1), -9), slots, slots >= 0).mean()
-        ) * math.exp(9)
+        rare = model.rule.chances(rows.new_full((1, k, 1), -9), slots, slots >= 0)
+        self.examined = float(rare.mean()) * math.exp(9)  # what an average slot multiplies the odds by
         self.unlocks, self.priced = bool(links.any()), model.shape.reward_variance > 0
         for name, table in {
             "item_features": effects,
@@ -86,20 +81,19 @@ class EffectsRetriever(nn.Module):
         items, listed, situation = found.clamp(min=0), found != NO_ITEM, model.situation(observation.context)
 
         # The chance of a click on each, were it shown alone in an average slot.
-        logits, single = scores.gather(1, items), not model.shape.several_clicks
-        chances = (
-            (logits + math.log(self.examined) * single).sigmoid() * listed * (1 if single else self.examined)
-        )
+        logits = scores.gather(1, items)
+        if model.shape.several_clicks:
+            chances = logits.sigmoid() * listed * self.examined
+        else:
+            chances = (logits + math.log(self.examined)).sigmoid() * listed
         looking = model.looking(traces)[:, None].sigmoid()
         values = model.values(model.placed_vectors[items, VALUE] + (classes + situation)[:, SPENDING, None])
         values = values + model.shown_rewards[items] / chances.clamp(min=0.01)
         worths, groups, effects = chances * values, self.groups[items], embedding(items, self.item_features)
 
         # How much a click would change the appeal of the list's own best, by boredom or by habit.
-        vectors = embedding(items, model.vectors)
-        best = (worths.clamp(min=0).square()[:, None] @ vectors) / worths.square().sum(1)[
-            :, None, None
-        ].clamp(min=1e-9)
+        vectors, total = embedding(items, model.vectors), worths.square().sum(1).clamp(min=1e-9)
+        best = (worths.clamp(min=0).square()[:, None] @ vectors) / total[:, None, None]
         spillover = vectors @ (best * model.trace_gates * model.credits[: Effect.REPEATS, None]).mT
         lately = traces.group_clicks * model.credits[Effect.SATIATION].sign()
         by_group = torch.stack([lately[:, -1], lately[:, -2], lately[:, -4:-2].sum(1)], 2)
@@ -161,6 +155,5 @@ class EffectsRetriever(nn.Module):
         places = targets.flatten(1).clamp(max=mask.shape[1] - 1)
         now, so_far, allowed = (each.gather(1, places).view_as(targets) for each in (scores, lifted, mask))
         added = (now + (self.lifts[sources] - so_far).clamp(min=0)).sigmoid() - now.sigmoid()
-        return (added * self.values[targets] * allowed * (targets < mask.shape[1])).sum(2) * (
-            sources == items
-        )
+        worths = added * self.values[targets] * allowed * (targets < mask.shape[1])
+        return worths.sum(2) * (sources == items)

@@ -117,8 +117,8 @@ class TraceKeeper(nn.Module):
     def _imprints(self, steps: History, rows: Tensor) -> tuple[Tensor, Tensor]:
         clicked = rows.index_select(0, steps.items[steps.clicks])
         tastes, ones = clicked[:, FIRST_TASTE:], torch.ones_like(clicked[:, :1])
-        effects = clicked[:, LEAVING, None], ones, clicked[:, RETURNING, None], ones
-        each = torch.cat([tastes, *effects, self.grouping.groups(tastes)], 1)
+        on_visits = clicked[:, LEAVING, None], ones, clicked[:, RETURNING, None], ones
+        each = torch.cat([tastes, *on_visits, self.grouping.groups(tastes)], 1)
         sums = each.new_zeros((len(steps), each.shape[1])).index_add(0, steps.clicks.nonzero()[:, 0], each)
         tastes, effects, groups = sums.tensor_split([-4 - GROUPS, -GROUPS], 1)
         skips = steps.listed & ~steps.clicks
