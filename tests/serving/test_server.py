@@ -167,7 +167,8 @@ def test_half_sent_requests_hold_up_nobody(client, server):
 def test_the_console_and_its_scripts_are_served(client):
     paths = ("/", "/docs", "/static/page.js", "/static/plotly.js", "/static/swagger-ui-bundle.js")
     assert [client.get(path).status_code for path in paths] == [200] * 5
-    assert items(client.post("/preview", json={"user": 5}).json()) == items(ask(client, user=5))
+    previewed = client.post("/preview", json={"user": 5}).json()["items"]
+    assert [slot["item"] for slot in previewed] == items(ask(client, user=5))
 
 
 def test_http_listens_on_loopback(server):
