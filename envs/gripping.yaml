@@ -3,6 +3,6 @@ world: generated
 days: 28
 leaving: -0.7
 quality: 0.6
-wear: 1.8
-retention: 1.0
+wear: 2.0
+retention: 0.6
 exhaustion: 0.2
