@@ -20,8 +20,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     "funnel-small": {"world": "funnel", "items": 16, "topics": 2, "slate_sizes": [3, 2, 2]},
     "generated": {"world": "generated", "seed": 1},
     "grid": {"world": "grid", "rows": 3, "columns": 2, "sameness": 0.8, "pairing": 0.4},
+    "gripping": {
+        "world": "generated", "days": 28, "leaving": -0.7, "quality": 0.6, "wear": 2.0, "retention": 0.6,
+        "exhaustion": 0.2,
+    },
     "interest-evolution": {"world": "interest-evolution", "candidates": 10, "slate_size": 3},
     "long-term-satisfaction": {"world": "long-term-satisfaction", "candidates": 10, "sensitivity": 0.01},
+    "loyalty": {"world": "generated", "days": 28, "leaving": -0.8, "activity": 1.0, "loyalty": 1.2},
     "noisy-baskets": {
         "world": "noisy-baskets", "topics": 20, "topic_size": 20, "basket_size": 4, "errand_chance": 0.3,
         "errand_size": 6, "wrapping_chance": 0.8, "horizon": 8,
