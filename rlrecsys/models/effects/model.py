@@ -48,6 +48,11 @@ class Effect(IntEnum):
     RETURNING = 8
 
 
+def weakened(lifts: Tensor, shares: Tensor) -> Tensor:
+    """With its share of the odds that each link adds. That share of so large a log would be far less."""
+    return (shares[Effect.FOLLOW_ON] * lifts.expm1()).log1p()
+
+
 @dataclass
 class EffectsBelief(Batch):
     traces: Traces
@@ -177,7 +182,8 @@ class EffectsModel(nn.Module):
     def forecast(self, traces: Traces, situation: Tensor, steps: History) -> Forecast:
         """What each class would click among the items of `steps` [B, K]."""
         rows = self.rows(steps.items)
-        scores = self.appeal_effects(traces, steps.items) @ self.strengths[: Effect.SATIATION]
+        effects, lifts = self.appeal_effects(traces, steps.items).tensor_split([Effect.FOLLOW_ON], 2)
+        scores = effects @ self.strengths[: Effect.FOLLOW_ON] + weakened(lifts[..., 0], self.strengths)
         scores = scores + (rows[..., FIRST_TASTE:] * situation[:, None, OFFSETS:]).sum(2)
         scores = self._lasting_scores(rows) + (scores + situation[:, CLICKING, None])[..., None]
         chances = self.rule.chances(scores, steps.positions, steps.listed)
@@ -196,7 +202,7 @@ class EffectsModel(nn.Module):
         repeats = self.strengths[Effect.REPEATS] * (self.repeats @ self.curves) * inside
         if self.reach:
             lifts = self.lifts(traces)[:, :count]
-            scores[:, : lifts.shape[1]] += self.strengths[Effect.FOLLOW_ON] * lifts
+            scores[:, : lifts.shape[1]] += weakened(lifts, self.strengths)
         return scores.scatter_add_(1, traces.recent * inside, repeats)
 
     def values(self, logs: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn.functional import embedding, logsigmoid, pad
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import top_slates, varied_top, without
 from rlrecsys.models.effects.items import EXIT_HAZARD, LEAVING, RETURNING, VALUE
-from rlrecsys.models.effects.model import OFFSETS, SPENDING, Effect, EffectsBelief, EffectsModel
+from rlrecsys.models.effects.model import OFFSETS, SPENDING, Effect, EffectsBelief, EffectsModel, weakened
 
 TARGETS = 8
 """How many of the items that a click unlocks are valued."""
@@ -45,7 +45,7 @@ class EffectsRetriever(nn.Module):
         standardised = leads[:1] / leads[0].std().clamp(min=1e-6).nan_to_num(1)
         leads = torch.cat([2 * logsigmoid(2 * standardised) * leads[0].any(), leads])
 
-        links = model.links[:-1, :-1] * model.credits[Effect.FOLLOW_ON]
+        links = weakened(model.links[:-1, :-1], model.credits)
         usual = (model.prior.softmax(0) @ model.class_chances[:, : len(links)]).logit(1e-6)
         added = ((usual + links).sigmoid() - usual.sigmoid()) * values[: len(links)]
         added, targets = added.topk(min(TARGETS, len(links)))
