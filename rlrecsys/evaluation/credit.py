@@ -63,7 +63,7 @@ class Outcomes:
         moved = (self.chances.logit(1e-6) + placebos).sigmoid() - self.chances
         early = (
             self._slope(self._scores(placebos), self.happened - self.chances, moved)
-            if moved.any()
+            if placebos.any()
             else Slope(0, 0)
         )
         mean = self._own.mean - max(0, early.mean)
