@@ -85,7 +85,7 @@ def test_a_command(line, files, tmp_path, monkeypatch):
         return
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
     out = Path(arguments[arguments.index("--out") + 1] if "--out" in arguments else ".")
-    if name == "train":
+    if name in ("train", "compare"):
         shutil.rmtree(out, ignore_errors=True)
     status = command.main(arguments, standalone_mode=False)
     assert not status or "--against" in arguments  # there the status is the verdict

@@ -43,15 +43,17 @@ class Outcomes:
             return False
         return bool(centred(self._moved, self.strata).std() > slightest * self._weights.mean())
 
-    def share_by_instrument(self, instruments: Tensor) -> Estimate:
+    def share_by_instrument(self, instruments: Tensor, latent: bool = True) -> Estimate:
         """`instruments` [n] are what the effect would be, were the clicks drawn blindly from the lists.
 
-        It must show twice: in the outcomes themselves, which no error of the model can sway, and in what the
-        model leaves unexplained, which allows for a site that knows its users.
+        It must show in what the model leaves unexplained, which allows for a site that knows its users. Where
+        `latent` classes bear on the outcome, their errors could hide its own, so it must show in the bare
+        outcomes too.
         """
         instruments = centred(instruments, self.strata)
         bare = self._slope(instruments, centred(self.happened, self.strata), self._moved)
         adjusted = self._slope(instruments, self.happened - self.chances + self._moved, self._moved)
+        bare = bare if latent else adjusted
         # More than all of it when merely shown is a sign that the model allowed for too little.
         excess = max(0, adjusted.mean - self._own.mean - Z * adjusted.error)
         slopes = bare, adjusted, Slope(self._own.mean - excess, self._own.error)

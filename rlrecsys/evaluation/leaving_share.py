@@ -21,7 +21,7 @@ from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.effects.nuisance import DAY
 from rlrecsys.models.user.model import UserModel
 
-STEPS, REDRAWS = 2**16, 6
+STEPS, REDRAWN_STEPS, MOST_REDRAWS = 2**16, 2**19, 20
 SLIGHTEST, PRIOR_SHOWINGS = 0.06, 20
 
 
@@ -92,9 +92,10 @@ def leaving_share(
     outcomes = Outcomes(real.left.float(), real.chances, real.users, torch.stack(strata, 1), effects(real))
     if not outcomes.exceed(SLIGHTEST):
         return None, usual
-    logs = (replace(dataset, sequences=_redrawn(dataset, pages, generator)) for _ in range(REDRAWS))
+    redraws = min(MOST_REDRAWS, REDRAWN_STEPS // len(real))
+    logs = (replace(dataset, sequences=_redrawn(dataset, pages, generator)) for _ in range(redraws))
     if_shown = torch.stack([odds_added(effects(predict(log))) for log in logs]).mean(0)
-    return outcomes.share_by_instrument(if_shown), usual
+    return outcomes.share_by_instrument(if_shown, latent=False), usual
 
 
 def _redrawn(dataset: Dataset, pages: Tensor, generator: torch.Generator) -> Sequences:
