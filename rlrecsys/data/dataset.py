@@ -73,12 +73,6 @@ class Dataset:
         """The encoder with what all the rows say of rejected items."""
         return self.encoder.rejecting(rejected_items(self.sequences, torch.ones_like(self.sequences.ends)))
 
-    def allowed_at(self, steps: Tensor, items: int) -> Tensor:
-        """Which of the first `items` could have been shown at each of `steps`."""
-        return DecisionPoints.before(steps, self.sequences, self.encoder).mask(
-            torch.arange(len(steps)), items
-        )
-
     def observation_at(self, steps: Tensor, memory: int, items: int | None = None) -> Observation:
         """What was known just before each of `steps`, with the first `items` as candidates, or all."""
         return DecisionPoints.before(steps, self.sequences, self.encoder).observation(memory, items=items)

@@ -137,12 +137,13 @@ def test_the_walker_learns_which_relation_pays(files):
 
 
 def test_an_update_looks_at_only_the_commonest_items_and_the_rest_are_still_learned(files, monkeypatch):
-    def allowed_at(dataset, steps, items):
-        widths.add(items)
-        return original(dataset, steps, items)
+    def observation_at(*given):
+        seen = original(*given)
+        widths.add(seen.mask.shape[1])
+        return seen
 
-    widths, original = set(), Dataset.allowed_at
-    monkeypatch.setattr(Dataset, "allowed_at", allowed_at)
+    widths, original = set(), Dataset.observation_at
+    monkeypatch.setattr(Dataset, "observation_at", observation_at)
     monkeypatch.setattr(pgpr, "TRACKED_ITEMS", FILMS // 4)
     policy = fitted("pgpr", fans(), memory=4, width=16, beam=(2, 3, 10), **files)
     assert widths == {FILMS // 4}

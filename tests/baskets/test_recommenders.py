@@ -147,18 +147,20 @@ def test_masking_a_purchase_equals_never_having_read_it(name, grocer):
     assert not torch.allclose(cleaned.sums, shortlist.evidence.sums, atol=0.1)
 
 
-def test_one_huge_basket_does_not_widen_all_the_others(monkeypatch):
+def test_a_few_huge_baskets_do_not_widen_all_the_others(monkeypatch):
     def measured(ranked, truth, repeats):
         cells.append(truth.numel())
         return basket_metrics(ranked, truth, repeats)
 
     users = pl.DataFrame({"user": range(3000), "item": 0})
-    day, cells = pl.concat([users, pl.DataFrame({"user": -1, "item": range(500)}).cast(users.schema)]), []
+    # Under a hundredth of the users would be outliers, whose baskets are cut short.
+    wholesalers = pl.DataFrame({"user": range(-40, 0)}).join(pl.DataFrame({"item": range(500)}), how="cross")
+    day, cells = pl.concat([users, wholesalers.cast(users.schema)]), []
     held_out = last_baskets(baskets_of(day.join(pl.DataFrame({"time": range(3)}), how="cross")))
     monkeypatch.setattr("rlrecsys.evaluation.ranking.basket_metrics", measured)
-    recalls = held_out.score_lists(torch.zeros((3001, 1), dtype=torch.long))["recall@1"]
-    assert recalls.sum() == pytest.approx(3000 + 1 / 500)
-    assert sum(cells) < 3001 * 500 / 5
+    recalls = held_out.score_lists(torch.zeros((3040, 1), dtype=torch.long))["recall@1"]
+    assert recalls.sum() == pytest.approx(3000 + 40 / 500)
+    assert sum(cells) < 3040 * 500 / 5
 
 
 @pytest.mark.parametrize("base", ["r4ba", "r4ba-paper"])

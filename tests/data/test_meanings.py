@@ -81,7 +81,7 @@ def test_the_latest_word_on_a_slot_stands():
 def test_what_a_user_rejected_is_not_offered_to_them(repeats, allowed):
     log = "user item event / 1 a like / 1 b like / 1 b dislike / 1 c dislike / 1 c like / 1 d like"
     dataset = load(log, repeats=repeats)
-    mask = dataset.allowed_at(torch.tensor([5]), 4)[0]
+    mask = dataset.observation_at(torch.tensor([5]), 1).mask[0]
     assert "".join(sorted(dataset.encoder.items.filter(pl.Series(mask.numpy())))) == allowed
 
 
