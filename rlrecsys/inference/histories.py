@@ -34,7 +34,7 @@ class Latest(Batch):
     context: Tensor  # [U, F]
     times: Tensor  # [U] double: epoch seconds, or NaN
     sessions: Tensor  # [U] long: see `session_keys`
-    ongoing: Tensor  # [U] bool: unless a time is named, the present is that of the last row
+    present: Tensor  # [U] double: when the next list is shown, or NaN to go by the clock
     passed: Tensor  # [U, P] int: items, padded with NO_ITEM
 
     def widened(self, width: int) -> Self:
@@ -60,12 +60,13 @@ class Histories:
     def of(cls, encoder: LogEncoder, encoded: Encoded, dated: bool, ongoing: bool = False) -> Self:
         times, sessions = stamps(encoded.rows, encoded.last_rows, dated)
         nothing = torch.zeros((len(times), 0), dtype=torch.int)
-        latest = Latest(encoded.context, times, sessions, ongoing & ~times.isnan(), nothing)
+        present = times.clone() if ongoing else torch.full_like(times, torch.nan)
+        latest = Latest(encoded.context, times, sessions, present, nothing)
         return cls(encoder, encoded.sequences, torch.arange(len(times)), latest)
 
     @classmethod
     def read(cls, encoder: LogEncoder, rows: pl.DataFrame, users: pl.Series, ongoing: bool = False) -> Self:
-        """From rows that `LogEncoder.read` returned."""
+        """From rows that `LogEncoder.read` returned. If `ongoing`, a user's present is their last row."""
         rows = rows.filter(reported(rows)) if UNREPORTED in rows else rows
         encoded = encoder.encode(encoder.familiar(rows), users)
         histories = cls.of(encoder, encoded, encoder.conventions.clock, ongoing)
@@ -115,7 +116,9 @@ class Histories:
         passed = torch.cat([before.passed, passed_over(encoder, rows, users)], 1)
         passed = passed.gather(1, (passed != NO_ITEM).argsort(dim=1, stable=True))[:, -PASSED:]
         times, sessions = times.where(goes_on, before.times), sessions.where(goes_on, before.sessions)
-        latest = Latest(before.context, times, sessions, before.ongoing & ~goes_on, passed)
+        latest = Latest(
+            before.context, times, sessions, before.present.masked_fill(goes_on, torch.nan), passed
+        )
         return type(self)(encoder, earlier.followed_by(later.sequences), torch.arange(len(times)), latest)
 
     def ended_before(self, table: pl.DataFrame, rows: np.ndarray) -> Tensor:
@@ -127,7 +130,8 @@ class Histories:
     def at(self, now: float | None = None, sessions: Tensor | None = None) -> DecisionPoints:
         """Waiting for a slate at a time, by default the present, and in `sessions` where those are known."""
         latest, clock = self.latest, time.time() if now is None else now
-        times = np.where(latest.ongoing.numpy() & (now is None), latest.times.numpy(), clock)
+        present = latest.present.numpy()
+        times = np.where(np.isnan(present) | (now is not None), clock, present)
         available = self.encoder.available_at(clock)
         return DecisionPoints(
             self.sequences,

@@ -64,7 +64,9 @@ def steering_of(
     for place, query in enumerate(queries):
         if query.context is not None:
             histories.latest.context[place] = query.context
-    points = histories.at(now() / 1e6, session_keys(pl.Series(sessions)) if any(sessions) else None)
+        if query.at is not None:
+            histories.latest.present[place] = query.at
+    points = histories.at(sessions=session_keys(pl.Series(sessions)) if any(sessions) else None)
     return steered(points, queries, exploration)
 
 

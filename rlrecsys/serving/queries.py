@@ -12,6 +12,7 @@ from torch import Tensor
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.filters import SharedMasks
+from rlrecsys.inference.arguments import seconds
 from rlrecsys.inference.catalogue import NO_RULES, ItemRules, RuleError
 from rlrecsys.inference.histories import Histories
 from rlrecsys.inference.known_users import NOBODY
@@ -49,6 +50,7 @@ class Query:
     history: Histories | None = None
     moment: Row | None = None
     context: Tensor | None = None
+    at: float | None = None
     unknown_items: list[str] = field(default_factory=list)
     ignored: dict[str, Sequence[str]] = field(default_factory=dict)
 
@@ -72,6 +74,9 @@ class Query:
         if request.history and not {dict, list}.isdisjoint(map(type, request.history)):
             with blamed("history"):
                 query._read_rows(_as_rows(request.history))
+        if request.at is not None:
+            with blamed("at"):
+                query.at = seconds(request.at)
         if query.recommender.policy.spec.pages:
             with blamed("page"):
                 query._settle_page()
@@ -94,7 +99,7 @@ class Query:
     def _read_rows(self, history: list[Row]) -> None:
         encoder, user = self.recommender.encoder, pl.lit(self.user.on_record)
         rows = encoder.read(frame_of(history).with_columns(user=user)).with_columns(user=user)
-        self.history = Histories.read(encoder, rows, pl.Series([self.user.on_record]))
+        self.history = Histories.read(encoder, rows, pl.Series([self.user.on_record]), ongoing=True)
         unknown = rows["item"].filter(encoder.item_numbers(rows["item"]).numpy() == NO_ITEM)
         self.unknown_items = unknown.unique(maintain_order=True).cast(pl.String).to_list()
 
@@ -167,4 +172,4 @@ def blamed(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise FieldError(str(error).removeprefix("the table: "), name) from None
+        raise FieldError(str(error).removeprefix("the table: ").removeprefix(f"{name}: "), name) from None

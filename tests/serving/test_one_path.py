@@ -167,9 +167,13 @@ def test_the_present_is_a_given_historys_last_row_and_otherwise_the_clock(tmp_pa
     assert (
         lists(went_on) != lists(recommender.recommend(rows, at=time.time())) == lists(recommender.recommend())
     )
-    for user in users.head(8):
-        own = rows.filter(user=user)
-        assert lists(recommender.recommend(own, at=own["time"].max() + 1))[user] == lists(went_on)[user]
+    with Site(tmp_path / "run") as site, site.service.store:
+        for user in users.head(8):
+            own = rows.filter(user=user)
+            assert lists(recommender.recommend(own, at=own["time"].max() + 1))[user] == lists(went_on)[user]
+            assert site.slate(history=own.to_dicts()) == lists(went_on)[user]
+            assert site.slate(history=own.to_dicts(), at=time.time()) == lists(recommender.recommend())[user]
+        assert site.post("/recommend", json={"user": 1, "at": "soon"}).status_code == 422
 
 
 @pytest.mark.parametrize("trending", [True, False])

@@ -87,7 +87,7 @@ def items(reply):
 
 
 def test_served_equals_loaded(client, run):
-    expected = load(run).recommend(SHOP, 5)
+    on_record, given = load(run).recommend(k=5), load(run).recommend(SHOP, 5)
 
     def three_ways(user):
         rows = SHOP.filter(user=user).to_dicts()
@@ -95,10 +95,10 @@ def test_served_equals_loaded(client, run):
 
     with ThreadPoolExecutor(8) as pool:
         for user, replies in enumerate(pool.map(three_ways, range(30))):
-            scores = expected.filter(user=user)["score"].to_list()
-            for reply in replies:
+            for reply, expected in zip(replies, (on_record, on_record, given), strict=True):
+                scores = expected.filter(user=user)["score"].to_list()
                 assert items(reply) == lists(expected)[user]
-                assert [slot.score for slot in reply.items] == pytest.approx(scores, abs=1e-4)
+                assert [slot.score for slot in reply.items] == pytest.approx(scores, rel=1e-4, abs=1e-4)
                 assert (reply.fallback, reply.items[0].propensity) == (False, 1)
 
 

@@ -82,6 +82,9 @@ class RecommendRequest(Rules, Body):
         None, description="the kind of page; it picks stored rules, and a chain's agent"
     )
     session: Logged | None = Field(None, description="a visit opens if the history's last row names another")
+    at: Text | Value | None = Field(
+        None, description="when the list is shown; by default just after dated rows in `history`, or else now"
+    )
     context: Row | None = Field(None, description="values of the columns that --context named")
     candidates: list[Id] | None = Field(None, description="only these items may be shown")
     exclude: list[Id] | None = Field(None, description="these items may not be shown")
