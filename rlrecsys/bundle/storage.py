@@ -55,7 +55,7 @@ class Bundle:
 
 
 def load(run: str | Path, seed: int | None = None) -> Recommender:
-    """The recommender in a run. `seed` matters only to a policy that samples."""
+    """Open a run as a `Recommender`. `seed` makes the lists of a policy that samples repeatable."""
     bundle = load_bundle(run)
     if bundle.encoder is None:
         raise InputError(f"{run}: cannot recommend: {bundle.manifest.unservable}")

@@ -2,11 +2,11 @@
 
 
 class RlrecsysError(Exception):
-    """Something the user can put right. The CLI prints the message and no traceback."""
+    """The base of all errors that the user can put right. The CLI prints them without a traceback."""
 
 
 class InputError(RlrecsysError, ValueError):
-    """A file, table, setting or request that cannot be used."""
+    """Raised for a file, table, setting or request that cannot be used."""
 
 
 class TrainingError(RlrecsysError, RuntimeError):

@@ -45,8 +45,8 @@ def compare_arms(
         )
 
     units, measure = {
-        "visit": (log.opens, "a visit"),
-        "impression": (listed, "an impression"),
+        "visit": (log.opens, "per visit"),
+        "impression": (listed, "per impression"),
         "user": (changes(log.users), period and f"per user over {period.days:g} days"),
     }[by]
     challenged = challenged[np.unique(log.users)]
@@ -54,7 +54,7 @@ def compare_arms(
     gain = (ours - theirs).estimate()
     reason = (
         f"In an A/B test with {challenged.sum():,} of {len(challenged):,} users, "
-        f"the gain in reward {measure} was {gain.span('+.3g')} on {theirs.value:.3g}."
+        f"the gain in reward {measure} was {gain.span('+.3g')} from a base of {theirs.value:.3g}."
     )
     share = (ours - theirs).estimate(per=theirs) if theirs.value else None
     return Gate(verdict=verdict_on(gain), reason=reason, against=against, by=by, gain=gain, share=share)

@@ -134,7 +134,10 @@ class Gain(BaseModel):
 
 
 class Results(BaseModel):
-    """Its fields are attributes. `results[name]` and `dict(results)` give them as `evaluate --json` does."""
+    """What a run found. `algo` is the method that shipped, `verdict` says why, and `gain` by how much.
+
+    Fields are attributes. `results[name]` and `dict(results)` give them as `evaluate --json` does.
+    """
 
     algo: str
     """The policy in the bundle."""
@@ -168,8 +171,12 @@ class Results(BaseModel):
         return "rows_seen_in_training" in self.data
 
     def table(self, name: str) -> "DataFrame":
-        """A Polars frame: any of `comparisons`, or `effects`, `curve`, `trials`, `lists`, `off_policy` or
-        `calibration.clicks` and its like. Each estimate has `low` and `high` columns beside it."""
+        """Return a table as a Polars frame, with `low` and `high` columns beside each estimate.
+
+        `name` is a key of `comparisons`, such as `visits`, `ranking` or `returns`, or else `effects`,
+        `curve`, `trials`, `lists`, `off_policy`, `calibration.clicks`, `calibration.visit_length` or
+        `calibration.returns`.
+        """
         from rlrecsys.evaluation.frames import frames_of
 
         if name not in (frames := frames_of(self)):

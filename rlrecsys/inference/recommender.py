@@ -43,7 +43,7 @@ from rlrecsys.inference.updates import updated_columns
 
 
 class Recommender:
-    """A policy, with what is needed to go from rows of a log to slates."""
+    """The policy of a run, which takes and returns the user's own ids."""
 
     def __init__(
         self,
@@ -79,16 +79,16 @@ class Recommender:
         pin: Sequence[Mapping[str, Any]] | None = None,
         offset: int = 0,
     ) -> pl.DataFrame:
-        """The `k` best allowed items for each user, as `user, rank, item, score`.
+        """Return the `k` best allowed items for each user, as a frame of `user, rank, item, score`.
 
-        `users` are by default all in `history`, or without one all that the run knows. Whoever has no
-        row in `history` starts from the run's record of them, and failing that as a new visitor.
-        `candidates` and `exclude` are item ids for everyone, or a frame of `user, item`.
-        `page` picks a chain's agent, by default that of the entrance.
-        `explain` adds the columns `because, shares, now, later, masked, path`.
-        `at` is when the lists are shown: by default just after the user's rows in `history`, or else now.
-        `filter={"price": {"lte": 20}}`, `max_per={"brand": 2}`, `boost=[{"filter": ..., "weight": 2}]` and
-        `pin=[{"item": 7, "position": 1}]` steer the lists, and `offset` skips their first slots.
+        - `history` holds rows with the log's columns, as a frame or a path. Unknown items are ignored.
+        - `users` defaults to everyone in `history`, or without one, to everyone that the run knows.
+        - `candidates` and `exclude` are item ids for everyone, or a frame of `user, item`.
+        - `page` picks a chain's agent.
+        - `explain` adds the columns `because`, `shares`, `now`, `later`, `masked` and `path`.
+        - `at` is when the lists are shown, as a datetime, its text or epoch seconds. By default it is just
+          after the user's rows in `history`, or else now.
+        - `filter`, `max_per`, `boost` and `pin` steer the lists, and `offset` skips their first slots.
         """
         rules = self.rules(Rules.text_of(filter=filter, max_per=max_per, boost=boost, pin=pin, offset=offset))
         users, histories = self.histories(
@@ -114,10 +114,7 @@ class Recommender:
         pin: Sequence[Mapping[str, Any]] | None = None,
         offset: int = 0,
     ) -> pl.DataFrame:
-        """For each of `items`, the `k` that the same users take, as `source, rank, item, score`.
-
-        For baskets, they are those bought together with it. The other arguments are as in `recommend`.
-        """
+        """Return the `k` nearest items to each of `items`, as a frame of `source, rank, item, score`."""
         rules = self.rules(Rules.text_of(filter=filter, max_per=max_per, boost=boost, pin=pin, offset=offset))
         sources = listed_ids("items", items).unique(maintain_order=True)
         points = self.beside(sources).within(*filters_of(self.encoder, sources, candidates, exclude))
@@ -132,7 +129,7 @@ class Recommender:
         candidates: Iterable[str | int] | None = None,
         exclude: Iterable[str | int] | None = None,
     ) -> dict[str, Any]:
-        """What a `dialogue` run says next. `turns` are its replies so far, a question with its `answer`."""
+        """Return the next turn of a `dialogue` run. `turns` are its earlier replies, with their answers."""
         policy = conversational(self.policy)
         transcript = Transcript.parse({"turns": turns, "small_talk": small_talk}, "")
         users, histories = self.histories(None, [NOBODY if user is None else user])

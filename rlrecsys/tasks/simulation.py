@@ -34,10 +34,10 @@ def simulate(
     noise: float = 1.0,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """Log one visit for each of `visits` users, who are shown what is likeliest to be clicked.
+    """Return a log of `visits` users of the world `env`, with their later visits if they return.
 
-    The logging policy knows the truth, and samples its slates at the temperature `noise`.
-    In a world of baskets, a visit is one basket. Where users return, their later visits are logged too.
+    The logging policy samples the likeliest clicks at the temperature `noise`.
+    In a world of baskets, a visit is one basket.
     """
     if not 1 <= visits <= MAX_VISITS or noise < 0 or seed < 0:
         raise InputError(f"visits must be from 1 to {MAX_VISITS:,}, and noise and seed at least 0.")

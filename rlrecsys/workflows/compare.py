@@ -38,10 +38,7 @@ def compare(
     progress: Progress = silent,
     understood: Callable[[dict[str, Any]], None] | None = None,
 ) -> Results:
-    """Fit each of `algo`, by default the task's quick methods, and write the winner to `out`.
-
-    The results hold the tables `ranking` and `details`, in which the task's baselines always stand.
-    """
+    """Fit each method in `algo`, and write the winner to `out`. See the tables `ranking` and `details`."""
     given = {"log": name_of(log), "task": task, "seed": seed} | ({"cutoffs": cutoffs} if cutoffs else {})
     values = nested(settings or {}, given)
     if isinstance(algo, str):

@@ -34,7 +34,7 @@ class Demo:
 
 
 def demo(out: str | Path | None = None, seed: int = 0, progress: Progress = silent) -> Demo:
-    """Write a shop's log, train from that file alone, score in the true shop, serve, and ask once."""
+    """Simulate a shop's log, train on it, score the result in the true shop, and serve one list."""
     with TemporaryDirectory() as folder:
         log, run = Path(folder) / "shop.parquet", Path(out or Path(folder) / "run")
         progress(

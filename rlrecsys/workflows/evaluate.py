@@ -23,11 +23,10 @@ def evaluate(
     report: str | Path | None = None,
     address: str | None = None,
 ) -> Results:
-    """Without `log`, what `train` measured before its final update. With it, on rows that it never saw.
+    """Return what `train` measured, or with `log`, score the run on the rows that it has not seen.
 
-    `against` is another run or "logging". The result's `gate` then says whether `run` earns more than it,
-    by the whole visit or by the impression, on the rows that neither run saw.
-    `report` names a file to which the findings are written as a page.
+    `against` is another run or "logging". The result's `gate` then says whether this run earns more,
+    `by` visit or by impression. `report` names an HTML file to write.
     """
     results = read_results(run)
     if by not in get_args(Criterion):

@@ -42,7 +42,10 @@ def export(
     store: str | Path | None = None,
     wait_minutes: float = WAIT_MINUTES,
 ) -> Export:
-    """All that is older than `wait_minutes`. To take the clicked among later lists too would bias the log."""
+    """Write the served lists and their feedback to `out`. The result's `log` holds them as a frame.
+
+    Lists younger than `wait_minutes` are left out even if clicked, since keeping those would bias the log.
+    """
     if out is not None:
         check_destination(out, *tables_of(run))
     encoder = load(run).encoder

@@ -9,6 +9,6 @@ from rlrecsys.tasks.task import task_class
 
 
 def inspect(log: Source, task: str | None = None, **data_options: Any) -> dict[str, Any]:
-    """Read `log` as training does and report its size, columns, objective and split."""
+    """Summarise `log` as training would read it. `data_options` are the `data.*` settings."""
     options = DataOptions.parse(data_options, "data")
     return load_dataset(log, task_class(task).data_options(options) if task else options).summary()

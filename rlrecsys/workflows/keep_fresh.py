@@ -34,12 +34,9 @@ def keep_fresh(
     trial: float | None = None,
     seed: int = 0,
 ) -> Iterator[Round]:
-    """A round each time `after_events` reports are new, or `after_minutes` have passed and any is. Endless.
+    """Retrain beside a server without end, as `retrain --watch` does, and yield a `Round` each time.
 
-    `run` and `store` are those of the server, which this reaches through the store alone. A new model is
-    judged off-policy, or with `trial` by serving that share of the users until the next round.
-    With `by="user"`, the A/B test compares each user's reward over `horizon_days`, by default the run's own
-    horizon, and its round comes that much later.
+    A round has the `gate` that judged the new model, and the path of any run that was `swapped_in`.
     """
     home = Path(run).expanduser().resolve()
     with Store(home, store, "write") as opened:

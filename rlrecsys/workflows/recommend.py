@@ -35,10 +35,9 @@ def recommend(
     offset: int = 0,
     address: str | None = None,
 ) -> pl.DataFrame:
-    """`user, rank, item, score` for `users`: by default all in `log`, or without one all that are known.
+    """Recommend as `Recommender.recommend` does, but follow the run's store, and write the lists to `out`.
 
-    `users` are ids, or a table of them, and `address` is a Ray cluster's.
-    The other arguments are those of `Recommender.recommend`.
+    `users` may also be a table of ids. `address` is a Ray cluster's.
     """
     if out is not None:
         check_destination(

@@ -65,9 +65,9 @@ def retrain(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Results:
-    """Go on from `run` with `log`, or without one from the model in service with the feedback in its store.
+    """Write a new run to `out` that has also learned from `log`, or without one, from the store.
 
-    Rows that the model has learned from are left out. `items` is a catalogue with new or changed items.
+    With the store, it starts from the model in service. `items` is a catalogue of new or changed items.
     """
     run = Path(run).expanduser()
     model = load(run).model  # first, so that what is no run is not reported as a missing store

@@ -20,9 +20,9 @@ from rlrecsys.serving.store.feedback_store import Store
 def serving(
     run: str | Path, port: int = 8000, *, host: str = LOOPBACK, replicas: int = 1, **settings: Any
 ) -> Iterator[str]:
-    """Serve `run` while the block lasts, and give its URL. Port 0 picks a free one.
+    """Serve `run` for the length of a `with` block, and give its URL. Port 0 picks a free one.
 
-    `settings` are the fields of `ServeOptions`, such as `store` and `explore`.
+    `settings` are the other options of `rlrecsys serve`, such as `store` and `explore`.
     """
     options = ServeOptions.parse({"run": run} | settings, "")
     options.check_host(host)
@@ -55,7 +55,7 @@ def serving(
 def serve(
     run: str | Path, port: int = 8000, on_ready: Callable[[str], None] | None = None, **settings: Any
 ) -> None:
-    """Serve `run` until SIGINT or SIGTERM. `on_ready` is given its URL; `settings` go to `serving`."""
+    """Serve `run` until SIGINT or SIGTERM. `on_ready` is called with the URL. `settings` go to `serving`."""
     with serving(run, port, **settings) as url:
         if on_ready:
             on_ready(url)

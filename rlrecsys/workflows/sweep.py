@@ -50,9 +50,9 @@ def sweep(
     resume: bool = False,
     progress: Progress = silent,
 ) -> Results:
-    """Run the trials that `config` describes, and write the best on validation to `out`.
+    """Run the trials of `config`, a YAML file or a dict, and write the best to `out`.
 
-    `config` is a YAML file or its content, `settings` are laid over it, and `address` is a Ray cluster's.
+    `settings` override its keys.
     """
     source, values = ("", config) if isinstance(config, Mapping) else (str(config), read_yaml(config))
     plan = SweepConfig.parse(nested(settings or {}, values), source)

@@ -16,10 +16,7 @@ from rlrecsys.workflows.runs import CONFIG, REPORT
 
 
 def track(run: str | Path, experiment: str | None = None) -> str:
-    """Log the run's settings, figures, learning curve and report, and return the id of the MLflow run.
-
-    That is the active one if there is one. Otherwise a new one is made, in `experiment` if it is named.
-    """
+    """Log the run to MLflow's active run, or else to a new one in `experiment`, and return that run's id."""
     results = read_results(run)
     try:
         import mlflow

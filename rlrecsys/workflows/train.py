@@ -43,9 +43,11 @@ def train(
     progress: Progress = silent,
     understood: Callable[[dict[str, Any]], None] | None = None,
 ) -> Results:
-    """Train on `log` or in `env`, and write the run to `out`. `settings` are those of `--set`.
+    """Train on `log`, a path or a frame, or else in the world `env`, and write the run to `out`.
 
-    Before the long work starts, `understood` is given what `inspect` would return.
+    `settings` are the keys of `--set`, such as `{"data.items": "items.csv"}`. `address` is a Ray cluster's.
+    `progress` is called with a stage's name, the share of it that is done, and a note. `understood` is
+    called with the summary of `inspect` before any fitting starts.
     """
     source: dict[str, Any] = {
         "log": None if log is None else name_of(log),

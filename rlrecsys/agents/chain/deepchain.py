@@ -1,7 +1,19 @@
-"""DeepChain, after Zhao et al. (CIKM 2020, arXiv 1902.03987). The equations are ours; docs/chain.md has them.
+"""DeepChain, after Zhao et al. (CIKM 2020, arXiv 1902.03987). The equations are ours.
 
-An actor for each page, a memory that they share, and one critic of the whole visit. The critic learns what
-is left of the visit after each behaviour and next page. A behaviour model averages that into a slate's value.
+An actor μ for each page, a memory that they share, and one critic of the whole visit. In state s, a behaviour
+b is a skip or a click on one item of the slate A. The behaviour model gives each item's odds v against a
+skip, b's expected reward r(b), and the chance of each next page p′. The critic W values what is left.
+
+    P(i | s, A) = v(i) / (1 + Σ_A v)
+    q(b)        = r(b) + γ Σ_p′ P(p′ | b, A) W(s, b, p′)
+    Q(s, A)     = Σ_b P(b | s, A) q(b)
+
+    critic      W(s, b, p′)  →  Q(s′, μ_p′(s′))            for the b and p′ that happened
+    actor       μ_p(s, i)    →  v(i) (q(i) − Q(s, μ_p(s)))  less the price of i's exit hazard
+
+An actor shows its highest scores. With at most one click a slate and no exit hazards, that slate is at least
+as good under Q as the last, and a fixed point is the best one. The paper's actor climbs the critic by DDPG,
+and shows one item.
 """
 
 from dataclasses import dataclass, replace

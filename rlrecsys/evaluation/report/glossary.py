@@ -4,7 +4,7 @@ TERMS = {
     "click-greedy": "The supervised ranker. It shows what is likeliest to be clicked now, and plans nothing.",
     "r4ba": "The supervised ranker for baskets, which predicts the next basket from the earlier ones.",
     "ltv": "An agent that adds to click-greedy's score the long-term value of showing each item.",
-    "untrained": "The agent before any training. Its gain comes from the user model, and the rest from RL.",
+    "untrained": "The agent before any training. What the trained agent adds to it is owed to RL.",
     "popular": "The most clicked items, the same for everyone.",
     "frequency": "What each user has bought most often.",
     "NDCG": "How high in the list the item that was really clicked stands. 1 is first, and 0 is absent.",

@@ -24,7 +24,11 @@ export async function drawVisitor(signal, { pages }) {
 
   const before = shown.items;
   shown = { user, impression: reply.impression, items: reply.items.map((slot) => slot.item) };
-  $("source").textContent = `From ${reply.model}.${reply.fallback ? " Nothing is known of this visitor." : ""}`;
+  $("source").textContent = [
+    `From ${reply.model}.`,
+    reply.fallback && "Nothing is known of this visitor.",
+    before && shown.items.some((item) => !before.includes(item)) && "A bar marks what is new in this list.",
+  ].filter(Boolean).join(" ");
   $("skip").hidden = !reply.impression;
   fill("list", reply.items, (slot) => slotRow(slot, title, before), "No item is left to show.");
   $("list").style.minHeight = "";
