@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.interfaces import commands, routes
-from benchmarks.interfaces.sizes import GROWTH, SIZES, Figure
+from benchmarks.interfaces.sizes import SIZES, USUAL, Figure
 
 
 def calls(folder: Path, wanted):
@@ -28,9 +28,7 @@ def calls(folder: Path, wanted):
 TABLES = {"Command": commands.timed, "Python": calls, "Route": routes.timed}
 
 
-def cell(figure: Figure | None, wall: bool) -> str:
-    if figure is None:
-        return ""
+def cell(figure: Figure, wall: bool) -> str:
     seconds = figure.seconds(wall)
     time = (
         f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
@@ -40,27 +38,20 @@ def cell(figure: Figure | None, wall: bool) -> str:
     return f"{time}, {figure.gb:.1f} GB" if figure.gb else time
 
 
-def growth(smaller: Figure | None, larger: Figure | None, wall: bool) -> str:
-    if smaller is None or larger is None:
-        return ""
-    time = f"{larger.seconds(wall) / smaller.seconds(wall):.1f}"
-    return f"{time}, {larger.gb / smaller.gb:.1f}" if larger.gb else time
-
-
 def print_table(title: str, rows: dict[str, dict[str, list]], wall: bool) -> None:
-    heads = [title, *(size.replace("-", " ") for size in SIZES), *(f"Growth with {kind}" for kind in GROWTH)]
-    print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    sizes = [size for size in SIZES if any(size in row for row in rows.values())]
+    print(
+        f"\n| {title} | {' | '.join(size.replace('-', ' ') for size in sizes)} |\n{'|---' * len(sizes)}|---|"
+    )
     for name, row in rows.items():
-        figures = {size: Figure(*figure) for size, figure in row.items()}
-        cells = [cell(figures.get(size), wall) for size in SIZES]
-        ratios = [growth(*map(figures.get, pair), wall) for pair in GROWTH.values()]
-        print(f"| {' | '.join([f'`{name}`', *cells, *ratios])} |")
+        cells = [cell(Figure(*row[size]), wall) if size in row else "" for size in sizes]
+        print(f"| `{name}` | {' | '.join(cells)} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sizes", nargs="*", choices=SIZES, default=SIZES, help="with none, only print")
+    parser.add_argument("--sizes", nargs="*", choices=SIZES, default=USUAL, help="with none, only print")
     parser.add_argument("--only", default="", help="matches 'NAME SIZE'; a command's, python or routes")
     parser.add_argument("--skip", default="^$", help="likewise")
     parser.add_argument("--wall", action="store_true", help="print wall time rather than CPU time")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.interfaces.sizes import Figure
+from benchmarks.interfaces.sizes import RULES, Figure
 
 MANY, LISTED = 100, 100
 SECONDS = 0.5
@@ -37,7 +37,7 @@ def timed(folder: Path) -> dict[str, Figure]:
     figures["from rlrecsys import load"] = with_peak(once(lambda: import_module("rlrecsys").load))
     import polars as pl
 
-    from rlrecsys import load
+    from rlrecsys import evaluate, load
 
     figures["load"] = with_peak(once(lambda: loaded.append(load(folder / "run"))))
     recommend, everyone = loaded[0].recommend, loaded[0].known.users
@@ -47,17 +47,18 @@ def timed(folder: Path) -> dict[str, Figure]:
     rows = pl.scan_parquet(folder / "log.parquet").filter(pl.col("user").is_in(users)).collect()
     one = rows.filter("click").group_by("user").len().sort("len", "user")["user"][MANY // 2]
     own_rows = rows.filter(user=one)
-    arrow, pandas = rows.to_arrow(), rows.to_pandas()
+    similar, results = loaded[0].similar, evaluate(folder / "run")
+    figures["the first similar"] = with_peak(once(lambda: similar(items[:1])))
     calls = {
         "a known user": lambda: recommend(users=[one]),
         "a user's rows": lambda: recommend(own_rows),
         "candidates": lambda: recommend(users=[one], candidates=items),
-        "exclude": lambda: recommend(users=[one], exclude=items),
+        "rules": lambda: recommend(users=[one], **RULES),
         "explain": lambda: recommend(users=[one], explain=True),
         f"{MANY} known users": lambda: recommend(users=users),
-        f"{MANY} users' rows, Polars": lambda: recommend(rows),
-        f"{MANY} users' rows, Arrow": lambda: recommend(arrow),
-        f"{MANY} users' rows, pandas": lambda: recommend(pandas),
+        f"{MANY} users' rows": lambda: recommend(rows),
+        "similar": lambda: similar(items[:1]),
+        "results.table": lambda: results.table("ranking"),
     }
     return figures | {name: median(call) for name, call in calls.items()}
 

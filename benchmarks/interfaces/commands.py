@@ -12,22 +12,26 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from benchmarks.interfaces.sizes import SIZES, Figure
 
 ROOT = Path(__file__).parents[2]
-BUDGETS = "--set user_model.updates=50 --set simulator.judge_slates=1000 --set agent.steps=4096"
+MODEL = "--set user_model.updates=50 --set simulator.judge_slates=1000"
+AGENT = "--set agent.steps=4096 --set agent.validations=1"
 """Fitting costs what its budget allows, whatever the input. Small budgets leave the work that grows."""
-TRAIN = f"train log.parquet --items items.parquet --algo ppo {BUDGETS} --set agent.validations=1 --out run"
+TRAIN = f"train log.parquet --items items.parquet --algo ltv {MODEL} {AGENT} --out run"
 
 ON_EVERY_SIZE = {
     "inspect": "inspect log.parquet --items items.parquet",
     "train": TRAIN,
+    "compare": f"compare log.parquet --algo sequential-rules {MODEL} --out {{out}}/run",
     "evaluate": "evaluate run",
     "evaluate --log": "evaluate run --log later.parquet",
     "recommend": "recommend run later.parquet --out {out}/slates.parquet",
+    "recommend --users": "recommend run --users users.parquet --store store.sqlite --out {out}/lists.csv",
+    "track": "track run",
     "export": "export run --store store.sqlite --out {out}/served.parquet",
     "retrain": "retrain run --log later.parquet --out {out}/run",
 }
 WHOLE = {"sweep": f"sweep {ROOT}/tune_configs/quick.yaml --out {{out}}/run", "demo": "demo"}
 """These bring their own small input."""
-COMMANDS = ["inspect", "train", "simulate", "evaluate", "recommend", "export", "retrain", "serve", *WHOLE]
+COMMANDS = [*(name for name in ON_EVERY_SIZE if " " not in name), "simulate", "serve", *WHOLE]
 ROWS_A_VISIT = 17
 """About as many as `simulate` writes."""
 
@@ -36,8 +40,11 @@ def run(arguments: str, folder: Path) -> Figure:
     """Ray's own processes are not waited for, so neither their CPU time nor their memory is counted."""
     with TemporaryDirectory(dir=folder) as out, TemporaryFile("w+") as printed:
         command = [sys.executable, "-m", "rlrecsys", *(word.format(out=out) for word in arguments.split())]
+        mlflow = {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db", "MLFLOW_DISABLE_TELEMETRY": "true"}
         began = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=printed, stderr=printed)
+        process = subprocess.Popen(
+            command, cwd=folder, env=os.environ | mlflow, stdout=printed, stderr=printed
+        )
         _, process.returncode, usage = os.wait4(process.pid, 0)
         if process.returncode:
             printed.seek(0)
@@ -56,7 +63,7 @@ def timed(folder: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Fi
         if wanted(name):
             if name == "train":
                 shutil.rmtree(folder / "run", ignore_errors=True)
-            elif name != "inspect":
+            elif name not in ("inspect", "compare"):
                 trained(folder)
             yield name, run(arguments, folder)
     if wanted("simulate") and not folder.name.endswith("items"):
@@ -68,4 +75,5 @@ def timed(folder: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Fi
         yield name, run(WHOLE[name], folder)._replace(cpu=None)
     if wanted("--help"):
         yield "--help", sorted(run("--help", folder) for _ in range(5))[2]._replace(gb=None)
+        yield "--version", run("--version", folder)._replace(gb=None)
         yield "COMMAND --help", max(run(f"{name} --help", folder) for name in COMMANDS)._replace(gb=None)

@@ -1,4 +1,4 @@
-"""Writes the files of one size: a log, a later log, a catalogue, and the store of a server."""
+"""Writes the files of one size: a log, a later log, a catalogue, some users, and the store of a server."""
 
 import sys
 from pathlib import Path
@@ -11,7 +11,7 @@ from rlrecsys.serving.store.feedback_store import Store
 
 SLOTS, ROWS_A_USER, LEAVING, CLICKING = 10, 25, 0.5, 0.5
 START, MONTH = 1_700_000_000, 2_600_000
-LISTS_AT_ONCE = 50_000
+LISTS_AT_ONCE, CAMPAIGN = 50_000, 300
 
 
 def log(rows: int, users: int, items: int, month: int) -> pl.DataFrame:
@@ -73,5 +73,6 @@ if __name__ == "__main__":
     log(size.rows, users, size.items, month=0).write_parquet(draft / "log.parquet")
     (later := log(size.later_rows, users, size.items, month=1)).write_parquet(draft / "later.parquet")
     catalogue(size.items).write_parquet(draft / "items.parquet")
+    later.select("user").unique(maintain_order=True).head(CAMPAIGN).write_parquet(draft / "users.parquet")
     write_store(draft / "store.sqlite", later)
     draft.rename(folder)

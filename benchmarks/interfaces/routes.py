@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from benchmarks.interfaces.commands import run, trained
-from benchmarks.interfaces.sizes import Figure
+from benchmarks.interfaces.sizes import RULES, Figure
 from benchmarks.serving.servers import ADMIN_KEY, rlrecsys_serve
 
 SECONDS, BULK, LISTED = 0.4, 256, 100
@@ -43,15 +43,18 @@ def seconds_for(port: int, route: str, body: object) -> float:
     return time.perf_counter() - began
 
 
-def repeated(users: list[str]) -> dict[str, Callable[[], object]]:
+def repeated(users: list[str], impression: str) -> dict[str, Callable[[], object]]:
     """The body for each route. No report is sent twice, since a duplicate is not written."""
     reports = ({"user": f"new {number}", "item": ITEMS[0], "click": 1} for number in count())
-    reads = ["/health", "/metrics", "/", "/overview", "/visitors", "/trends", "/admin/status"]
+    reads = ["/health", "/metrics", "/", "/docs", "/overview", "/visitors", "/trends", "/admin/status"]
     return dict.fromkeys((f"GET {path}" for path in reads), lambda: None) | {
         "POST /recommend, user": lambda: {"user": users[0]},
         "POST /recommend, history": lambda: {"history": ITEMS},
+        "POST /recommend, rules": lambda: {"user": users[0], **RULES},
+        "POST /recommend, after": lambda: {"user": users[0], "after": impression},
         "POST /recommend, explain": lambda: {"history": ITEMS[:10], "explain": True},
         "POST /recommend/bulk": lambda: {"requests": [{"user": user} for user in islice(cycle(users), BULK)]},
+        "POST /similar": lambda: {"item": ITEMS[0]},
         "POST /feedback": lambda: next(reports),
         "POST /feedback/bulk": lambda: {"feedback": [next(reports) for _ in range(BULK)]},
         "POST /preview": lambda: {"user": users[0], "explain": True},
@@ -70,7 +73,10 @@ def changes(other_run: Path, user: str) -> dict[str, object]:
         "POST /admin/end-split": None,
         "POST /admin/swap": {"run": str(other_run)},
         "POST /admin/rollback": None,
-        "POST /admin/items": {"items": [{"item": f"new {item}", "category": "kind1"} for item in ITEMS]},
+        "POST /admin/rules": RULES,
+        "POST /admin/items, known": {"items": [{"item": item, "price": 5} for item in ITEMS]},
+        "POST /admin/items, new": {"items": [{"item": f"new {item}", "category": "kind1"} for item in ITEMS]},
+        "POST /admin/remove": {"items": ITEMS[:10]},
         "POST /admin/erase": {"user": user},
     }
 
@@ -108,11 +114,13 @@ def timed(folder: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Fi
         with rlrecsys_serve(served) as (port, server):
             yield "serve, until it answers", Figure(time.perf_counter() - began, gb=tree_gb(server))
             users = json.loads(ask(port, "GET /visitors"))
-            for route, body in repeated(users).items():
+            impression = json.loads(ask(port, "POST /recommend", {"user": users[0]}))["impression"]
+            for route, body in repeated(users, impression).items():
                 yield route, typical(port, route, body)
             for route, change in changes(other, users[-1]).items():
                 yield route, Figure(seconds_for(port, route, change))
             if folder.name == "small":
+                ask(port, "POST /admin/rules", {"filter": {}})
                 if not (folder / "dialogue").exists():
                     run(DIALOGUE, folder)
                 ask(

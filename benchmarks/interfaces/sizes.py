@@ -16,8 +16,14 @@ SIZES = {
     "100k-items": Size(200_000, 100_000, 10_000),
     "1M-items": Size(200_000, 1_000_000, 10_000),
 }
-GROWTH = {"rows": ("1M-rows", "10M-rows"), "items": ("100k-items", "1M-items")}
-"""Each is a tenfold step."""
+USUAL = ["small", "1M-rows", "1M-items"]
+
+RULES = {
+    "filter": {"price": {"lte": 20}},
+    "max_per": {"category": 2},
+    "boost": [{"filter": {"category": "kind1"}, "weight": 2}],
+    "pin": [{"item": "sku-7", "position": 1}],
+}
 
 
 class Figure(NamedTuple):
