@@ -165,7 +165,7 @@ def _grounds(results: Results) -> list[str]:
         )
     if gate:
         sentences.append(
-            f"Against {_rival(results)}, by reweighing what real users did: {_lowered(gate.reason)}"
+            f"Against {_rival(results)}, by reweighting what real users did: {_lowered(gate.reason)}"
         )
     elif results.off_policy and results.off_policy.reason:
         sentences.append(f"It cannot be set against {_rival(results)}, since {results.off_policy.reason}.")

@@ -15,7 +15,7 @@ TERMS = {
     "regret": "What a policy gives up beside the best one in its table.",
     "held-out": "Measured on rows that training did not see.",
     "simulated": "Measured on modelled users.",
-    "off-policy": "Estimated by reweighing what real users did under the policy that wrote the log.",
+    "off-policy": "Estimated by reweighting what real users did under the policy that wrote the log.",
     "propensit": "The chance with which the site showed an item. Off-policy estimates need it.",
 }
 SPELLED = {"propensit": "propensity"}
