@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from rlrecsys.serving.fast_path import free_port
+from rlrecsys.serving.listener import free_port
 
 ADMIN_KEY = secrets.token_hex(16)
 

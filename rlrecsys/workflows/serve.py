@@ -9,9 +9,9 @@ from typing import Any
 
 from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
-from rlrecsys.core.local_ray import environment, local_ray, scratch_folder
+from rlrecsys.core.local_ray import environment, local_ray
 from rlrecsys.serving.defaults import LOOPBACK
-from rlrecsys.serving.fast_path import fast_path, free_port
+from rlrecsys.serving.listener import free_port
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.store.feedback_store import Store
 
@@ -29,15 +29,15 @@ def serving(
     port = free_port(port, host)
     _check(options)
 
-    # Imported before the switches are set, so that they do not outlive this server in our process.
+    import ray
     from ray import serve as ray_serve
 
     from rlrecsys.serving.application import Recommendations
 
     with ExitStack() as stopping, ExitStack() as stack:
-        stack.enter_context(environment(**fast_path(stack.enter_context(scratch_folder()))))
+        stack.enter_context(environment(RAY_worker_niceness="0"))  # at 15, any busy process starves a replica
         stack.enter_context(local_ray())
-        if ray_serve.status().proxies:
+        if (status := ray_serve.status()).proxies or status.applications:
             raise InputError(
                 "Ray Serve is already running on this process's Ray. "
                 "Add rlrecsys.serving.application:build to it, or serve from another process."
@@ -45,10 +45,11 @@ def serving(
         stack.callback(ray_serve.shutdown)
         # Serve's controller stops by killing itself, which Ray soon reports on stdout as a failure.
         stack.callback(stopping.enter_context, redirect_stdout(StringIO()))
-        ray_serve.start(http_options={"host": host, "port": port}, logging_config={"log_level": "ERROR"})
+        ray_serve.start(proxy_location="Disabled", logging_config={"log_level": "ERROR"})
         # No CPU is reserved, since a replica that found none free would wait for ever.
-        deployment = Recommendations.options(num_replicas=replicas, ray_actor_options={"num_cpus": 0})  # type: ignore[attr-defined]
-        ray_serve.run(deployment.bind(options), name="rlrecsys")
+        here = {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+        deployment = Recommendations.options(num_replicas=replicas, ray_actor_options=here)  # type: ignore[attr-defined]
+        ray_serve.run(deployment.bind(options, (host, port)), name="rlrecsys")
         yield f"http://{host}:{port}"
 
 

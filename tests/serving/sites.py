@@ -5,7 +5,7 @@ import asyncio
 from fastapi.testclient import TestClient
 
 import rlrecsys
-from rlrecsys.serving.http.api import build_api, isolated
+from rlrecsys.serving.http.api import build_api
 from rlrecsys.serving.options import ServeOptions
 from rlrecsys.serving.service import Service
 
@@ -15,14 +15,7 @@ ADMIN_KEY = "the-key-of-administration"
 class Site(TestClient):
     def __init__(self, run, **options):
         self.service = service = Service(ServeOptions(run=run, **{"admin_key": ADMIN_KEY} | options))
-
-        async def answer(query):
-            return (await isolated(service.recommend, [query]))[0]
-
-        async def record(report):
-            return (await isolated(service.feedback, [report]))[0]
-
-        super().__init__(build_api(service, answer, record), base_url="http://127.0.0.1")
+        super().__init__(build_api(service), base_url="http://127.0.0.1")
 
     def ok(self, path, **body):
         response = self.post(path, json=body, headers={"Authorization": f"Bearer {ADMIN_KEY}"})

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from rlrecsys.bundle.storage import load
-from rlrecsys.serving.http.api import isolated
+from rlrecsys.serving.batching import Batcher
 from rlrecsys.serving.http.messages import MAX_BODY_BYTES, MAX_BULK, MAX_HISTORY, MAX_K, MAX_NAME
 from tests.bundle.runs import lists, shop_log
 from tests.serving.sites import items
@@ -120,10 +120,17 @@ def test_raw_bodies(site):
 
 
 def test_a_job_that_breaks_its_batch_fails_alone():
+    sizes = []
+
     async def inverses(numbers):
+        sizes.append(len(numbers))
         return [1 / number for number in numbers]
 
-    first, broken, last = asyncio.run(isolated(inverses, [1, 0, 4]))
+    async def together():
+        return await asyncio.gather(*map(Batcher(inverses), [1, 0, 4]), return_exceptions=True)
+
+    first, broken, last = asyncio.run(together())
+    assert sizes == [3, 1, 1, 1]
     assert (first, type(broken), last) == (1, ZeroDivisionError, 0.25)
 
 

@@ -164,6 +164,14 @@ def test_half_sent_requests_hold_up_nobody(client, server):
         ] * 5
 
 
+def test_endless_headers_are_cut_off(client, server):
+    with socket.create_connection(("127.0.0.1", httpx.URL(server[0]).port), timeout=30) as sender:
+        sender.sendall(b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nFiller: ")
+        with pytest.raises(ConnectionError):
+            sender.sendall(b"x" * 2**27)
+    assert len(ask(client, user=1).items) == 10
+
+
 def test_the_console_and_its_scripts_are_served(client):
     paths = ("/", "/docs", "/static/page.js", "/static/plotly.js", "/static/swagger-ui-bundle.js")
     assert [client.get(path).status_code for path in paths] == [200] * 5

@@ -1,15 +1,13 @@
 """The routes that a site calls. They know nothing of Ray."""
 
-from collections.abc import Awaitable, Callable, Sequence
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import ValidationError
 
 from rlrecsys.inference.dialogue import Turn
-from rlrecsys.serving.answers import Reply
+from rlrecsys.serving.batching import Batcher
 from rlrecsys.serving.http import plumbing
 from rlrecsys.serving.http.admin import admin_routes
 from rlrecsys.serving.http.messages import (
@@ -31,32 +29,30 @@ from rlrecsys.serving.http.messages import (
 from rlrecsys.serving.http.page.assets import asset_routes
 from rlrecsys.serving.http.page.routes import console_routes
 from rlrecsys.serving.http.plumbing import json_response, parsed, refusal, takes
-from rlrecsys.serving.queries import Query
 from rlrecsys.serving.service import Service
-from rlrecsys.serving.store.database import StoreError
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
-def build_api(
-    service: Service,
-    answer: Callable[[Query], Awaitable[Reply | Exception]],
-    record: Callable[[Feedback], Awaitable[bool | Exception]],
-) -> FastAPI:
-    """`answer` and `record` put a job in a batch of the service's, and wait for its result."""
-    api = _bare_api(service)
+def build_api(service: Service) -> plumbing.Door:
+    api = _KeyedApi(
+        title="rlrecsys",
+        version=version("rlrecsys"),
+        max_body_size=MAX_BODY_BYTES,
+        docs_url=None,
+        redoc_url=None,
+        exception_handlers=plumbing.REFUSALS,
+    )
+    answer, record = Batcher(service.recommend), Batcher(service.feedback)
 
     @api.post("/recommend", **takes(RecommendRequest, RecommendReply))
     async def recommend(request: Request) -> Response:
         """A list for one visitor."""
-        reply = _raised(await answer(await service.query(await parsed(request, RecommendRequest))))
+        reply = await answer(await service.query(await parsed(request, RecommendRequest)))
         return json_response(await service.explained(reply))
 
     @api.post("/feedback", **takes(Feedback, Receipt))
     async def feedback(request: Request) -> Response:
         """What a visitor did. It is durable once this answers 200, and safe to send again."""
-        return json_response({"duplicate": _raised(await record(await parsed(request, Feedback)))})
+        return json_response({"duplicate": await record(await parsed(request, Feedback))})
 
     @api.post("/recommend/bulk", **takes(BulkRequest, BulkReply))
     async def recommend_in_bulk(request: Request) -> Response:
@@ -103,46 +99,12 @@ def build_api(
     api.include_router(admin_routes(service))
     api.include_router(console_routes(service))
     api.include_router(asset_routes())
-    return api
-
-
-async def isolated(
-    work: Callable[[Sequence[Job]], Awaitable[Sequence[Result]]], jobs: Sequence[Job]
-) -> list[Result | Exception]:
-    """Each job's result or error. Should a job break its batch, the others are done without it."""
-    try:
-        return list(await work(jobs))
-    except Exception as error:
-        if len(jobs) == 1 or isinstance(error, StoreError):
-            return [error] * len(jobs)
-    return [result for job in jobs for result in await isolated(work, [job])]
-
-
-def _raised(result: Result | Exception) -> Result:
-    if isinstance(result, Exception):
-        raise result
-    return result
+    return plumbing.Door(
+        api, {"/recommend": recommend, "/feedback": feedback}, service.options, service.metrics
+    )
 
 
 class _KeyedApi(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """The key is checked before routing, so no route declares it. With this `/docs` sends it to all."""
         return super().openapi() | {"security": [{"HTTPBearer": []}]}
-
-
-def _bare_api(service: Service) -> FastAPI:
-    handlers: dict[Any, Any] = {
-        ValidationError: plumbing.refuse_body,
-        FieldError: plumbing.refuse_field,
-        StoreError: plumbing.ask_to_retry,
-    }
-    api = _KeyedApi(
-        title="rlrecsys",
-        version=version("rlrecsys"),
-        max_body_size=MAX_BODY_BYTES,
-        docs_url=None,
-        redoc_url=None,
-        exception_handlers=handlers,
-    )
-    api.add_middleware(plumbing.Door, options=service.options, metrics=service.metrics)
-    return api

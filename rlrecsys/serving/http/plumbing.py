@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -19,6 +19,7 @@ from rlrecsys.serving.defaults import API_KEY
 from rlrecsys.serving.http.messages import MAX_BODY_BYTES, FieldError, Refusal
 from rlrecsys.serving.http.metrics import Metrics
 from rlrecsys.serving.options import ServeOptions, is_loopback
+from rlrecsys.serving.store.database import StoreError
 
 MAX_PROBLEMS = 10
 MAX_UNDER_WAY = 512
@@ -28,6 +29,7 @@ RETRY, CLOSE = {"Retry-After": "1"}, {"Connection": "close"}
 STATIC, OPEN_PATHS = "/static/", {"/", "/health", "/docs", "/openapi.json"}
 """These, and the scripts under `STATIC`, hold no data and need no key."""
 
+Endpoint = Callable[[Request], Awaitable[Response]]
 Parsed = TypeVar("Parsed", bound=BaseModel)
 logger = logging.getLogger(__name__)
 
@@ -89,6 +91,9 @@ async def ask_to_retry(request: Request, error: Exception) -> Response:
     return json_response({"detail": "the store cannot be reached; try again"}, 503, RETRY)
 
 
+REFUSALS: dict[Any, Any] = {ValidationError: refuse_body, FieldError: refuse_field, StoreError: ask_to_retry}
+
+
 def _field(path: tuple[str | int, ...]) -> tuple[str | int, ...]:
     """Past a field and its index, Pydantic's path goes on with the names of the types that it tried."""
     if path[:1] in (("requests",), ("feedback",)):
@@ -108,30 +113,34 @@ def key_problem(headers: Headers, name: str) -> str:
 
 
 class Door:
-    """Lets a request in or not, and times it."""
+    """Lets a request in or not, and times it. A POST to a `busy` path is spared FastAPI's slow routing."""
 
-    def __init__(self, app: ASGIApp, options: ServeOptions, metrics: Metrics) -> None:
-        self.app, self.options, self.metrics = app, options, metrics
+    def __init__(
+        self, app: ASGIApp, busy: Mapping[str, Endpoint], options: ServeOptions, metrics: Metrics
+    ) -> None:
+        self.app, self.busy, self.options, self.metrics = app, busy, options, metrics
         self._under_way = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        begun = time.perf_counter()
+        begun, path = time.perf_counter(), scope["path"].removeprefix(scope.get("root_path", ""))
 
         async def timed(message: Message) -> None:
             if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "path", "other")
+                route = path if path in self.busy else getattr(scope.get("route"), "path", "other")
                 self.metrics.request(route, message["status"], time.perf_counter() - begun)
             await send(message)
 
-        if refusal := self._refusal(scope):
+        if refusal := self._refusal(path, Headers(scope=scope)):
             return await refusal(scope, receive, timed)
         try:
-            body = await _whole_body(receive)
+            body, size = await _whole_body(receive)
         except TimeoutError:
             late = json_response({"detail": f"the body took over {BODY_SECONDS} seconds"}, 408, CLOSE)
             return await late(scope, receive, timed)
+        if body[0]["type"] == "http.disconnect":
+            return None
         if self._under_way >= MAX_UNDER_WAY:
             return await json_response({"detail": "the queue is full; try again"}, 503, RETRY)(
                 scope, receive, timed
@@ -142,13 +151,15 @@ class Door:
 
         self._under_way += 1
         try:
-            return await self.app(scope, replayed, timed)
+            app = self.app
+            if path in self.busy and scope["method"] == "POST" and size <= MAX_BODY_BYTES:
+                app = await _response(self.busy[path], Request(scope, replayed))
+            return await app(scope, replayed, timed)
         finally:
             self._under_way -= 1
 
-    def _refusal(self, scope: Scope) -> Response | None:
-        options, headers = self.options, Headers(scope=scope)
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+    def _refusal(self, path: str, headers: Headers) -> Response | None:
+        options = self.options
         if path in OPEN_PATHS or path.startswith(STATIC):
             return None
         if options.api_key is None:
@@ -162,15 +173,22 @@ class Door:
         return json_response({"detail": key_problem(headers, "API key")}, 401, {"WWW-Authenticate": "Bearer"})
 
 
-async def _whole_body(receive: Receive) -> list[Message]:
-    """Its messages, last first. Reading stops past the limit on size, for which the API refuses it."""
+async def _response(endpoint: Endpoint, request: Request) -> Response:
+    try:
+        return await endpoint(request)
+    except tuple(REFUSALS) as error:
+        return await REFUSALS[type(error)](request, error)
+
+
+async def _whole_body(receive: Receive) -> tuple[list[Message], int]:
+    """Its messages, last first, and its size. Reading stops past the limit, for which the API refuses it."""
     messages: list[Message] = []
     size = 0
     async with asyncio.timeout(BODY_SECONDS):
         while not messages or (messages[-1].get("more_body") and size <= MAX_BODY_BYTES):
             messages.append(await receive())
             size += len(messages[-1].get("body", b""))
-    return messages[::-1]
+    return messages[::-1], size
 
 
 def _is_local(headers: Headers) -> bool:
