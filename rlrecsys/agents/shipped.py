@@ -48,6 +48,8 @@ class ShippedPolicy(nn.Module, Named, Explainable):
 
     _registry = POLICIES
     name = "random"
+    acts_on_state: ClassVar[bool] = False
+    """Given the state from `follow`, `act` needs neither the history nor the time."""
     recent_popularity: Tensor | None
 
     def __init__(self, spec: PolicySpec) -> None:

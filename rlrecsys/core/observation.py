@@ -67,6 +67,7 @@ class Observation(Batch):
     context: Tensor  # [B, F] float; F may be 0
     history: History | None = None
     candidates: Tensor | None = None  # [B, C] long; None stands for items 0 to C - 1
+    candidate_scores: Tensor | None = None  # [B, C] float: the policy's own, where its retrieval has them
     candidate_features: Tensor | None = None  # [B, C, D] float
     candidate_groups: Tensor | None = None  # [B, C] long: items of one group are of one kind, such as a topic
     # What a supervised model expects of each candidate. Agents learn long-term value on top of these.
@@ -94,7 +95,7 @@ class Observation(Batch):
 
     def of_candidates(self, table: Tensor) -> Tensor:
         """The entries of a `table` by item: [B, C], or [C] where everyone has the same candidates."""
-        return table[: self.mask.shape[1]] if self.candidates is None else table[self.candidates]
+        return table[: self.mask.shape[1]] if self.candidates is None else table.take(self.candidates)
 
     def choices_of(self, items: Tensor) -> Tensor:
         """The inverse of `items_at`."""

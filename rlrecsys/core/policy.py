@@ -73,7 +73,9 @@ def gumbel_like(tensor: Tensor, generator: torch.Generator | None) -> Tensor:
     return -(-uniform_like(tensor, generator).clamp(min=1e-10).log()).log()
 
 
-def varied_top(scores: Tensor, mask: Tensor, groups: Tensor, size: int, first: Tensor) -> Tensor:
+def varied_top(
+    scores: Tensor, mask: Tensor, groups: Tensor, size: int, first: Tensor, group_count: int = 0
+) -> Tensor:
     """A short list [B, size]: the items `first`, then the best others, spread over `groups` [C] or [B, C].
 
     A list that holds one kind of thing leaves an agent nothing to decide, so past a sixth of the list
@@ -82,7 +84,7 @@ def varied_top(scores: Tensor, mask: Tensor, groups: Tensor, size: int, first: T
     others = top_slates(scores, without(mask, first), 3 * size).choices
     pool = torch.cat([first, others], 1)
     kinds = groups[pool] if groups.dim() == 1 else groups.gather(1, pool.clamp(min=0))
-    tally = kinds[..., None] == torch.arange(int(kinds.max()) + 1, device=kinds.device)
+    tally = kinds[..., None] == torch.arange(group_count or int(kinds.max()) + 1, device=kinds.device)
     places = tally.cumsum(1, dtype=torch.int16).gather(2, kinds[..., None])[:, first.shape[1] :, 0]
     demoted = (places > size // 6).char() + 2 * (others == NO_ITEM).char()
     return torch.cat([first, others.gather(1, demoted.argsort(dim=1, stable=True))], 1)[:, :size]
@@ -96,4 +98,4 @@ def at_choices(values: Tensor, choices: Tensor, wanted: Tensor, otherwise: float
 
 def without(mask: Tensor, choices: Tensor) -> Tensor:
     """`mask` [B, C] less the candidates `choices` [B, K]."""
-    return pad(mask, (0, 1)).scatter_(1, choices.where(choices != NO_ITEM, mask.shape[1]), False)[:, :-1]
+    return pad(mask, (0, 1)).scatter_(1, choices.where(choices != NO_ITEM, mask.shape[1]), 0)[:, :-1]

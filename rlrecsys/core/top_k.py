@@ -15,7 +15,10 @@ def top_k(scores: Tensor, mask: Tensor, k: int, masked: float) -> tuple[Tensor, 
         return scores.where(mask, masked).topk(k)
 
     long = scores.numel() >= FEWEST_SCORES and scores.shape[1] >= max(NARROWEST, 16 * k) and k > 0
-    if not (long and scores.is_cpu and scores.dtype == torch.float and not scores.requires_grad):
+    if (
+        not (long and scores.is_cpu and scores.dtype == torch.float and not scores.requires_grad)
+        or torch.jit.is_tracing()
+    ):
         return searched(scores, mask)
     mask = mask.expand_as(scores)
     best, choices = _sifted(_lowered(scores.numpy(), mask.numpy(), masked), k + 1)

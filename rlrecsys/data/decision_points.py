@@ -125,7 +125,10 @@ class DecisionPoints:
         if (spread := SPREAD.get()) and (slates := spread(self, policy, k, generator, places)):
             return slates
         retrieval = getattr(policy, "retrieval", None) if k + spare <= DEEPEST_SEARCH else None
-        chunks, parts = self.chunks(k + spare, places, 0) if retrieval else self.chunks(k, places), []
+        chunks, parts = (
+            self.chunks(k + spare, places, retrieval.width) if retrieval else self.chunks(k, places),
+            [],
+        )
         for rows in chunks:
             own = rows if places is None else places[rows]
             if retrieval:
@@ -140,15 +143,14 @@ class DecisionPoints:
         self, policy: Any, k: int, generator: torch.Generator, places: Tensor, spare: int
     ) -> Slates:
         """Shared masks hold in the search. Where a user's own limits leave too few, it is made deeper."""
-        retrieval, seen = policy.retrieval, self.observation(policy.memory, places, items=0)
-        groups = [(rows, retrieval.index.subset(masks)) for rows, masks in grouped(self.filters, places)]
+        seen, groups = self.observation(policy.memory, places, items=0), list(grouped(self.filters, places))
         seen.state = policy.follow(seen.history, seen.context)
-        seen.candidates = retrieval(seen.state, seen.context, k, spare, groups)
+        seen.candidates, needed, seen.candidate_scores = policy.retrieval(
+            seen.state, seen.context, k, spare, groups
+        )
         seen.mask = self.mask(places, candidates=seen.candidates)
         slates = policy.recommend(seen, k, generator)
-        slates.choices, short = seen.items_at(slates.choices), seen.mask.numpy().sum(1) < retrieval.needed(k)
-        for rows, subset in groups:
-            short[rows] &= subset.count > retrieval.needed(k) + spare
+        slates.choices, short = seen.items_at(slates.choices), np.count_nonzero(seen.mask.numpy(), 1) < needed
         if not short.any():
             return slates
         again = torch.from_numpy(np.flatnonzero(short))

@@ -86,6 +86,9 @@ def bar(mask: Tensor, rows: Tensor, items: Tensor, candidates: Tensor | None) ->
         inside = barred < mask.shape[1]
         cells[owners[inside], barred[inside]] = False
     elif len(barred):
-        pairs = (np.arange(len(mask))[:, None] << 32) + candidates.numpy()
-        known = np.sort((owners << 32) + barred)
-        cells &= known[known.searchsorted(pairs).clip(max=len(known) - 1)] != pairs
+        anywhere = np.zeros(barred.max() + 3, bool)  # with a blank at each end
+        anywhere[barred + 1] = True
+        hits = np.flatnonzero(anywhere.take(candidates.numpy() + 1, mode="clip"))
+        users, places = np.divmod(hits, mask.shape[1])
+        pairs = (users << 32) + candidates.numpy()[users, places]
+        cells[users, places] &= ~np.isin(pairs, (owners << 32) + barred)

@@ -2,6 +2,7 @@
 
 import secrets
 from collections import OrderedDict
+from dataclasses import replace
 from threading import Lock
 from typing import Any
 
@@ -12,6 +13,7 @@ from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History, Observation, Slates
 from rlrecsys.data.decision_points import DecisionPoints
+from rlrecsys.inference.traced import TracedActs
 
 STATES, NEW_STEPS, LARGEST_BATCH = 50_000, 4, 256
 """How many are kept, how many steps back one is sought, and past what size a batch is a one-off."""
@@ -30,7 +32,7 @@ class KeptStates:
 
     def __init__(self, policy: ShippedPolicy) -> None:
         self.policy, self._keeps = policy, type(policy).follow is not ShippedPolicy.follow
-        self.warm = not self._keeps
+        self.warm, self.traced = not self._keeps, TracedActs(policy)
         self._states: Batch | None = None
         self._slots: OrderedDict[int, int] = OrderedDict()  # by hash, oldest first
 
@@ -41,6 +43,8 @@ class KeptStates:
     def recommend(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
         if observation.state is None and observation.history is not None and self._keeps:
             observation.state = self.follow(observation.history, observation.context)
+        if len(observation) == 1 and self.policy.acts_on_state and self.policy.recent_popularity is None:
+            return self.traced.act(replace(observation, history=None, times=None), k, generator)
         return self.policy.recommend(observation, k, generator)
 
     @torch.inference_mode()

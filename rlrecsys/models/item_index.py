@@ -1,10 +1,10 @@
 """The items of highest inner product with a query, without scoring them all: an inverted file of Faiss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from operator import attrgetter
 from threading import Lock
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -17,14 +17,38 @@ OPTIMISM = 4.5
 """A cluster is ranked by its centre's score, plus so many deviations of its items' scores."""
 CACHED_BYTES = 2**29
 
+Made = TypeVar("Made")
 _lock = Lock()
+
+
+class SubsetCache(Generic[Made]):
+    """What was made for each set of masks. It has a size in `bytes`."""
+
+    def __init__(self) -> None:
+        # The masks are held, so that their ids name nothing else.
+        self._kept: LRUCache[Hashable, tuple[Made, Sequence[Tensor]]] = LRUCache(CACHED_BYTES, _bytes)
+
+    def get(self, make: Callable[..., Made], masks: Sequence[Tensor], *sizes: int) -> Made:
+        with _lock:
+            if (found := self._kept.get(key := (*map(id, masks), sizes))) is None:
+                found = make(masks, *sizes), masks
+                if _bytes(found) <= CACHED_BYTES:
+                    self._kept[key] = found
+        return found[0]
+
+
+def _bytes(entry: tuple[Any, Sequence[Tensor]]) -> int:
+    return entry[0].bytes + sum(mask.nbytes for mask in entry[1])
+
+
+def allowed_by(masks: Sequence[Tensor], items: int) -> np.ndarray:
+    return reduce(np.logical_and, [mask.numpy() for mask in masks] or [np.ones(items, bool)])
 
 
 @dataclass(frozen=True)
 class Subset:
-    """The items that all of `masks` allow."""
+    """The items that all of some masks allow."""
 
-    masks: Sequence[Tensor]  # held, so that their ids name nothing else
     count: int
     scanned: np.ndarray  # how many of them lie in the first so many clusters that a query searches
     bitmap: np.ndarray | None = None
@@ -33,7 +57,7 @@ class Subset:
 
     @property
     def bytes(self) -> int:
-        arrays = (self.scanned, self.bitmap, self.items, self.vectors, *self.masks)
+        arrays = (self.scanned, self.bitmap, self.items, self.vectors)
         return sum(array.nbytes for array in arrays if array is not None)
 
 
@@ -71,15 +95,12 @@ class ItemIndex:
         self._orders = (-asked @ centres.T).argsort(1)
         best = faiss.knn(asked, points, DEPTH, faiss.METRIC_INNER_PRODUCT)[1]
         places = np.take_along_axis(self._orders.argsort(1), clusters[best], 1)
-        self._subsets: LRUCache[tuple[int, ...], Subset] = LRUCache(CACHED_BYTES, attrgetter("bytes"))
+        self._subsets: SubsetCache[Subset] = SubsetCache()
         self._budget = 0  # how many allowed items a search scores
         self._budget = self.subset(()).scanned[int(np.quantile(places, RECALL))]
 
     def subset(self, masks: Sequence[Tensor]) -> Subset:
-        with _lock:
-            if (found := self._subsets.get(key := tuple(map(id, masks)))) is None:
-                found = self._subsets[key] = self._subset(masks)
-        return found
+        return self._subsets.get(self._subset, masks)
 
     def search(self, queries: np.ndarray, depth: int, within: Subset) -> np.ndarray:
         """The best `depth` items for each of `queries` [B, depth], padded with -1."""
@@ -102,11 +123,10 @@ class ItemIndex:
         return asked
 
     def _subset(self, masks: Sequence[Tensor]) -> Subset:
-        everything = np.ones(len(self._clusters), bool)
-        allowed = reduce(np.logical_and, [mask.numpy() for mask in masks] or [everything])
+        allowed = allowed_by(masks, len(self._clusters))
         # The fewer are allowed, the more clusters must be searched, until it is quicker to score those few.
         if len(items := np.flatnonzero(allowed)) ** 2 <= self._budget * len(allowed):
-            return Subset(masks, len(items), items[:0], items=items, vectors=self._vectors[items])
+            return Subset(len(items), items[:0], items=items, vectors=self._vectors[items])
         sizes = np.bincount(self._clusters[items], minlength=self._orders.shape[1])
         scanned = np.quantile(sizes[self._orders].cumsum(1), 0.1, 0)
-        return Subset(masks, len(items), scanned, np.packbits(allowed, bitorder="little") if masks else None)
+        return Subset(len(items), scanned, np.packbits(allowed, bitorder="little") if masks else None)

@@ -1,6 +1,7 @@
 """Retrieval: the view that an agent gets of a user model, in training and in serving alike."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,15 +10,24 @@ from torch.nn.functional import embedding, linear, logsigmoid
 
 from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.core.policy import top_slates, varied_top
-from rlrecsys.models.item_index import ItemIndex, Subset
+from rlrecsys.models.item_index import ItemIndex
 from rlrecsys.models.user.model import Belief, UserModel
+from rlrecsys.models.user.satiation import GROUPS
 from rlrecsys.models.user.scoring import TRAITS
 
 STEEPNESS = 2.0
 FEWEST_INDEXED, SAMPLED_USERS = 30_000, 256
 
-Groups = Sequence[tuple[np.ndarray, Subset]]
-"""Rows of a batch, and the items that they may be shown."""
+Groups = Sequence[tuple[np.ndarray, Sequence[Tensor]]]
+"""Rows of a batch, and the masks [N] that they share."""
+
+
+class Found(NamedTuple):
+    """In a large catalogue. Some are spare, as a user may not be shown all."""
+
+    candidates: Tensor  # [B, C], all different or NO_ITEM
+    needed: np.ndarray  # [B]: unless so many of them are allowed, the search must go deeper
+    scores: Tensor | None = None  # [B, C], where they came with the search
 
 
 class Retriever(nn.Module):
@@ -59,7 +69,9 @@ class Retriever(nn.Module):
             scores = model.catalogue_scores(belief, observation.context, mask)
         likeliest = top_slates(scores, mask, self.k)
         worth = scores.clamp(max=2).add_(observation.of_candidates(self.retrieval_scores))
-        found = varied_top(worth, mask, observation.of_candidates(self.groups), self.size, likeliest.choices)
+        found = varied_top(
+            worth, mask, observation.of_candidates(self.groups), self.size, likeliest.choices, GROUPS
+        )
         items = observation.items_at(found).clamp(min=0)
 
         scores, groups = scores.gather(1, found.clamp(min=0)), self.groups[items]
@@ -96,6 +108,8 @@ class Retriever(nn.Module):
 class IndexedRetrieval:
     """From a large catalogue, candidates among which a policy finds the same slate as among all."""
 
+    width = 0  # it scores few items itself
+
     @torch.no_grad()
     def __init__(self, model: UserModel, retriever: Retriever | None) -> None:
         self._model, self._short_list = model, 3 * retriever.size + retriever.k if retriever else 0
@@ -103,43 +117,49 @@ class IndexedRetrieval:
         worth = retriever.retrieval_scores if retriever else torch.zeros(len(model.vectors))
         self._by_worth = bool(worth.std() > 1e-6)
         vectors = torch.cat([model.vectors[:, :-TRAITS], (worth - worth.mean())[:, None]], 1)
-        queries = self._queries(*self._sample_users())
+        queries = self._queries(*sample_users(model, SAMPLED_USERS, seed=0))
         queries[::2, -1] = self._by_worth
         self.index = ItemIndex(vectors, queries)
 
-    def needed(self, k: int) -> int:
-        """How many of the candidates must be allowed."""
-        return max(k, self._short_list)
-
     @torch.no_grad()
-    def __call__(self, belief: Belief, context: Tensor, k: int, spare: int, groups: Groups) -> Tensor:
-        """[B, C], all different or NO_ITEM. `spare` more are fetched, as a user may not be shown all."""
-        queries, searches = self._queries(belief, context), [(0, self.needed(k) + spare)]
+    def __call__(self, belief: Belief, context: Tensor, k: int, spare: int, groups: Groups) -> Found:
+        subsets, needed = (
+            [(rows, self.index.subset(masks)) for rows, masks in groups],
+            np.full(len(context), max(k, self._short_list)),
+        )
+        queries, searches = self._queries(belief, context), [(0, max(k, self._short_list) + spare)]
         if self._by_worth:
             searches = [(0, k + spare), (1, self._short_list + spare)]
         found = [belief.state.recent.numpy()]  # whose scores have a bonus that is no inner product
         for weight, depth in searches:
             queries[:, -1] = weight
             found.append(np.empty((len(queries), depth), np.int64))
-            for rows, subset in groups:
+            for rows, subset in subsets:
                 found[-1][rows] = self.index.search(queries.numpy()[rows], depth, subset)
         candidates = np.sort(np.concatenate(found, 1))
         candidates[:, 1:][candidates[:, 1:] == candidates[:, :-1]] = NO_ITEM
-        return torch.from_numpy(candidates)
+        for rows, subset in subsets:
+            needed[rows] *= subset.count > needed[rows] + spare
+        return Found(torch.from_numpy(candidates), needed)
 
     def _queries(self, belief: Belief, context: Tensor) -> Tensor:
         return self._model.preference(belief, context).query[:, : 1 - TRAITS].clone()
 
-    def _sample_users(self) -> tuple[Belief, Tensor]:
-        """Of every latent class, with up to 8 clicks that favour the commonest items."""
-        model, draws = self._model, torch.Generator().manual_seed(0)
-        items = (len(model.vectors) ** torch.rand((SAMPLED_USERS, 8, 1), generator=draws)).long() - 1
-        clicks = (torch.arange(8) >= torch.randint(9, (SAMPLED_USERS, 1), generator=draws))[..., None]
-        ends = clicks[..., 0] & (torch.rand((SAMPLED_USERS, 8), generator=draws) < 0.2)
-        history = History(items.where(clicks, NO_ITEM), clicks, clicks.float(), 0 * items, ends)
-        context = torch.randn((SAMPLED_USERS, model.shape.context_size), generator=draws) / 2
-        belief = model.follow(history, context)
-        belief.classes = (
-            belief.classes + 3 * torch.randn(belief.classes.shape, generator=draws)
-        ).log_softmax(1)
-        return belief, context
+
+def sample_users(model: Any, count: int, seed: int) -> tuple[Any, Tensor]:
+    """Beliefs and contexts. They are more or less surely of any latent class, and have up to 8 clicks.
+
+    The clicks favour the commonest items, and every fourth user makes them all on one.
+    """
+    draws = torch.Generator().manual_seed(seed)
+    items = (len(model.vectors) ** torch.rand((count, 8, 1), generator=draws)).long() - 1
+    items[::4] = items[::4, :1].clone()
+    clicks = (torch.arange(8) >= torch.randint(9, (count, 1), generator=draws))[..., None]
+    ends = clicks[..., 0] & (torch.rand((count, 8), generator=draws) < 0.2)
+    history = History(items.where(clicks, NO_ITEM), clicks, clicks.float(), 0 * items, ends)
+    context = torch.randn((count, model.shape.context_size), generator=draws) / 2
+    belief, sureness = model.follow(history, context), 8 * torch.rand((count, 1), generator=draws)
+    belief.classes = (
+        belief.classes + sureness * torch.randn(belief.classes.shape, generator=draws)
+    ).log_softmax(1)
+    return belief, context

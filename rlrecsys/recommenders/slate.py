@@ -13,6 +13,7 @@ from rlrecsys.core.policy import at_choices, top_slates, without
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.data.splits import Part
 from rlrecsys.models.effects.model import EffectsModel
+from rlrecsys.models.effects.pruning import PrunedRetrieval
 from rlrecsys.models.effects.retrieval import EffectsRetriever
 from rlrecsys.models.retrieval import FEWEST_INDEXED, IndexedRetrieval, Retriever
 from rlrecsys.models.user.model import Belief, UserModel
@@ -50,6 +51,7 @@ class ClickGreedyPolicy(ShippedPolicy):
     """The items that the sequence model thinks likeliest to be clicked next."""
 
     name = "click-greedy"
+    acts_on_state = True
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)
@@ -73,23 +75,23 @@ class ClickGreedyPolicy(ShippedPolicy):
         return top_slates(self.catalogue_scores(belief, observation), observation.mask, k)
 
     def catalogue_scores(self, belief: Belief, observation: Observation) -> torch.Tensor:
+        if observation.candidate_scores is not None:
+            return observation.candidate_scores
         if observation.candidates is not None:
             preference = self.model.preference(belief, observation.context)
             return preference.of(observation.candidates, self.model.vectors)
         return self.model.catalogue_scores(belief, observation.context, observation.mask)
 
     @cached_property
-    def retrieval(self) -> IndexedRetrieval | None:
+    def retrieval(self) -> IndexedRetrieval | PrunedRetrieval | None:
         """Without impressions a score is a share of the whole catalogue, which no index gives."""
-        spec, model = self.spec, self.model
-        if (
-            spec.indexed
-            and spec.items >= FEWEST_INDEXED
-            and type(model) is UserModel
-            and model.shape.has_impressions
-        ):
-            return IndexedRetrieval(model, getattr(self, "retriever", None))
-        return None
+        spec, model, retriever = self.spec, self.model, getattr(self, "retriever", None)
+        if not (spec.indexed and spec.items >= FEWEST_INDEXED and model.shape.has_impressions):
+            return None
+        if not isinstance(model, EffectsModel):
+            return IndexedRetrieval(model, retriever)
+        pruned = PrunedRetrieval(model, retriever)
+        return pruned if pruned.width < spec.items / 3 else None
 
     def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         from rlrecsys.models.effects.fitting import update_effects_model  # serving needs no fitting
@@ -119,8 +121,9 @@ class ClickGreedyPolicy(ShippedPolicy):
         return self.model.follow(history, context, state)
 
     def _belief(self, observation: Observation) -> Any:
-        assert observation.history is not None
-        return observation.state or self.follow(observation.history, observation.context)
+        if observation.history is None or observation.state is not None:
+            return observation.state
+        return self.follow(observation.history, observation.context)
 
 
 class RerankingPolicy(ClickGreedyPolicy):

@@ -1,4 +1,7 @@
-"""Kept states and the index change no list."""
+"""Kept states, traced graphs and retrieval change no list."""
+
+from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -6,10 +9,20 @@ import pytest
 import torch
 
 import rlrecsys
+from rlrecsys.agents.agent import AGENTS, Layout
+from rlrecsys.core.observation import History, Observation
+from rlrecsys.core.policy import top_slates
+from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.inference.recommender import Recommender
+from rlrecsys.inference.traced import CALLS_BEFORE_TRACING, TracedActs
+from rlrecsys.models.effects.items import APPEAL
+from rlrecsys.models.effects.model import EffectsModel
+from rlrecsys.models.effects.retrieval import EffectsRetriever
 from rlrecsys.models.item_index import ItemIndex
+from rlrecsys.models.user.config import LogShape, UserModelConfig
+from rlrecsys.recommenders.slate import ClickGreedyPolicy, RerankingPolicy, with_agent
 from tests.bundle.runs import MEMORY, catalogue, lists, seeded_policy, seeded_reranker, shop_log
 from tests.serving.test_one_path import RUNS
 
@@ -96,3 +109,96 @@ def test_lists_through_the_index_are_those_of_the_whole_catalogue(build, tmp_pat
         expected, found = exact.recommend(**asked), indexed.recommend(**asked)
         assert len(found) == len(expected)
         assert len(found.join(expected, on=["user", "item"])) >= 0.98 * len(expected), asked
+
+
+def varied_policy(items, agent=True, links=50):
+    """The default model with random weights: every effect is there, and each class has its own taste."""
+    shape = LogShape(items=items, context_size=0, has_impressions=True, reward_variance=1)
+    with seeded(0), torch.no_grad():
+        model = EffectsModel(UserModelConfig(kinds=8, width=8), shape)
+        model.placed_vectors.normal_().mul_(torch.rand(items, 1) ** 2)[:, APPEAL] -= 5
+        for weights in (model.class_factors, model.gates, model.repeats):
+            weights.normal_()
+        model.repeats.abs_().mul_(4)
+        model.links[:links, :links].bernoulli_(0.05).mul_(3)
+        for table, value in ((model.credits, 1), (model.reach, 3 * bool(links)), (model.longest_visit, 20)):
+            table.fill_(value)
+        model.refresh()
+        if not agent:
+            return ClickGreedyPolicy.around(model)
+        blank = Observation(torch.ones((1, items), dtype=torch.bool), torch.zeros((1, 0)))
+        retriever = EffectsRetriever(model, 40, 3)
+        seen = retriever(model, model.follow(History.empty(1), blank.context), blank)
+        layout = Layout(
+            context_size=seen.context.shape[1],
+            candidates=40,
+            candidate_feature_size=seen.candidate_features.shape[2],
+            item_feature_size=retriever.item_features.shape[1],
+            slate_size=3,
+        )
+        agent = AGENTS["ltv"](AGENTS["ltv"].config_class(), layout, retriever.item_features)
+        agent.heads.weight.normal_(std=0.1)
+    return with_agent(partial(RerankingPolicy.around, model), agent)
+
+
+def varied_shop(folder, items):
+    """Its users click anywhere in the catalogue."""
+    catalogue(items).write_parquet(folder / "items.parquet")
+    return load_dataset(
+        shop_log(users=60, items=items), DataOptions(items=folder / "items.parquet", repeats=True)
+    )
+
+
+@pytest.mark.parametrize(("agent", "links"), [(False, 0), (True, 50)])
+def test_a_pruned_catalogue_gives_the_lists_of_the_whole(agent, links, tmp_path):
+    dataset, policy = varied_shop(tmp_path, 30_000), varied_policy(30_000, agent, links)
+    pruned, exact = (Recommender(deepcopy(policy), dataset.encoder, dataset.table) for _ in range(2))
+    exact.policy.spec = exact.policy.spec.model_copy(update={"indexed": False})
+    assert pruned.policy.retrieval.width < 6000
+    for asked in [
+        {},
+        {"filter": {"shelf": 3}},
+        {"filter": {"brand": {"not": "a"}}, "max_per": {"brand": 2}},
+        {"candidates": [1, 2, 3]},
+        {"candidates": []},
+        {"exclude": exact.recommend(k=500).select("user", "item")},
+        {"k": 300},
+    ]:
+        expected, found = exact.recommend(**asked), pruned.recommend(**asked)
+        assert len(found) == len(found.unique(["user", "item"])) == len(expected)
+        assert len(found.join(expected, on=["user", "item"])) >= 0.98 * len(expected), asked
+    assert lists(pruned.recommend()) == {
+        user: lists(pruned.recommend(users=[user]))[user] for user in range(60)
+    }
+
+
+@pytest.mark.parametrize("agent", [False, True])
+def test_a_traced_graph_gives_each_user_the_policys_own_list(agent, tmp_path):
+    dataset = varied_shop(tmp_path, 300)
+    recommender = Recommender(varied_policy(300, agent), dataset.encoder, dataset.table)
+    for asked in ({}, {"filter": {"shelf": 3}}, {"candidates": [1, 2]}):
+        together = recommender.recommend(**asked)
+        alone = pl.concat(recommender.recommend(users=[user], **asked) for user in range(60))
+        assert lists(alone) == lists(together)
+        assert alone["score"].to_list() == pytest.approx(together["score"].to_list(), abs=1e-4)
+    assert [bool(graph) for graph in recommender.answering.traced.graphs.values()] == [True]
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        lambda seen, _: seen.context if seen.context[0, 0] > 0 else -seen.context,
+        lambda seen, _: seen.context * len(seen.context[seen.context > 0]),
+        lambda seen, _: torch.from_numpy(-seen.context.numpy()),
+        lambda seen, generator: torch.rand((1, 5), generator=generator),
+    ],
+)
+def test_a_policy_that_branches_on_its_input_or_draws_is_not_traced(scores):
+    class Wayward(torch.nn.Module):
+        def act(self, seen, k, generator):
+            return top_slates(scores(seen, generator), seen.mask, k)
+
+    traced = TracedActs(Wayward())
+    for _ in range(CALLS_BEFORE_TRACING):
+        traced.act(Observation(torch.ones((1, 5), dtype=torch.bool), torch.arange(1.0, 6)[None]), 2, None)
+    assert list(traced.graphs.values()) == [None]

@@ -46,7 +46,7 @@ def test_item_ids_read_as_rows_of_that_user(site, run):
 
 def test_a_session_says_whether_the_visit_goes_on(site):
     rows = SHOP.filter(user=4).to_dicts()
-    for start in ({"user": 4}, {"user": 4, "history": rows}):
+    for start in ({"user": 4}, {"user": 4, "history": rows, "at": "2027-01-01"}):
         assert site.slate(**start, session=rows[-1]["session"]) != site.slate(**start)  # years later
         assert site.slate(**start, session="another") == site.slate(**start)
     site.tell(user=4, item=1, session="today")

@@ -128,7 +128,7 @@ class EffectsModel(nn.Module):
     @torch.no_grad()
     def refresh(self, *ignored: Any) -> None:
         """Bring what follows from the weights up to date."""
-        chances = self._lasting_scores(self.placed_vectors).T.sigmoid().contiguous()
+        chances = self.tables(self.placed_vectors)[0].contiguous()
         self.register_buffer("class_chances", chances, persistent=False)
         self.register_buffer("class_totals", chances.sum(1), persistent=False)
 
@@ -194,16 +194,35 @@ class EffectsModel(nn.Module):
 
     def catalogue_scores(self, belief: EffectsBelief, context: Tensor, mask: Tensor) -> Tensor:
         """Log-odds against no click for the first C items [B, C]."""
-        traces, situation, count = belief.traces, self.situation(context), mask.shape[1]
-        query = situation[:, OFFSETS:] + self.strengths[: Effect.REPEATS] @ self._trace_queries(traces)
-        scores = (belief.classes.exp() @ self.class_chances[:, :count]).logit_(1e-6)
-        scores = scores.addmm_(query, self.vectors[:count].T).add_(situation[:, CLICKING, None])
-        inside = (traces.recent != NO_ITEM) & (traces.recent < count)
+        count = mask.shape[1]
+        scores = self.taste_scores(
+            belief, context, self.class_chances[None, :, :count], self.vectors[None, :count]
+        )
+        return self.after_clicks(scores, belief.traces, belief.traces.recent)
+
+    def tables(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """For the items of `rows`: each class's chance of a click [..., Z, C], and vectors [..., C, D]."""
+        return self._lasting_scores(rows).sigmoid().mT, rows[..., FIRST_TASTE:]
+
+    def taste_scores(
+        self, belief: EffectsBelief, context: Tensor, chances: Tensor, vectors: Tensor
+    ) -> Tensor:
+        """[B, C], from `tables` whose first dimension is 1 if everyone has the same items, and else B."""
+        situation, by_table = self.situation(context), (len(chances), -1)
+        query = situation[:, OFFSETS:] + self.strengths[: Effect.REPEATS] @ self._trace_queries(belief.traces)
+        scores = belief.classes.exp().unflatten(0, by_table).bmm(chances).logit_(1e-6)
+        scores = scores.baddbmm_(query.unflatten(0, by_table), vectors.mT).flatten(0, 1)
+        return scores.add_(situation[:, CLICKING, None])
+
+    def after_clicks(self, scores: Tensor, traces: Traces, places: Tensor) -> Tensor:
+        """Adds repeats and links in place. Linked items come first, and the recent ones are at `places`."""
+        count = scores.shape[1]
+        inside = (traces.recent != NO_ITEM) & (places < count)
         repeats = self.strengths[Effect.REPEATS] * (self.repeats @ self.curves) * inside
         if self.reach:
             lifts = self.lifts(traces)[:, :count]
             scores[:, : lifts.shape[1]] += weakened(lifts, self.strengths)
-        return scores.scatter_add_(1, traces.recent * inside, repeats)
+        return scores.scatter_add_(1, places * inside, repeats)
 
     def values(self, logs: Tensor) -> Tensor:
         """Rewards in units of `reward_scale`, from what is modelled."""

@@ -10,6 +10,7 @@ from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import top_slates, varied_top, without
 from rlrecsys.models.effects.items import EXIT_HAZARD, LEAVING, RETURNING, VALUE
 from rlrecsys.models.effects.model import OFFSETS, SPENDING, Effect, EffectsBelief, EffectsModel, weakened
+from rlrecsys.models.user.satiation import GROUPS
 
 TARGETS = 8
 """How many of the items that a click unlocks are valued."""
@@ -72,16 +73,17 @@ class EffectsRetriever(nn.Module):
         observation: Observation,
         scores: Tensor | None = None,
     ) -> Observation:
-        """`scores` [B, N] are the model's for the catalogue, if the caller has them already."""
+        """`scores` [B, C] are the model's, if at hand. Any candidates begin with the linked items."""
         traces, classes, mask = belief.traces, belief.classes.exp() @ model.classes, observation.mask
         if scores is None:
             scores = model.catalogue_scores(belief, observation.context, mask)
         lifted = model.lifts(traces) if self.unlocks else None
-        found = self._found(scores, mask, lifted)
-        items, listed, situation = found.clamp(min=0), found != NO_ITEM, model.situation(observation.context)
+        found = self._found(observation, scores, lifted)
+        items, listed = observation.items_at(found).clamp(min=0), found != NO_ITEM
+        situation = model.situation(observation.context)
 
         # The chance of a click on each, were it shown alone in an average slot.
-        logits = scores.gather(1, items)
+        logits = scores.gather(1, found.clamp(min=0))
         if model.shape.several_clicks:
             chances = logits.sigmoid() * listed * self.examined
         else:
@@ -130,21 +132,28 @@ class EffectsRetriever(nn.Module):
             hidden=observation.hidden,
         )
 
-    def _found(self, scores: Tensor, mask: Tensor, lifted: Tensor | None) -> Tensor:
-        count = mask.shape[1]
-        worth = logsigmoid(scores).add_(self.log_values[:count])
-        rankings = [worth + lead[:count] for lead in self.leads]
-        if lifted is not None:
-            locked = lifted[:, self.targets[:, 0]] < self.lifts[:, 0] / 2
-            later = pad(self.unlocking * locked, (0, count - len(self.unlocking)))
-            rankings.append(worth + (later / self.values[:count]).log1p() * 2)
+    def rankings(
+        self, observation: Observation, scores: Tensor, lifted: Tensor | None = None
+    ) -> list[Tensor]:
+        """The log of the reward that is expected now, and then the same with each way to pay later [B, C]."""
+        of_items = observation.of_candidates
+        worth = logsigmoid(scores).add_(of_items(self.log_values))
+        rankings = [worth, *(worth + of_items(lead) for lead in self.leads)]
+        if self.unlocks:
+            locked = 1 if lifted is None else lifted[:, self.targets[:, 0]] < self.lifts[:, 0] / 2
+            later = (self.unlocking * locked / self.values[: len(self.unlocking)]).log1p() * 2
+            rankings.append(worth + pad(later, (0, scores.shape[1] - len(self.unlocking))))
+        return rankings
+
+    def _found(self, observation: Observation, scores: Tensor, lifted: Tensor | None) -> Tensor:
+        mask, (worth, *rankings) = observation.mask, self.rankings(observation, scores, lifted)
         found = top_slates(scores, mask, self.k).choices
         if self.priced:
             found = torch.cat([found, top_slates(worth, without(mask, found), self.k).choices], 1)
         share = int((self.size - found.shape[1]) / (len(rankings) + 0.5))
         for ranking in rankings if share else ():
             found = torch.cat([found, top_slates(ranking, without(mask, found), share).choices], 1)
-        return varied_top(worth, mask, self.groups, self.size, first=found)
+        return varied_top(worth, mask, observation.of_candidates(self.groups), self.size, found, GROUPS)
 
     def _unlocked(self, items: Tensor, scores: Tensor, mask: Tensor, lifted: Tensor | None) -> Tensor:
         """What a click on each of `items` would add to the reward of its targets, were they all shown."""

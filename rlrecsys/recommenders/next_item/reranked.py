@@ -25,6 +25,7 @@ class AgentOnRanker(RerankingPolicy):
     """
 
     name = "reranking the ranker"
+    acts_on_state = False
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)

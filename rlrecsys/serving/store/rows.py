@@ -44,7 +44,8 @@ def log_rows(activity: Activity, first_position: int) -> pl.DataFrame:
         .with_columns(pl.col("click").fill_null(False))
     )
     outside = reports.filter(pl.col("impression").is_null()).drop("digest", "retracts", "step")
-    return pl.concat([slots, outside], how="diagonal").sort("serial", maintain_order=True).collect()
+    rows = pl.concat([slots, outside], how="diagonal").sort("serial", maintain_order=True)
+    return rows.collect(engine="in-memory")  # streaming takes a millisecond to start
 
 
 def unlearned(activity: Activity, learned: Watermark, strangers: Collection[str] = ()) -> Activity:
