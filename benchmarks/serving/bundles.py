@@ -1,6 +1,6 @@
 """Trains the run that the benchmarks beside this file serve. It uses only what the first release had.
 
-python benchmarks/serving/bundles.py RUN ITEMS ALGO
+python benchmarks/serving/bundles.py RUN ITEMS ALGO [clicks]    # a log of clicks alone
 """
 
 import sys
@@ -47,7 +47,9 @@ def log(items):
 if __name__ == "__main__":
     run, items, algo = sys.argv[1], int(sys.argv[2]), sys.argv[3]
     with TemporaryDirectory() as folder:
-        log(items).unique(["impression", "item"], maintain_order=True).write_parquet(f"{folder}/log.parquet")
+        rows = log(items).unique(["impression", "item"], maintain_order=True)
+        rows = rows.filter("click").select("user", "item", "time") if "clicks" in sys.argv[4:] else rows
+        rows.write_parquet(f"{folder}/log.parquet")
         catalogue(items).write_parquet(f"{folder}/items.parquet")
         settings = BRIEF | {"data.items": f"{folder}/items.parquet"}
         rlrecsys.train(f"{folder}/log.parquet", run, algo=algo, settings=settings)

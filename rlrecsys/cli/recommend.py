@@ -25,6 +25,7 @@ def recommend(
     users: Annotated[str | None, Option(metavar="FILE", help="Only the users in this table.")] = None,
     k: Annotated[int, Option("-k", help="Items for each user.")] = 10,
     explain: Annotated[bool, Option("--explain", help="Add the reasons for each item.")] = False,
+    similar: Annotated[bool, Option("--similar", help="Write each item's similar items instead.")] = False,
     page: Annotated[
         str | None, Option(help="Its stored rules hold. For a chain, by default the entrance.")
     ] = None,
@@ -49,6 +50,7 @@ def recommend(
             explain,
             page,
             users=users,
+            similar=similar,
             store=store,
             at=at,
             offset=offset,

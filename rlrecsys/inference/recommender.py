@@ -117,7 +117,12 @@ class Recommender:
         """Return the `k` nearest items to each of `items`, as a frame of `source, rank, item, score`."""
         rules = self.rules(Rules.text_of(filter=filter, max_per=max_per, boost=boost, pin=pin, offset=offset))
         sources = listed_ids("items", items).unique(maintain_order=True)
-        points = self.beside(sources).within(*filters_of(self.encoder, sources, candidates, exclude))
+        return self.similar_lists(sources, k, rules, filters_of(self.encoder, sources, candidates, exclude))
+
+    def similar_lists(
+        self, sources: pl.Series, k: int, rules: ItemRules, filters: Sequence[Filter] = ()
+    ) -> pl.DataFrame:
+        points = self.beside(sources).within(*filters)
         return self.lists(sources, points, k, rules, policy=self.neighbours).rename({"user": "source"})
 
     def dialogue(

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from rlrecsys.bundle.storage import load
+from rlrecsys.core.errors import InputError
 from rlrecsys.data.io.tables import Source
 from rlrecsys.data.io.writing import check_destination, write_table
 from rlrecsys.evaluation.seen import tables_of
@@ -26,6 +27,7 @@ def recommend(
     page: str | None = None,
     *,
     users: Iterable[str | int] | Source | None = None,
+    similar: bool = False,
     store: str | Path | None = None,
     at: Time | None = None,
     filter: Mapping[str, Any] | None = None,
@@ -37,8 +39,13 @@ def recommend(
 ) -> pl.DataFrame:
     """Recommend as `Recommender.recommend` does, but follow the run's store, and write the lists to `out`.
 
-    `users` may also be a table of ids. `address` is a Ray cluster's.
+    `users` may also be a table of ids. With `similar` there is a list for each item, as from
+    `Recommender.similar`. `address` is a Ray cluster's.
     """
+    if similar and (explain or any(each is not None for each in (log, users, at))):
+        raise InputError(
+            "similar: these lists are the same for everyone, so give no log, users, at or explain."
+        )
     if out is not None:
         check_destination(
             out, *tables_of(run), *(each for each in (log, users) if isinstance(each, str | Path))
@@ -46,6 +53,7 @@ def recommend(
     layers = [Rules.text_of(filter=filter, max_per=max_per, boost=boost, pin=pin, offset=offset)]
     recommender = load(run)
     rows = None if log is None else history_rows(recommender.encoder, log)
+    users = [] if similar else users
     named = None if users is None else user_ids(recommender.encoder, users)
     if (
         store
@@ -59,9 +67,14 @@ def recommend(
         layers[:0] = campaign.site.rules_for(recommender.page(page))
     else:
         named, histories = recommender.histories(rows, named)
-    points = recommender.on_page(histories.at(seconds(at)), page)
+    rules = recommender.rules(*layers)
     with scoring_at(address):
-        slates = recommender.lists(named, points, k, recommender.rules(*layers), explain)
+        if similar:
+            slates = recommender.similar_lists(recommender.encoder.items, k, rules)
+        else:
+            slates = recommender.lists(
+                named, recommender.on_page(histories.at(seconds(at)), page), k, rules, explain
+            )
     if out is not None:
         write_table(slates, out)
     return slates

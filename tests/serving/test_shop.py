@@ -142,6 +142,17 @@ def test_replay_knows_the_rules_and_what_was_passed_over(start, shops, kind, tmp
     assert later.assess(later.bandit_log(later.fresh, estimate=False)).target.marginal.all()
 
 
+def test_the_command_writes_each_items_similar_items_as_the_site_shows_them(site, run, tmp_path):
+    site.admin("block", items=[recalled := items(site.ok("/similar", item=5))[0]])
+    site.admin("rules", page="product", max_per={"brand": 1})
+    command = ["recommend", str(run), "--similar", "--page", "product", "--out", str(tmp_path / "out.csv")]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    written = lists(pl.read_csv(tmp_path / "out.csv").rename({"source": "user"}))
+    assert written == {item: items(site.ok("/similar", item=item, page="product")) for item in range(40)}
+    assert recalled not in written[5]
+    assert CliRunner().invoke(app, [*command, "--explain"]).exit_code != 0
+
+
 def test_a_campaign_follows_the_store(site, run):
     first = site.ask(user=4)
     site.tell(impression=first["impression"], item=items(first)[0])
