@@ -41,4 +41,4 @@ def batch(policy):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"one": one, "batch": batch}[sys.argv[2]](rlrecsys.load(sys.argv[1]))))
+    print(json.dumps(round({"one": one, "batch": batch}[sys.argv[2]](rlrecsys.load(sys.argv[1])), 2)))

@@ -10,15 +10,18 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
+import torch
 from servers import post, running
 
 import rlrecsys
 from rlrecsys.bundle.storage import HISTORIES, save_bundle
+from rlrecsys.models.effects.items import FIRST_TASTE
 
 HERE = Path(__file__).parent
 USERS, LISTS_ANSWERED, GROUP, ROUNDS = 2000, 3, 100, 3
@@ -51,18 +54,32 @@ end
 """
 
 
+def vary(source, run):
+    """The hardest case for retrieval: unrelated tastes, and items that differ in every effect."""
+    trained, draws = rlrecsys.load(source), torch.Generator().manual_seed(0)
+    model = trained.policy.model.requires_grad_(False)
+    model.placed_vectors.normal_(generator=draws)[:, :FIRST_TASTE] *= torch.tensor([0.5, 0.5, 0.1, 0.05, 0.1])
+    model.class_factors.normal_(generator=draws)[:, 0] -= 5
+    model.gates.zero_()[:, 0] = torch.tensor([1, 0.3, 0.3, 0.1])
+    for table in (model.sharpness, model.credits):
+        table.fill_(1)
+    save_bundle(run, trained.policy, trained.encoder, algo="ltv")
+    shutil.copy(source / HISTORIES, run)
+
+
 class Server:
     def __init__(self, port, process, script):
         self.port, self.process, self.script = port, process, script
 
     def give_feedback(self, users, lists):
-        for first in list(range(users.start, users.stop, 250)) * lists:
+        """The last list is not answered, so that the server has read all feedback."""
+        for turn, first in product(range(lists + 1), range(users.start, users.stop, 250)):
             requests = [{"user": user} for user in range(first, min(first + 250, users.stop))]
             replies = post(self.port, "/recommend/bulk", {"requests": requests})[1]["replies"]
             clicks = [
                 {"impression": each["impression"], "item": each["items"][0]["item"]} for each in replies
             ]
-            assert post(self.port, "/feedback/bulk", {"feedback": clicks})[0] == 200
+            assert turn == lists or post(self.port, "/feedback/bulk", {"feedback": clicks})[0] == 200
 
     def load(self, connections, seconds, seed, users=range(USERS), fields=None, clicking=False):
         """Requests a second, the server's CPU ms for each, the median and p99 in ms, and failures."""
@@ -95,32 +112,32 @@ class Comparison:
             [sys.executable, HERE / script, *map(str, arguments)], env=env, cwd=self.checkouts[commit]
         )
 
-    def run(self, commit, items):
-        """Each commit's default agent. Large catalogues have one network in both, and the same weights."""
-        if not (run := self.folder / f"{commit}-{items}").exists():
-            if commit == "released" or items == 10_000:
-                self.python(commit, "bundles.py", run, items, "ppo" if commit == "released" else "ltv")
-            else:
-                trained = rlrecsys.load(source := self.run("released", items))
-                trained.policy.spec = trained.policy.spec.model_copy(update={"indexed": True})
-                save_bundle(run, trained.policy, trained.encoder, algo="ppo")
-                shutil.copy(source / HISTORIES, run)
+    def run(self, commit, items, kind=""):
+        """Each commit's default agent, or for a log of `clicks` its ranker."""
+        if (run := self.folder / f"{commit}-{items}-{kind}".rstrip("-")).exists():
+            return run
+        if kind == "varied":
+            vary(self.run(commit, items), run)
+        else:
+            algo = "click-greedy" if kind else "ppo" if commit == "released" else "ltv"
+            self.python(commit, "bundles.py", run, items, algo, kind)
         return run
 
-    def serve(self, stack, commit, items, *command):
+    def serve(self, stack, commit, items, kind="", users=range(USERS)):
         scratch = Path(stack.enter_context(TemporaryDirectory(dir=self.folder)))
         (scratch / "wrk.lua").write_text(SCRIPT)
-        run = self.run(commit, items)
-        arguments = command or ("-m", "rlrecsys", "serve", "--store", scratch / "store.sqlite")
-        started = running(*arguments, run, checkout=self.checkouts[commit])
-        server = Server(*stack.enter_context(started), scratch / "wrk.lua")
-        if not command:
-            server.give_feedback(range(USERS), LISTS_ANSWERED)
-            post_all = [{"user": user} for user in range(USERS)]
-            for first in range(
-                0, USERS * (commit == "present"), 250
-            ):  # the steady state, in which states are kept
-                post(server.port, "/recommend/bulk", {"requests": post_all[first : first + 250]})
+        command = (
+            "-m",
+            "rlrecsys",
+            "serve",
+            "--store",
+            scratch / "store.sqlite",
+            self.run(commit, items, kind),
+        )
+        server = Server(
+            *stack.enter_context(running(*command, checkout=self.checkouts[commit])), scratch / "wrk.lua"
+        )
+        server.give_feedback(users, LISTS_ANSWERED)
         return server
 
     def table(self, cases):
@@ -134,7 +151,7 @@ class Comparison:
         for name in cases:
             many, one = np.array(busy[name]), np.array(alone[name])
             rate = f"{many[:, 0].mean():,.0f} ({many[:, 0].min():,.0f} to {many[:, 0].max():,.0f})"
-            times = f"{many[:, 1].mean():.2f} | {many[:, 2].mean():.0f} | {many[:, 3].mean():.0f}"
+            times = f"{many[:, 1].mean():.3f} | {many[:, 2].mean():.0f} | {many[:, 3].mean():.0f}"
             failed = many[:, 4].sum() + one[:, 4].sum()
             print(f"| {name} | {rate} | {times} | {one[:, 2].mean():.1f} | {failed:.0f} |", flush=True)
 
@@ -157,42 +174,50 @@ class Comparison:
                 }
             )
 
-    def rival(self):
+    def clicks(self):
         with ExitStack() as stack:
-            fastapi = self.serve(stack, "present", 10_000, HERE / "rivals.py")
-            self.table({"FastAPI": (fastapi, {})})
+            servers = {commit: self.serve(stack, commit, 10_000, "clicks") for commit in self.checkouts}
+            self.table({f"{commit}, no impressions": (server, {}) for commit, server in servers.items()})
 
     def million(self):
+        """The release is too slow to take the feedback of many users."""
+        users = range(USERS // 8)
         with ExitStack() as stack:
-            released, present = (self.serve(stack, commit, 1_000_000) for commit in self.checkouts)
-            self.table(
-                {"released": (released, {}), "present": (present, {}), "1%": (present, {"fields": NARROW})}
-            )
+            released, present = (self.serve(stack, commit, 1_000_000, "", users) for commit in self.checkouts)
+            varied, these = self.serve(stack, "present", 1_000_000, "varied", users), {"users": users}
+            cases = {"released": (released, these), "present": (present, these), "varied": (varied, these)}
+            self.table(cases | {"1%": (present, these | {"fields": NARROW})})
 
     def recall(self):
-        exact, indexed = (rlrecsys.load(self.run(commit, 1_000_000)) for commit in self.checkouts)
-        for rules in ({}, NARROW):
-            expected, found = (
-                each.recommend(users=range(0, 50_000, 100), **rules) for each in (exact, indexed)
-            )
-            share = len(found.join(expected, on=["user", "item"])) / len(expected)
-            print(f"{share:.2%} of the exact top 10 under {rules}")
+        for kind in ("", "varied"):
+            exact, pruned = (rlrecsys.load(self.run("present", 1_000_000, kind)) for _ in range(2))
+            exact.policy.retrieval = None
+            print(f"{kind or 'trained'}: {pruned.policy.retrieval.width:,} items are scored")
+            for rules in ({}, NARROW):
+                expected, found = (
+                    each.recommend(users=range(0, 50_000, 250), **rules) for each in (exact, pruned)
+                )
+                share = len(found.join(expected, on=["user", "item"])) / len(expected)
+                print(
+                    f"  {share:.2%} of the exact top 10 ({expected['item'].n_unique()} items) under {rules}"
+                )
 
-    def calls(self, kind="one", items=10_000, rounds=ROUNDS):
-        for _ in range(rounds):
-            times = {
-                each: self.python(each, "calls.py", self.run(each, items), kind) for each in self.checkouts
-            }
-            print(
-                kind, {commit: round(json.loads(printed), 2) for commit, printed in times.items()}, flush=True
-            )
+    def calls(self):
+        for kind in ("", "clicks") * ROUNDS:
+            self.timed("one", 10_000, kind)
+
+    def timed(self, call, items, kind=""):
+        times = {
+            each: self.python(each, "calls.py", self.run(each, items, kind), call) for each in self.checkouts
+        }
+        print(call, kind, {commit: json.loads(printed) for commit, printed in times.items()}, flush=True)
 
     def batch(self):
-        self.calls("batch", 100_000, rounds=1)
+        self.timed("batch", 100_000)
 
 
 if __name__ == "__main__":
-    parts = ["http", "rival", "million", "recall", "calls", "batch"]
+    parts = ["http", "clicks", "million", "recall", "calls", "batch"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("release", type=Path)

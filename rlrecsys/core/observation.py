@@ -101,7 +101,7 @@ class Observation(Batch):
         """The inverse of `items_at`."""
         if self.candidates is None:
             return items
-        places = (items[..., None] == self.candidates[:, None]).byte().argmax(2)
+        places = (items[..., None] == self.candidates[:, None]).max(2).indices
         return places.where(items != NO_ITEM, NO_ITEM)
 
     def items_at(self, choices: Tensor) -> Tensor:

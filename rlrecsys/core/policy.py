@@ -84,8 +84,9 @@ def varied_top(
     others = top_slates(scores, without(mask, first), 3 * size).choices
     pool = torch.cat([first, others], 1)
     kinds = groups[pool] if groups.dim() == 1 else groups.gather(1, pool.clamp(min=0))
-    tally = kinds[..., None] == torch.arange(group_count or int(kinds.max()) + 1, device=kinds.device)
-    places = tally.cumsum(1, dtype=torch.int16).gather(2, kinds[..., None])[:, first.shape[1] :, 0]
+    shape = kinds.shape[0], group_count or int(kinds.max()) + 1, kinds.shape[1]
+    tally = kinds.new_zeros(shape, dtype=torch.int16).scatter_(1, kinds[:, None], 1).cumsum_(2)
+    places = tally.gather(1, kinds[:, None])[:, 0, first.shape[1] :]
     demoted = (places > size // 6).char() + 2 * (others == NO_ITEM).char()
     return torch.cat([first, others.gather(1, demoted.argsort(dim=1, stable=True))], 1)[:, :size]
 

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FEWEST_SCORES, NARROWEST = 30_000, 2000
+FEWEST_SCORES, NARROWEST, SHORTEST = 30_000, 2000, 32
+"""Torch is as quick with fewer scores, or where both the rows and the lists are shorter."""
 HIGHEST = np.float32(3e38)
 
 
@@ -14,7 +15,11 @@ def top_k(scores: Tensor, mask: Tensor, k: int, masked: float) -> tuple[Tensor, 
     def searched(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         return scores.where(mask, masked).topk(k)
 
-    long = scores.numel() >= FEWEST_SCORES and scores.shape[1] >= max(NARROWEST, 16 * k) and k > 0
+    long = (
+        scores.numel() >= FEWEST_SCORES
+        and 0 < 2 * k <= scores.shape[1]
+        and (scores.shape[1] >= NARROWEST or k >= SHORTEST)
+    )
     if (
         not (long and scores.is_cpu and scores.dtype == torch.float and not scores.requires_grad)
         or torch.jit.is_tracing()
@@ -48,12 +53,18 @@ def _lowered(scores: np.ndarray, mask: np.ndarray, masked: float) -> np.ndarray:
 def _sifted(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The best `k` lie in the `k` groups of scores with the highest maxima, or past the last group."""
     (count, width), rows = scores.shape, np.arange(len(scores))[:, None]
-    size = max(2, int((width / k / 2) ** 0.5))
+    if (size := int((width / k / 2) ** 0.5)) < 5:
+        return _best(scores, k)
     groups = width // size
     highest = scores[:, : size * groups].reshape(count, size, groups).max(1).argpartition(-k, 1)[:, -k:]
     members = (highest[:, None] + groups * np.arange(size)[:, None]).reshape(count, -1)
     pool = np.concatenate([members, np.arange(size * groups, width) + 0 * rows], 1)
-    values = scores[rows, pool]
-    places = values.argpartition(-k, 1)[:, -k:]
-    places = places[rows, (-values[rows, places]).argsort(1)]
-    return values[rows, places], pool[rows, places]
+    best, places = _best(scores[rows, pool], k)
+    return best, pool[rows, places]
+
+
+def _best(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    rows, places = np.arange(len(scores))[:, None], scores.argpartition(-k, 1)[:, -k:]
+    values = scores[rows, places]
+    order = values.argsort(1)[:, ::-1]
+    return values[rows, order], places[rows, order]

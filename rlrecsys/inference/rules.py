@@ -1,5 +1,6 @@
 """How a site steers its lists. The same fields come from Python, the command line and HTTP."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
@@ -73,7 +74,7 @@ class Rules(Strict):
         if all(value is None or (name == "offset" and not value) for name, value in given.items()):
             return ""
         try:
-            return Rules.model_validate_json(to_json(given, fallback=_plain)).as_text()
+            return _checked(to_json(given, fallback=_plain))
         except PydanticSerializationError as error:
             raise InputError(f"rules may hold only text, numbers, dates and lists ({error}).") from None
         except ValidationError as error:
@@ -91,6 +92,11 @@ class Rules(Strict):
         if self.filter or self.max_per or self.boost or self.pin or self.offset:
             return self.model_dump_json(include=set(Rules.model_fields), exclude_defaults=True)
         return ""
+
+
+@lru_cache(maxsize=64)
+def _checked(rules: bytes) -> str:
+    return Rules.model_validate_json(rules).as_text()
 
 
 def _plain(value: Any) -> Any:

@@ -52,9 +52,10 @@ def test_dotted_settings_are_laid_over_others():
 
 @pytest.mark.parametrize("levels", [3, 500_000, 2**23])
 @pytest.mark.parametrize("k", [1, 10, 120])
-def test_long_rows_are_ranked_as_by_a_plain_search_ties_and_all(levels, k):
+@pytest.mark.parametrize("width", [1600, 70_003])
+def test_long_rows_are_ranked_as_by_a_plain_search_ties_and_all(levels, k, width):
     generator = torch.Generator().manual_seed(0)
-    scores = torch.randint(levels, (20, 70_003), generator=generator).float()
+    scores = torch.randint(levels, (20, width), generator=generator).float()
     scores[0, -1] = levels  # in no group
     mask = torch.rand(scores.shape, generator=generator) < torch.logspace(0, -5, 20)[:, None]
     best, choices = scores.masked_fill(~mask, -1).topk(k)
