@@ -32,6 +32,10 @@ class TracedActs:
         self._policy, self._calls = policy, Counter[Hashable]()
         self.graphs: dict[Hashable, Callable[..., tuple[Tensor, ...]] | None] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Graphs cannot be pickled, so a copy traces anew."""
+        return type(self), (self._policy,)
+
     def act(self, observation: Observation, k: int, generator: torch.Generator | None) -> Slates:
         inputs = list(observation.columns().values())
         key = k, observation.mask.shape

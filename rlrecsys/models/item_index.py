@@ -28,6 +28,10 @@ class SubsetCache(Generic[Made]):
         # The masks are held, so that their ids name nothing else.
         self._kept: LRUCache[Hashable, tuple[Made, Sequence[Tensor]]] = LRUCache(CACHED_BYTES, _bytes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty, since its masks would have other ids."""
+        return type(self), ()
+
     def get(self, make: Callable[..., Made], masks: Sequence[Tensor], *sizes: int) -> Made:
         with _lock:
             if (found := self._kept.get(key := (*map(id, masks), sizes))) is None:

@@ -1,5 +1,6 @@
 """Kept states, traced graphs and retrieval change no list."""
 
+import pickle
 from copy import deepcopy
 from functools import partial
 
@@ -182,6 +183,9 @@ def test_a_traced_graph_gives_each_user_the_policys_own_list(agent, tmp_path):
         assert lists(alone) == lists(together)
         assert alone["score"].to_list() == pytest.approx(together["score"].to_list(), abs=1e-4)
     assert [bool(graph) for graph in recommender.answering.traced.graphs.values()] == [True]
+    assert lists(pickle.loads(pickle.dumps(recommender)).recommend(users=[1])) == lists(
+        recommender.recommend(users=[1])
+    )
 
 
 @pytest.mark.parametrize(
