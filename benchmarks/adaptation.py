@@ -26,7 +26,7 @@ from rlrecsys.models.user.config import UserModelConfig
 from rlrecsys.models.user.fitting import fit_user_model
 from rlrecsys.training.algorithm import SlateAlgorithmConfig
 from rlrecsys.training.job import TrainingJob
-from rlrecsys.training.runner import Sampler
+from rlrecsys.training.sampler import Sampler
 from rlrecsys.training.trainer import train_agent
 
 OLD, NEW = {"world": "shop"}, {"world": "shop", "temptation": 0.5, "boredom": 1.0, "taste": 2.5}

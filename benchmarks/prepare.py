@@ -107,12 +107,10 @@ def read_and_sort(log: Path, catalogue: Path | None) -> str:
 
 
 def prepare(log: Path, catalogue: Path | None) -> str:
-    from rlrecsys.data.dataset import load_dataset
     from rlrecsys.data.options import DataOptions
-    from rlrecsys.data.unsampled import with_unsampled_users
+    from rlrecsys.data.sharding import load_log
 
-    dataset = load_dataset(log, DataOptions(items=catalogue, max_rows=12_000_000))
-    return with_unsampled_users(dataset, log).provenance.get("sample", "")
+    return load_log(log, DataOptions(items=catalogue)).provenance.get("shards", "")
 
 
 def peak_gb() -> float:
@@ -129,7 +127,7 @@ def die_past(cap_gb: float) -> None:
 def measure(job, arguments, cap_gb: float | None) -> tuple[float, float, str]:
     """CPU seconds without imports, the process's peak memory in GB, and what the job has to say."""
     if job is prepare:
-        import_module("rlrecsys.data.unsampled")
+        import_module("rlrecsys.data.sharding")
     if cap_gb:
         threading.Thread(target=die_past, args=[cap_gb], daemon=True).start()
     start = time.process_time()

@@ -20,7 +20,7 @@ from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.task import task_class
 from rlrecsys.training.replay import ReplayBuffer
-from rlrecsys.training.runner import Sampler
+from rlrecsys.training.sampler import Sampler
 from rlrecsys.training.trainer import read_snapshot
 from tests.baskets.shops import SMALL_GROCER
 from tests.fake_gpu import GPU, MixedDevices, fake_gpu

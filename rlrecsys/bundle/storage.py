@@ -5,12 +5,11 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
-import torch
 from pydantic import BaseModel
 from safetensors.torch import load_file, save
 
@@ -20,10 +19,9 @@ from rlrecsys.bundle.tables import read_sealed, write_sealed
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.files import written_whole
 from rlrecsys.core.seeding import seeded
-from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.encoder import LogEncoder
-from rlrecsys.data.unsampled import unsampled_rows
+from rlrecsys.data.kept import latest_steps, whole_histories
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.registry import build_policy
 
@@ -97,18 +95,15 @@ def load_bundle(run: str | Path) -> Bundle:
 
 def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
     """Each user's last `steps` steps, and before those whatever must not be recommended again."""
-    every_click = not dataset.repeats or dataset.sequences.has_negatives  # a click may undo a negative
-
-    def kept(log: Sequences) -> np.ndarray:
-        later_steps = log.step_offsets[log.step_users + 1] - torch.arange(len(log.ends))
-        latest = (later_steps <= steps)[log.row_steps]
-        return (latest | log.negatives | (log.clicks & every_click)).numpy()
-
-    rows = dataset.table.filter(kept(dataset.sequences))
-    if outliers := dataset.outliers:
-        rows = outliers.put_back(rows, kept(outliers.sequences))
-    others = unsampled_rows(dataset, steps, every_click)
-    write_sealed(pl.concat([rows, *others], how="diagonal_relaxed"), run / HISTORIES)
+    every_click = not dataset.repeats or dataset.has_negatives  # a click may undo a negative
+    kept = partial(latest_steps, steps=steps, every_click=every_click)
+    others = (*dataset.shards, *dataset.unsampled)
+    write_sealed(
+        kept(whole_histories(dataset)),
+        run / HISTORIES,
+        (kept(shard.table("histories")) for shard in others),
+        [kept(shard.blanks["histories"]) for shard in others],
+    )
 
 
 def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:

@@ -1,8 +1,11 @@
 """Parquet files that carry their own checksum, so that one atomic write changes both."""
 
 import hashlib
-from io import BytesIO
+import mmap
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -10,16 +13,34 @@ from rlrecsys.core.files import written_whole
 
 MARK, BLANK = b"rlrecsys sha256 ", b"0" * 64
 """In the file's metadata, the checksum follows the mark. It is taken with a blank in its own place."""
+METADATA = {"checksum": (MARK + BLANK).decode()}
 
 
-def write_sealed(table: pl.DataFrame, path: Path) -> None:
-    table.write_parquet(buffer := BytesIO(), metadata={"checksum": (MARK + BLANK).decode()})
-    content = buffer.getvalue()
-    start = content.rindex(MARK) + len(MARK)
-    with written_whole(path) as scratch, scratch.open("wb") as file:
-        file.writelines(
-            [memoryview(content)[:start], _checksum(content, start), content[start + len(BLANK) :]]
-        )
+def write_sealed(
+    table: pl.DataFrame, path: Path, more: Iterable[pl.DataFrame] = (), blanks: Sequence[pl.DataFrame] = ()
+) -> None:
+    """`more` tables follow, one in memory at a time. `blanks` have their columns and no rows."""
+    with written_whole(path) as scratch:
+        if blanks:
+            _write_all(
+                chain([table], more), pl.concat([table.clear(), *blanks], how="diagonal_relaxed"), scratch
+            )
+        else:
+            with scratch.open("wb") as file:
+                table.write_parquet(file, metadata=METADATA)
+        with scratch.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            start = content.rfind(MARK) + len(MARK)
+            content[start : start + len(BLANK)] = _checksum(content, start)
+
+
+def _write_all(tables: Iterable[pl.DataFrame], blank: pl.DataFrame, path: Path) -> None:
+    from pyarrow import parquet  # Polars cannot append
+
+    schema = blank.to_arrow().schema
+    with parquet.ParquetWriter(path, schema, compression="zstd", write_statistics=["user"]) as writer:
+        for table in tables:
+            writer.write_table(pl.concat([blank, table], how="diagonal_relaxed").to_arrow())
+        writer.add_key_value_metadata(METADATA)
 
 
 def read_sealed(path: Path) -> bytes:
@@ -33,7 +54,7 @@ def read_sealed(path: Path) -> bytes:
     return content
 
 
-def _checksum(content: bytes, start: int) -> bytes:
+def _checksum(content: Any, start: int) -> bytes:
     checksum = hashlib.sha256(memoryview(content)[:start])
     checksum.update(BLANK + content[start + len(BLANK) :])
     return checksum.hexdigest().encode()

@@ -85,6 +85,7 @@ def retrain(
     store: Store = None,
     wait_minutes: Wait = WAIT_MINUTES,
     seed: options.Seed = 0,
+    address: options.Address = None,
 ) -> None:
     """Go on training from the feedback that a server gathered, with its new users and items."""
     if watch == (out is not None) or (watch and (log or items)):
@@ -101,12 +102,13 @@ def retrain(
                 store=store,
                 wait_minutes=wait_minutes,
                 seed=seed,
+                address=address,
                 progress=progress,
             )
         print(f"{results.verdict}\nWrote {out}.")
         return
     for finished in rlrecsys.keep_fresh(
         run, store=store, after_events=after_events, after_minutes=after_minutes, wait_minutes=wait_minutes,
-        by=by, horizon_days=horizon_days, trial=trial, seed=seed,
+        by=by, horizon_days=horizon_days, trial=trial, seed=seed, address=address,
     ):  # fmt: skip
         print(finished, flush=True)

@@ -2,6 +2,7 @@
 
 import atexit
 import shutil
+import weakref
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -74,9 +75,22 @@ class Location:
         for name in self.files() if names is None else names:
             (destination / name).write((self / name).read())
 
+    def remove(self) -> None:
+        self.system.delete_file(self.path)
+
     def remove_folder(self) -> None:
         with suppress(FileNotFoundError):
             self.system.delete_dir(self.path)
+
+
+class Scratch:
+    """An empty folder, by default a temporary one. It goes with this object, and not with a pickled copy."""
+
+    def __init__(self, folder: Location | None = None) -> None:
+        self.folder = folder or Location.of(mkdtemp(prefix="rlrecsys-"))
+        if folder:
+            folder.remove_folder()
+        weakref.finalize(self, self.folder.remove_folder)
 
 
 def fetched(folder: str) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rlrecsys.core.errors import InputError
 from rlrecsys.data import splits
+from rlrecsys.data.encoder import Conventions
 from rlrecsys.data.io.tables import Table
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.events import Events
@@ -43,6 +44,12 @@ class CodedLog:
         rows = self.source.rows
         return int("position" not in rows or rows["position"].min() != 0)
 
+    def arranged(self, objective: Objective, first_position: int) -> Slots:
+        coded = self.source.rows, self.users, self.items, objective
+        if self.options.baskets:
+            return arrange_baskets(*coded)
+        return arrange(*coded, self.options.gap_seconds, first_position)
+
 
 @dataclass(frozen=True)
 class Arrangement:
@@ -58,7 +65,7 @@ class Arrangement:
         """Scales need the split, and the split needs steps, so the rows are first arranged by a guess."""
         source, options = log.source, log.options
         rows, stride = source.rows, 1 + len(source.rows) // FIRST_GUESS_ROWS
-        unscaled = Objective.of(source.name, rows, options, list(source.ignored))
+        unscaled = Objective.of(source.name, rows, options, [*source.ignored, *_only_spilled(source)])
         if set(SCALED).isdisjoint(rows.columns):
             return cls._by(unscaled, log)._bounded()
         first = cls._by(unscaled.scaled(rows.gather_every(stride), log.users[::stride], options), log)
@@ -84,22 +91,38 @@ class Arrangement:
         return replace(first, objective=objective, whole=whole, slots=slots)._bounded()
 
     @classmethod
+    def like(cls, log: CodedLog, conventions: Conventions, cuts: splits.Cuts | None) -> Self:
+        """Of a shard, by what the sample has settled."""
+        whole = log.arranged(conventions.objective, conventions.first_position)
+        return cls._split(conventions.objective, log, whole, conventions.shuffled, cuts)._bounded()
+
+    @classmethod
     def _by(cls, objective: Objective, log: CodedLog) -> Self:
-        rows, options = log.source.rows, log.options
-        if options.baskets:
-            whole = arrange_baskets(rows, log.users, log.items, objective)
-        else:
-            whole = arrange(rows, log.users, log.items, objective, options.gap_seconds, log.first_position)
+        rows, whole = log.source.rows, log.arranged(objective, log.first_position)
         if not whole.clicks.any():
             remedy = (
                 "Check --column click=NAME." if "event" not in rows else "Name one with --event NAME=click."
             )
             raise InputError(f"{log.source.name}: no row was clicked or consumed. {remedy}")
-        if betrayed := "position" not in rows and betrays_clicks(whole):
+        return cls._split(objective, log, whole, "position" not in rows and betrays_clicks(whole))
+
+    @classmethod
+    def _split(
+        cls,
+        objective: Objective,
+        log: CodedLog,
+        whole: Slots,
+        betrayed: bool,
+        cuts: splits.Cuts | None = None,
+    ) -> Self:
+        if betrayed:
             whole = shuffled(whole, log.item_ids.gather(whole.items))
         slots, outliers = with_bounded_rows(whole, int(log.users.max()) + 1)
-        if options.split == "time":
-            parts = splits.split_in_time(torch.from_numpy(slots.by_step(slots.times)), options.held_out)
+        if log.options.split == "time":
+            times = torch.from_numpy(slots.by_step(slots.times))
+            parts = (
+                splits.split_at(times, cuts) if cuts else splits.split_in_time(times, log.options.held_out)
+            )
         else:
             parts = splits.split_last(slots.sequences(len(outliers), np.zeros((len(slots.firsts), 0))))
         return cls(objective, whole, slots, outliers, parts, betrayed)
@@ -121,3 +144,8 @@ class Arrangement:
             ]
         training[slots.rows[slots.by_slot(~held_out)]] = True
         return training
+
+
+def _only_spilled(source: Table) -> list[str]:
+    """The events that are too rare to be in the sample of a long log."""
+    return sorted(source.others[0].spill.events - {*Events(source.rows).names}) if source.others else []

@@ -57,16 +57,19 @@ def without_clicks(histories: pl.DataFrame, withdrawn: pl.DataFrame) -> pl.DataF
     return rows.filter(~undone | (pl.col("impression").is_not_null() if "impression" in rows else False))
 
 
-def lately_active(histories: pl.DataFrame, returning: pl.Series, limit: int) -> pl.DataFrame:
-    """Up to `limit` rows of whole users: those who are `returning`, and then the latest to be seen."""
+def lately_active(
+    histories: pl.DataFrame, returning: pl.Series, limit: int
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Up to `limit` rows of whole users, first the `returning` and then the latest seen; and the others."""
     if len(histories) <= limit:
-        return histories
+        return histories, histories.clear()
     last = pl.col("time").max() if "time" in histories else pl.len()
     users = histories.group_by("user").agg(rows=pl.len(), last=last)
     back = pl.col("user").cast(pl.String).is_in(returning.unique().cast(pl.String).implode())
     users = users.sort(back, "last", "user", descending=True, nulls_last=True)
     kept = users.filter(pl.col("rows").cum_sum() <= limit)
-    return histories.filter(pl.col("user").is_in(kept["user"].implode()))
+    active = histories["user"].is_in(kept["user"].implode())
+    return histories.filter(active), histories.filter(~active)
 
 
 def continued_dataset(

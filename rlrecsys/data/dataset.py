@@ -1,5 +1,6 @@
 """A log made ready for training."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,14 +29,15 @@ from rlrecsys.data.schema.columns import LOG, UNCONFOUNDED
 from rlrecsys.data.schema.events import Events, usual_meaning
 from rlrecsys.data.schema.objective import Objective
 from rlrecsys.data.schema.times import EARLIEST_DATE
-from rlrecsys.data.schema.vocabulary import id_order, inverse, numbered
+from rlrecsys.data.schema.vocabulary import Vocabulary, id_order, inverse, numbered
 from rlrecsys.data.sessions.baskets import purchases, with_basket_ids
 from rlrecsys.data.sessions.grouping import changes, in_parts, index, totals
 from rlrecsys.data.sessions.outliers import FEWEST_USERS, Outliers
 from rlrecsys.data.sessions.prepared import prepared_table
 from rlrecsys.data.sessions.slots import Slots
-from rlrecsys.data.splits import Part
-from rlrecsys.data.summary import provenance, refuse_idle_columns, summarise
+from rlrecsys.data.shard import Shard
+from rlrecsys.data.splits import SPLIT, Part
+from rlrecsys.data.summary import event_counts, provenance, refuse_idle_columns, summarise
 
 __all__ = ["Dataset", "Part", "load_dataset"]
 
@@ -45,6 +47,8 @@ NEGLIGIBLE = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Of a long log, the tensors and the table hold a random sample of whole users."""
+
     sequences: Sequences
     users: pl.Series  # ids by number
     table: pl.DataFrame  # one row for each row of `sequences`
@@ -58,7 +62,9 @@ class Dataset:
     provenance: dict[str, Any]  # what became of the files' rows and columns
     late_rows: pl.DataFrame | None = None  # `user, item, time` of rows dated after their user's last step
     outliers: Outliers | None = None  # the users of whom only a part is above
-    unsampled: tuple[bytes, ...] = ()  # the histories of the users who are not above, as Parquet
+    shards: tuple[Shard, ...] = ()  # the other users, from whom models learn through `stream`
+    all_clicks: Tensor | None = None  # [3, N]: on each item up to each part, here and in the shards
+    unsampled: tuple[Shard, ...] = ()  # or the other users, of whom only the histories are kept
 
     @property
     def repeats(self) -> bool:
@@ -71,7 +77,36 @@ class Dataset:
     @cached_property
     def shipped_encoder(self) -> LogEncoder:
         """The encoder with what all the rows say of rejected items."""
-        return self.encoder.rejecting(rejected_items(self.sequences, torch.ones_like(self.sequences.ends)))
+        return self.encoder.rejecting(self.rejected(Part.ALL))
+
+    @property
+    def has_negatives(self) -> bool:
+        others = (*self.shards, *self.unsampled)
+        return self.sequences.has_negatives or any(shard.totals["negatives"] for shard in others)
+
+    def in_memory(self) -> "Dataset":
+        """Without the shards."""
+        return replace(self, shards=(), all_clicks=None) if self.shards else self
+
+    def for_models(self) -> "Dataset":
+        """Of a long log, without the tables that no fit reads, which are most of its size."""
+        table = self.table.select(pl.selectors.by_name(UNCONFOUNDED, require_all=False))
+        return replace(self, table=table, late_rows=None, outliers=None) if self.shards else self
+
+    def each_shard(self) -> Iterator["Dataset"]:
+        """The users in memory, and then those of one shard after another."""
+        yield self.in_memory()
+        yield from (shard.dataset(self) for shard in self.shards)
+
+    def stored_steps(self, upto: Part) -> list[int]:
+        """How many steps each shard has in the parts up to `upto`."""
+        return [sum(shard.totals[part.name] for part in SPLIT[: upto + 1]) for shard in self.shards]
+
+    def rejected(self, upto: Part) -> tuple[int, ...]:
+        def logs() -> Iterator[tuple[Sequences, Tensor]]:
+            return ((shard.sequences, shard.parts <= upto) for shard in self.each_shard())
+
+        return rejected_items(logs, len(self.encoder.items)) if self.has_negatives else ()
 
     def observation_at(self, steps: Tensor, memory: int, items: int | None = None) -> Observation:
         """What was known just before each of `steps`, with the first `items` as candidates, or all."""
@@ -79,6 +114,8 @@ class Dataset:
 
     def clicks(self, upto: Part) -> Tensor:
         """How often each item was clicked or bought [N] in the parts up to `upto`."""
+        if self.all_clicks is not None:
+            return self.all_clicks[min(upto, Part.TEST)].clone()
         sequences = self.sequences
         clicked = sequences.items[sequences.clicks & (self.parts <= upto)[sequences.row_steps]]
         return clicked.bincount(minlength=len(self.item_features))
@@ -101,12 +138,12 @@ class Dataset:
 
 
 def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
-    source = read_table(log, LOG, options, compact=True)
-    with ThreadPoolExecutor() as pool:
-        (user_numbers, users), (item_codes, items) = pool.map(numbered, source.rows[["user", "item"]])
-    users, items = (ids.cast(pl.String) if ids.name in source.from_text else ids for ids in (users, items))
-    for name in {"user", "item"}.difference(options.context):
-        source.rows.drop_in_place(name)  # their numbers take a quarter of the memory
+    """All in memory, and so a sample of a log that does not fit. `sharding.load_log` takes any length."""
+    return dataset_of(read_table(log, LOG, options, compact=True), options)
+
+
+def dataset_of(source: Table, options: DataOptions) -> Dataset:
+    (user_numbers, users), (item_codes, items) = _numbered_ids(source, options)
     catalogue, profiles = (
         SideTable.of(source, "items", options, items),
         SideTable.of(source, "users", options, users),
@@ -116,13 +153,7 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     coded = CodedLog(source, options, user_numbers, item_codes, items)
     arranged, first_position = Arrangement.of(coded), coded.first_position
     objective, slots, parts = arranged.objective, arranged.slots, arranged.parts
-    late_rows = None
-    if "time" in source.rows:
-        late = _late_rows(source.rows["time"].to_numpy(), user_numbers, arranged.whole)
-        late_rows = pl.DataFrame(
-            [users[user_numbers[late]], items[item_codes[late]], source.rows["time"][late]]
-        )
-    outliers = Outliers.of(arranged.whole, arranged.outliers, source.rows, first_position, [users, items])
+    late_rows, outliers = _set_aside(coded, arranged, users, first_position)
     shuffled, merged_rows = arranged.shuffled, len(source.rows) - len(arranged.whole.rows)
     del user_numbers, item_codes, coded, arranged
 
@@ -159,7 +190,9 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
         context=context,
         skips=slots.skips,
         shuffled=shuffled,
-        rejected=rejected_items(steps, parts == Part.TRAIN),
+        rejected=rejected_items(lambda: [(steps, parts == Part.TRAIN)], len(items))
+        if steps.has_negatives
+        else (),
     )
     no_catalogue = None, np.zeros((len(items), 0), np.float32)
     item_rows, item_features = catalogue.in_order(items, ranking) if catalogue else no_catalogue
@@ -183,6 +216,36 @@ def load_dataset(log: Source, options: DataOptions = DataOptions()) -> Dataset:
     )
 
 
+def dataset_like(source: Table, encoder: LogEncoder, cuts: splits.Cuts | None) -> Dataset:
+    """Of a shard, by the conventions of its log's sample. Its items have numbers of their own."""
+    conventions, options = encoder.conventions, encoder.conventions.options
+    conventions.objective.refuse_unknown_events(source.name, source.rows, Events(source.rows))
+    (user_numbers, users), (item_codes, items) = _numbered_ids(source, options)
+    source = replace(source, rows=with_basket_ids(source.rows)) if options.baskets else source
+    coded = CodedLog(source, options, user_numbers, item_codes, items)
+    slots = (arranged := Arrangement.like(coded, conventions, cuts)).slots
+    ids = {"user": users[index(slots.users)], "item": items[index(slots.items)]}
+    table = prepared_table(source.rows, slots, encoder.first_position, ids)
+    moments = encoder.context_at(users, slots.by_step(slots.users), table, slots.firsts)
+    counts = {"rows": len(source.rows), "merged_rows": len(source.rows) - len(arranged.whole.rows)}
+    if (profiles := encoder.user_features) is not None:
+        counts["users_not_in_table"] = int((Vocabulary(profiles["user"]).numbers(users) < 0).sum())
+    late_rows, outliers = _set_aside(coded, arranged, users, encoder.first_position)
+    return Dataset(
+        sequences=slots.sequences(len(users), moments),
+        users=users,
+        table=table,
+        parts=arranged.parts,
+        item_features=torch.zeros((len(items), 0)),
+        trained_items=0,
+        **kind_of_lists(slots),
+        encoder=replace(encoder, items=items),
+        provenance={"counts": counts | source.counts, "events": event_counts(source)},
+        late_rows=late_rows,
+        outliers=outliers,
+    )
+
+
 def kind_of_lists(slots: Slots, steps: np.ndarray | bool = True) -> dict[str, Any]:
     """The fields of a `Dataset` that say what its lists are like, by the `steps` marked."""
     if not (listed := steps & slots.listed).any():
@@ -194,6 +257,28 @@ def kind_of_lists(slots: Slots, steps: np.ndarray | bool = True) -> dict[str, An
         "several_clicks": bool((clicks > 1).sum() > NEGLIGIBLE * (clicks > 0).sum()),
         "slate_size": int(np.bincount(sizes).argmax()),
     }
+
+
+def _numbered_ids(source: Table, options: DataOptions) -> list[tuple[np.ndarray, pl.Series]]:
+    """Of the users and of the items. Their columns go, since numbers take a quarter of the memory."""
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(numbered, source.rows[["user", "item"]]))
+    for name in {"user", "item"}.difference(options.context):
+        source.rows.drop_in_place(name)
+    return [(numbers, ids.cast(pl.String) if ids.name in source.from_text else ids) for numbers, ids in found]
+
+
+def _set_aside(
+    log: CodedLog, arranged: Arrangement, users: pl.Series, first_position: int
+) -> tuple[pl.DataFrame | None, Outliers | None]:
+    """What a run must remember though the steps do not show it: late rows, and all the rows of outliers."""
+    rows, late_rows = log.source.rows, None
+    if "time" in rows:
+        late = _late_rows(rows["time"].to_numpy(), log.users, arranged.whole)
+        late_rows = pl.DataFrame([users[log.users[late]], log.item_ids[log.items[late]], rows["time"][late]])
+    return late_rows, Outliers.of(
+        arranged.whole, arranged.outliers, rows, first_position, [users, log.item_ids]
+    )
 
 
 def _late_rows(times: np.ndarray, users: np.ndarray, slots: Slots) -> np.ndarray:

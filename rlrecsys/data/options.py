@@ -59,7 +59,9 @@ class DataOptions(Settings):
     baskets: bool = False
     """Read purchases, a basket to a step. `--task basket` sets it."""
     max_rows: int | None = Field(None, ge=1, le=1_000_000_000)
-    """Models learn from as many whole users as fit in so many rows. None follows the machine's memory."""
+    """Models learn from only as many whole users as fit in so many rows."""
+    memory_rows: int = Field(12_000_000, ge=100, le=1_000_000_000)
+    """Of a longer log, so many rows are held in memory, and the others are streamed from disk."""
     gap_minutes: float = Field(30, gt=0)
     """Without `session`, a longer pause ends the visit."""
     split: Literal["time", "last"] = "time"
@@ -83,6 +85,7 @@ class DataOptions(Settings):
 
     @property
     def row_limit(self) -> int:
+        """For what cannot be streamed."""
         return self.max_rows or rows_that_fit()
 
     @property

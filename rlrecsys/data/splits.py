@@ -21,6 +21,9 @@ class Part(IntEnum):
 
 SPLIT = (Part.TRAIN, Part.VALIDATION, Part.TEST)
 
+Cuts = tuple[float, float]
+"""The times at which validation and test begin."""
+
 
 def split_in_time(times: Tensor, held_out: float) -> Tensor:
     """Two cuts for all users, each at the change of time nearest to its share."""
@@ -36,7 +39,17 @@ def split_in_time(times: Tensor, held_out: float) -> Tensor:
         return split_in_time(times.argsort(stable=True).argsort().double(), held_out)
     test = max(_nearest(earlier, count - size), 2)
     validation = _nearest(earlier[1:test], earlier[test] - size) + 1
-    return ((times >= ascending[earlier[validation]]).char() + (times >= ascending[earlier[test]])).long()
+    return split_at(times, (ascending[earlier[validation]], ascending[earlier[test]]))
+
+
+def split_at(times: Tensor, cuts: Cuts) -> Tensor:
+    return ((times >= cuts[0]).char() + (times >= cuts[1])).long()
+
+
+def cuts(times: Tensor, parts: Tensor) -> Cuts | None:
+    """Those that give these `parts`, if any do."""
+    validation, test = (float(times.where(parts >= part, torch.inf).min()) for part in SPLIT[1:])
+    return (validation, test) if split_at(times, (validation, test)).equal(parts) else None
 
 
 def _nearest(ascending: np.ndarray, value: int) -> int:

@@ -50,8 +50,7 @@ def provenance(
     used = {ours: theirs for ours, theirs in source.columns.items() if ours in kept}
     if "user" not in used:
         used = {"user": next((used[name] for name in STAND_INS if name in used), "each row")} | used
-    counted = dict(rows["event"].drop_nulls().value_counts().iter_rows()) if "event" in rows else {}
-    events = dict(sorted((Counter(counted) + Counter(source.ignored)).items()))
+    events = dict(sorted(event_counts(source).items()))
     unused = [theirs for theirs in source.columns.values() if theirs not in used.values()] + source.unused
     extreme = int(objective.extreme(numbers_in(rows, "reward")).sum()) if objective.reward_fence else 0
     notes = {
@@ -77,6 +76,12 @@ def provenance(
     }
 
 
+def event_counts(source: Table) -> Counter[str]:
+    rows = source.rows
+    counted = dict(rows["event"].drop_nulls().value_counts().iter_rows()) if "event" in rows else {}
+    return Counter(counted) + Counter(source.ignored)
+
+
 def refuse_idle_columns(name: str, used: dict[str, str], options: DataOptions) -> None:
     """A column that the user named is not dropped in silence."""
     for ours in LOG.optional:
@@ -97,41 +102,68 @@ def _sample(source: Table) -> dict[str, Any]:
     return {"rows_left_out": source.rows_left_out, "sample": sentence}
 
 
-def summarise(dataset: "Dataset") -> dict[str, Any]:
-    sequences, conventions = dataset.sequences, dataset.encoder.conventions
-    times = (float(sequences.times.min()), float(sequences.times.max()))
-    parts = [(1, sequences)]  # the totals are those of the log, outliers included
+def own_totals(dataset: "Dataset") -> dict[str, Any]:
+    """Of the users in memory. Those of the log itself count all the rows of outliers."""
+    logs, outlying = [(1, dataset.sequences)], {}
     if outliers := dataset.outliers:
-        parts += [(1, outliers.sequences), (-1, sequences.of_users(outliers.numbers))]
+        kept = dataset.sequences.of_users(outliers.numbers)
+        logs += [(1, outliers.sequences), (-1, kept)]
+        outlying = {
+            "outliers": len(outliers.numbers),
+            "outlying": len(outliers.table),
+            "kept": len(kept.items),
+        }
 
     def total(count: Callable[[Sequences], Any], kind: type = int) -> Any:
-        return sum(sign * kind(count(log)) for sign, log in parts)
+        return sum(sign * kind(count(log)) for sign, log in logs)
 
     return {
-        "rows": dataset.provenance["rows"],
         "users": len(dataset.users),
-        "items": len(dataset.encoder.items),
-        "trained_items": dataset.trained_items,
         "visits": total(lambda log: log.ends.sum()),
-        "steps": (steps := total(lambda log: len(log.ends))),
-        **({"baskets": steps} if conventions.options.baskets else {}),
+        "steps": total(lambda log: len(log.ends)),
         "impressions": total(_impressions),
         "clicks": total(lambda log: log.clicks.sum()),
         "negatives": total(lambda log: log.negatives.sum()),
+        "reward": total(lambda log: log.rewards.double().sum(), float),
+        **{part.name: int((dataset.parts == part).sum()) for part in SPLIT},
+        **outlying,
+    }
+
+
+def summarise(dataset: "Dataset") -> dict[str, Any]:
+    conventions, totals = dataset.encoder.conventions, _totals(dataset)
+    ends = [*map(float, dataset.sequences.times.aminmax())]
+    ends += (time for shard in dataset.shards for time in shard.time_range)
+    times = min(ends), max(ends)
+    return {
+        "rows": dataset.provenance["rows"],
+        "users": totals["users"],
+        "items": len(dataset.encoder.items),
+        "trained_items": dataset.trained_items,
+        **{key: totals[key] for key in ("visits", "steps")},
+        **({"baskets": totals["steps"]} if conventions.options.baskets else {}),
+        **{key: totals[key] for key in ("impressions", "clicks", "negatives")},
         "objective": str(conventions.objective),
-        "total_reward": round(total(lambda log: log.rewards.double().sum(), float), 3),
+        "total_reward": round(totals["reward"], 3),
         "repeats": dataset.repeats,
         "slate_size": dataset.slate_size,
         "time_range": list(map(_readable, times)) if "time" in dataset.table else None,
         "split": "file order" if dataset.cut_in_time and not conventions.timed else conventions.options.split,
-        "split_steps": {part.name.lower(): int((dataset.parts == part).sum()) for part in SPLIT},
+        "split_steps": {part.name.lower(): totals[part.name] for part in SPLIT},
         "context_columns": {name: type(fit).__name__.lower() for name, fit in conventions.context.items()},
         **dataset.provenance,
-        **outlier_summary(dataset),
+        **_outliers(totals),
         **({"list_order": SHUFFLED} if conventions.shuffled else {}),
         **({"time_unit": _unit(conventions.options)} if conventions.timed and not conventions.clock else {}),
         **_rejected(dataset),
     }
+
+
+def _totals(dataset: "Dataset") -> Counter[str]:
+    totals = Counter(own_totals(dataset))
+    for shard in dataset.shards:
+        totals.update(shard.totals)
+    return totals
 
 
 def _impressions(log: Sequences) -> Tensor:
@@ -158,12 +190,15 @@ def _rejected(dataset: "Dataset") -> dict[str, str]:
 
 
 def outlier_summary(dataset: "Dataset") -> dict[str, Any]:
-    if (outliers := dataset.outliers) is None:
+    return _outliers(_totals(dataset))
+
+
+def _outliers(totals: Counter[str]) -> dict[str, Any]:
+    if not totals["outliers"]:
         return {}
-    rows, kept = len(outliers.table), len(dataset.sequences.of_users(outliers.numbers).items)
     sentence = (
-        f"{len(outliers.numbers):,} users far outweigh the others, so models learn from {kept:,} of their "
-        f"{rows:,} rows, with a bounded reward."
+        f"{totals['outliers']:,} users far outweigh the others, so models learn from {totals['kept']:,} of "
+        f"their {totals['outlying']:,} rows, with a bounded reward."
     )
     return {"outliers": sentence}
 

@@ -1,5 +1,6 @@
 """Which rows training saw, so that a later evaluation can leave them out."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,30 +9,19 @@ import polars as pl
 from rlrecsys.bundle.storage import BUNDLE, HISTORIES, refusing_damage
 from rlrecsys.bundle.tables import read_sealed, write_sealed
 from rlrecsys.core.errors import InputError
+from rlrecsys.data.kept import meetings
+from rlrecsys.data.shard import Shard
 
 SEEN = "seen.parquet"
 USER = pl.col("user").cast(pl.String)
-GROUPED_AT_ONCE = 200_000
-"""Rows. Nearly each is a group of its own, and a table of millions of groups is slow and large."""
 
 
-def save_seen(run: Path, table: pl.DataFrame, as_logged: pl.DataFrame | None = None) -> None:
-    """One row for each user and item that met: how often it was clicked, and when they last met.
-
-    A prepared `table` gives each row the time of its step. The rows `as_logged` add their own, and no click.
-    """
-    # Without times, only its id tells a basket from one that repeats it.
-    baskets = ["basket"] if "basket" in table and ("time" not in table or table["time"].has_nulls()) else []
-    table = table.select(name for name in ("user", "item", *baskets, "click", "time") if name in table)
-    if as_logged is not None and "time" in as_logged:
-        table = pl.concat([table, as_logged.select("user", "item", "time")], how="diagonal_relaxed")
-    clicks = pl.col("click").sum() if "click" in table.columns else pl.len()
-    times = [pl.col("time").max()] if "time" in table.columns else []
-    shares = table.with_columns(share=pl.col("user").hash() % (1 + len(table) // GROUPED_AT_ONCE))
-    parts = shares.partition_by("share", include_key=False)
-    for place, part in enumerate(parts):
-        parts[place] = part.group_by("user", "item", *baskets).agg(clicks.alias("clicks"), *times)
-    write_sealed(pl.concat(parts), run / SEEN)
+def save_seen(
+    run: Path, table: pl.DataFrame, as_logged: pl.DataFrame | None = None, shards: Sequence[Shard] = ()
+) -> None:
+    """The `meetings` of a prepared `table`, and of the users of `shards`."""
+    more, blanks = (shard.table("seen") for shard in shards), [shard.blanks["seen"] for shard in shards]
+    write_sealed(meetings(table, as_logged), run / SEEN, more, blanks)
 
 
 def read_seen(run: Path, columns: list[str] | None = None) -> pl.DataFrame:

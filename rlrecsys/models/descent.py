@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrecsys.core.errors import TrainingError
+from rlrecsys.core.parallel import Replicas, agreed, workers
 
 REPORTS = 20
 
@@ -34,7 +35,7 @@ class EarlyStopping:
     def check(self) -> None:
         training = self.model.training
         self.model.eval()
-        loss = self.loss()
+        loss = agreed(self.loss())
         self.model.train(training)
         self.stalls += self.patience is not None and loss > self.best - self.tolerance
         if loss < self.best:
@@ -60,16 +61,18 @@ def minimise(
 
     `schedule` scales their rates by the updates done, and `before_step` may clip or mask the gradients.
     `setting` names the learning rate, for the user whose loss diverges.
+    Among data-parallel workers, each step follows the mean of their gradients.
     """
     groups = [group for optimiser in optimisers for group in optimiser.param_groups]
     rates, every = [group["lr"] for group in groups], stopping.every if stopping else -(-updates // REPORTS)
+    replicas = Replicas([each for group in groups for each in group["params"]]) if workers() > 1 else None
     for done in range(updates):
         share = min(schedule(done), 0.5**stopping.stalls) if stopping else schedule(done)
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = share * rate
-        if not (value := loss()).isfinite():
+        (value := loss()).backward()
+        if not (value := replicas.average(value) if replicas else value).isfinite():
             raise TrainingError(f"the model's loss is not finite. Try a lower --set {setting}.")
-        value.backward()
         before_step()
         for optimiser in optimisers:
             optimiser.step()

@@ -33,6 +33,7 @@ class PageGreedyPolicy(ShippedPolicy):
     """On each page, the items that the chain model thinks likeliest to be clicked."""
 
     name = "page-greedy"
+    streams = True
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)

@@ -52,6 +52,7 @@ class ClickGreedyPolicy(ShippedPolicy):
 
     name = "click-greedy"
     acts_on_state = True
+    streams = True
 
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__(spec)

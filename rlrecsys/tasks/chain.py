@@ -34,7 +34,7 @@ from rlrecsys.models.effects.model import Effect
 from rlrecsys.recommenders.chain import ChainPolicy, PageGreedyPolicy
 from rlrecsys.recommenders.slate import baselines_beside, with_agent
 from rlrecsys.tasks.effects_simulators import EffectsSimulators
-from rlrecsys.tasks.simulators import PLAIN_SETTINGS, Simulators
+from rlrecsys.tasks.simulators import PLAIN_SETTINGS, USER_MODEL, Simulators
 from rlrecsys.tasks.slate import GREEDY, SlateTask
 from rlrecsys.tasks.task import validating
 
@@ -63,9 +63,8 @@ class ChainSimulators(Simulators[ChainModel]):
         self.items = len(self.dataset.item_features)
 
     def fit(self, users: Tensor, stage: str) -> ChainModel:
-        return fit_chain_model(
-            self.log, self.config.user_model, self.config.seed, users, stage, self.progress
-        )
+        log = self.log if stage == USER_MODEL else ChainLog(self.dataset.in_memory(), self.log.shape)
+        return fit_chain_model(log, self.config.user_model, self.config.seed, users, stage, self.progress)
 
     def blank(self) -> ChainModel:
         return ChainModel(self.config.user_model, self.log.shape)

@@ -127,7 +127,7 @@ class Simulators(ABC, Generic[Model]):
 
     def fits(self) -> dict[str, Callable[[], nn.Module]]:
         quiet, users = copy.copy(self), self.held_out_users
-        quiet.progress = silent
+        quiet.progress, quiet.dataset = silent, self.dataset.for_models()
         stages = {USER_MODEL: ~users, HELD_OUT: users}
         return {stage: partial(quiet.fit, some, stage) for stage, some in stages.items() if some.any()}
 

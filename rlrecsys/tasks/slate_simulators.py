@@ -51,9 +51,8 @@ class SlateSimulators(Simulators[UserModel]):
 
     def fit(self, users: Tensor, stage: str) -> UserModel:
         config, start = self.config, self.start if stage == USER_MODEL else None
-        model = fit_user_model(
-            self.dataset, config.user_model, config.seed, users, stage, self.progress, start
-        )
+        dataset = self.dataset if stage == USER_MODEL else self.dataset.in_memory()
+        model = fit_user_model(dataset, config.user_model, config.seed, users, stage, self.progress, start)
         # Without a held-out simulator ranking decides, in which long-term value earns nothing.
         if stage == USER_MODEL and config.agent_name and self.held_out_users.any():
             self._weigh_long_term_value(model, self.world(model, users, self.nearest))

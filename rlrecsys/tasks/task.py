@@ -8,7 +8,6 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import polars as pl
 from torch import Tensor, nn
 
 from rlrecsys.agents.agent import AGENTS, Agent, Layout
@@ -20,15 +19,17 @@ from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import seeded
 from rlrecsys.core.settings import unknown
 from rlrecsys.data.dataset import Dataset, Part, load_dataset
+from rlrecsys.data.kept import whole_histories
 from rlrecsys.data.options import DataOptions
-from rlrecsys.data.unsampled import unsampled_rows
 from rlrecsys.envs.world import World
 from rlrecsys.evaluation.cold_start import with_cold_start_of
 from rlrecsys.evaluation.gain import gain_in
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.seen import save_seen
+from rlrecsys.recommenders.registry import Method
 from rlrecsys.training.job import TrainingJob
+from rlrecsys.training.placement import fitted
 
 if TYPE_CHECKING:
     from rlrecsys.tasks.config import TrainConfig
@@ -100,6 +101,11 @@ class LogTask(Task, Named):
         return options
 
     @staticmethod
+    def streams(method: Method | None) -> bool:
+        """Whether all that is fitted for `method`, or for a baseline, can learn from a log's shards."""
+        return False
+
+    @staticmethod
     @abstractmethod
     def in_world(config: "TrainConfig") -> Task:
         """Its counterpart under `--env`."""
@@ -134,13 +140,25 @@ class LogTask(Task, Named):
         config, method = self.config, self.config.method
         if method is None or not issubclass(method, FittedPolicy):
             return None
-        return method.fit(
-            self.dataset, Part.TRAIN, config.method_settings(), config.seed, self.progress
-        ).eval()
+
+        def fit(dataset: Dataset, progress: Progress) -> ShippedPolicy:
+            return method.fit(dataset, Part.TRAIN, settings, seed, progress)
+
+        settings, seed = config.method_settings(), config.seed
+        return fitted(method.name, fit, self.dataset, self.progress, method.streams).eval()
+
+    def refitted(self, policy: ShippedPolicy, upto: Part, stage: str, progress: Progress) -> ShippedPolicy:
+        """`policy` is used up."""
+
+        def refit(dataset: Dataset, progress: Progress) -> ShippedPolicy:
+            return policy.refit(dataset, upto, seed, progress)
+
+        seed = self.config.seed
+        return fitted(stage, refit, self.dataset, progress, policy.streams)
 
     def ship(self, policy: ShippedPolicy, algo: str, folder: Path) -> None:
         self.progress("update on all rows", 0, "")
-        refitted = policy.refit(self.dataset, Part.ALL, self.config.seed, self.progress)
+        refitted = self.refitted(policy, Part.ALL, "update on all rows", self.progress)
         save_run(folder, with_cold_start_of(policy, refitted, self.dataset).eval(), algo, self.dataset)
         self.progress("update on all rows", 1, "")
 
@@ -168,9 +186,7 @@ def save_run(folder: Path, policy: ShippedPolicy, algo: str, dataset: Dataset) -
     """The bundle, with the users' histories and the record of what it learned from."""
     save_bundle(folder, policy, dataset.shipped_encoder, algo=algo)
     save_histories(folder, dataset, policy.memory)
-    table = dataset.outliers.put_back(dataset.table) if dataset.outliers else dataset.table
-    others = unsampled_rows(dataset, policy.memory, every_click=True)
-    save_seen(folder, pl.concat([table, *others], how="diagonal_relaxed"), dataset.late_rows)
+    save_seen(folder, whole_histories(dataset), dataset.late_rows, (*dataset.shards, *dataset.unsampled))
 
 
 def results_of(

@@ -21,7 +21,8 @@ from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.training.job import Resources, TrainingJob
 from rlrecsys.training.learner import AgentLearner, AgentModule
 from rlrecsys.training.replay import Columns, ReplayBuffer, passes, take
-from rlrecsys.training.runner import BatchedEnvRunner, Sampler
+from rlrecsys.training.runner import BatchedEnvRunner
+from rlrecsys.training.sampler import Sampler
 
 
 class SlateAlgorithmConfig(AlgorithmConfig):

@@ -62,7 +62,7 @@ def require(shares: Sequence[Share], who: str) -> None:
         offer = "; ".join(f"{count} node(s) with {node}" for node, count in Counter(nodes).items())
         raise InputError(
             f"resources: {who} needs {total(shares)} at once, and the cluster can give at most {offer}. "
-            "Ask for fewer runners, learners or GPUs."
+            "Ask for fewer workers, runners, learners or GPUs."
         )
 
 

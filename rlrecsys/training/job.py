@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
 from rlrecsys.agents.agent import Transitions
 from rlrecsys.core.settings import Settings
 from rlrecsys.envs.world import World
+
+RESTARTS = 3
+"""Of a fit or an agent that has lost a worker."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class SharedJob(TrainingJob):
 class Resources(Settings):
     """By default everything happens in the calling process."""
 
+    workers: PositiveInt | None = Field(None, description="remote processes that fit a model data-parallel")
     runners: NonNegativeInt = Field(0, description="remote processes that simulate, one CPU each")
     learners: NonNegativeInt = Field(0, description="remote processes that learn; several use DDP")
     gpus_per_learner: float = Field(0, ge=0, description="with no runners or learners, it simulates too")

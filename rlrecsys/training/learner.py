@@ -15,7 +15,7 @@ from rlrecsys.agents.agent import Agent, ReplayConfig, Transitions
 from rlrecsys.core.errors import TrainingError
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.training.replay import ROWS, WEIGHTS, passes
-from rlrecsys.training.runner import Sampler
+from rlrecsys.training.sampler import Sampler
 
 GRADIENT_LIMIT = 10.0
 FINAL_RATE = 0.1

@@ -18,7 +18,7 @@ FEWEST_POINTS = 20_000
 
 
 @contextmanager
-def scoring_on(address: str) -> Iterator[None]:
+def scoring_on(address: str | None) -> Iterator[None]:
     """In the block, slates are computed by Ray tasks, which Ray runs again if their worker is lost."""
     with local_ray(address):
         token = SPREAD.set(_spread)

@@ -1,5 +1,6 @@
 """Training one agent to the end, with checkpoints."""
 
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
@@ -12,7 +13,7 @@ from rlrecsys.core.local_ray import environment, local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.training.algorithm import Record, SlateAlgorithm, SlateAlgorithmConfig
-from rlrecsys.training.job import Resources, SharedJob, TrainingJob
+from rlrecsys.training.job import RESTARTS, Resources, SharedJob, TrainingJob
 
 NODE_START_SECONDS = 1800
 """RLlib waits 100 seconds for its learners, in which no cloud starts a node."""
@@ -32,18 +33,25 @@ def train_agent(
         if resources.runners or resources.learners:
             job = SharedJob(ray.put(job))
         config = SlateAlgorithmConfig().for_job(job, agent_class, settings, seed, resources)
-        with environment(TRAIN_PLACEMENT_GROUP_TIMEOUT_S=str(NODE_START_SECONDS)):
-            algorithm = config.build_algo()
-        try:
-            restore(algorithm, checkpoint)
-            while not algorithm.done:
-                result = advance(algorithm, checkpoint)
-                done = 1.0 if algorithm.done else result["steps"] / settings.steps
-                note = f"validation {result['validation']:.3f}, best {result['best_validation']:.3f}"
-                progress("agent", done, note)
-            return algorithm.record
-        finally:
-            algorithm.stop()
+        for _ in range(RESTARTS):
+            with suppress(ray.exceptions.RayError):  # RLlib replaces a lost runner, but no learner
+                return _trained(config, checkpoint, progress)
+        return _trained(config, checkpoint, progress)
+
+
+def _trained(config: SlateAlgorithmConfig, checkpoint: Location | None, progress: Progress) -> Record:
+    with environment(TRAIN_PLACEMENT_GROUP_TIMEOUT_S=str(NODE_START_SECONDS)):
+        algorithm = config.build_algo()
+    try:
+        restore(algorithm, checkpoint)
+        while not algorithm.done:
+            result = advance(algorithm, checkpoint)
+            done = 1.0 if algorithm.done else result["steps"] / config.settings.steps
+            note = f"validation {result['validation']:.3f}, best {result['best_validation']:.3f}"
+            progress("agent", done, note)
+        return algorithm.record
+    finally:
+        algorithm.stop()
 
 
 def advance(algorithm: SlateAlgorithm, checkpoint: Location | None) -> dict[str, Any]:

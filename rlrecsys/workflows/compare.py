@@ -16,6 +16,7 @@ from rlrecsys.recommenders.registry import BASELINES
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.several import SeveralMethods
 from rlrecsys.tasks.task import LogTask, TrainedAgent, task_class
+from rlrecsys.workflows.cluster import loader_for
 from rlrecsys.workflows.runs import Draft, drafting
 from rlrecsys.workflows.train import prepare, task_on, trained_agent
 
@@ -71,7 +72,9 @@ class Contest:
             plan.methods, key=lambda name: (name in BASELINES, not plan.config_of(name).agent_name)
         )
         self.among = {*self.names, *BASELINES}
-        first = prepare(plan.config_of(self.names[0]).reading(log), draft.models, progress, self.among)
+        first = prepare(
+            plan.config_of(self.names[0]).reading(log), draft.models, progress, self.among, loader_for(draft)
+        )
         assert isinstance(first, LogTask)
         self.first = first
         self.entries: dict[str, Entry] = {}

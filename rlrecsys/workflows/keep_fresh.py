@@ -17,6 +17,8 @@ from rlrecsys.serving.store.feedback_store import Store
 from rlrecsys.serving.store.location import Watermark
 from rlrecsys.serving.store.membership import watermark_of
 from rlrecsys.serving.store.schema import feedback
+from rlrecsys.training.job import Resources
+from rlrecsys.workflows.cluster import training_at
 from rlrecsys.workflows.rounds import Keeper, Round
 
 POLL_SECONDS = 5
@@ -33,6 +35,7 @@ def keep_fresh(
     horizon_days: float | None = None,
     trial: float | None = None,
     seed: int = 0,
+    address: str | None = None,
 ) -> Iterator[Round]:
     """Retrain beside a server without end, as `retrain --watch` does, and yield a `Round` each time.
 
@@ -53,7 +56,8 @@ def keep_fresh(
             if stop is None:
                 sleep(POLL_SECONDS)
             else:
-                finished = keeper.round(stop, trial)
+                with training_at(address, Resources()):
+                    finished = keeper.round(stop, trial)
                 counted, begun = stop.steps, now() - wait_minutes * MINUTE
                 yield finished
 

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.io.tables import NamedRows, Source
 from rlrecsys.data.schema.vocabulary import typed_like
+from rlrecsys.data.sharding import with_idle_users
 from rlrecsys.data.summary import outlier_summary
 from rlrecsys.evaluation.cold_start import with_cold_start_of
 from rlrecsys.evaluation.results import Results, read_results
@@ -45,6 +46,9 @@ from rlrecsys.serving.store.site_store import Site
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.slate import GREEDY, SlateTask
 from rlrecsys.tasks.task import save_run
+from rlrecsys.training.job import Resources
+from rlrecsys.training.placement import fitted
+from rlrecsys.workflows.cluster import training_at
 from rlrecsys.workflows.new_rows import NewRows, first_lists, from_log, from_store
 from rlrecsys.workflows.runs import CONFIG, Draft, drafting, read_config
 from rlrecsys.workflows.train import solve
@@ -63,6 +67,7 @@ def retrain(
     store: str | Path | None = None,
     wait_minutes: float = WAIT_MINUTES,
     seed: int = 0,
+    address: str | None = None,
     progress: Progress = silent,
 ) -> Results:
     """Write a new run to `out` that has also learned from `log`, or without one, from the store.
@@ -71,7 +76,7 @@ def retrain(
     """
     run = Path(run).expanduser()
     model = load(run).model  # first, so that what is no run is not reported as a missing store
-    with ExitStack() as stack:
+    with training_at(address, Resources()), ExitStack() as stack:
         try:
             opened = stack.enter_context(Store(run, store))
             deployment = opened.site().deployment
@@ -168,12 +173,12 @@ class Retraining:
             raise InputError(f"no click is new to {self.run}, so there is nothing to learn from.")
         with drafting(out, self.record, resume=False) as draft:
             kept = without_clicks(self._permitted(old.known.rows), new.withdrawn)
-            histories = lately_active(kept, new.rows["user"], new.encoder.conventions.options.row_limit)
+            histories, idle = lately_active(kept, new.rows["user"], new.encoder.conventions.options.row_limit)
             if self.awaits_lists and (lists := first_lists(new, self.store, learned)) is not None:
-                dataset = self._dataset(*with_lists(new.encoder, histories, lists, old.model))
+                dataset = self._dataset(*with_lists(new.encoder, histories, lists, old.model), idle)
                 results = self._trained_on_lists(split_again(dataset), draft)
             else:
-                dataset = self._dataset(new.encoder, histories, later)
+                dataset = self._dataset(new.encoder, histories, later, idle)
                 results = self._continued(dataset, draft, bool(later["click"].any()))
             remembered = histories["user"].n_unique()
             counts = {
@@ -181,7 +186,7 @@ class Retraining:
                 "new_users": len(dataset.users) - remembered,
                 "new_items": len(new.encoder.items) - len(old.encoder.items),
             }
-            summary = _summary(old.model, counts, new, kept["user"].n_unique() - remembered, dataset)
+            summary = _summary(old.model, counts, new, idle["user"].n_unique(), dataset)
             results.verdict, results.data = f"{summary} {results.verdict}", results.data | counts
             self._save_seen(draft.folder, later, new)
             self._link(draft, learned)
@@ -189,16 +194,21 @@ class Retraining:
         self._enrol(draft.run)
         return results
 
-    def _dataset(self, encoder: LogEncoder, histories: pl.DataFrame, later: pl.DataFrame) -> Dataset:
+    def _dataset(
+        self, encoder: LogEncoder, histories: pl.DataFrame, later: pl.DataFrame, idle: pl.DataFrame
+    ) -> Dataset:
         features = encoder.item_features(np.arange(len(encoder.items)))
-        return continued_dataset(encoder, histories, later, features, len(self.old.encoder.items))
+        dataset = continued_dataset(encoder, histories, later, features, len(self.old.encoder.items))
+        return with_idle_users(dataset, idle)
 
     def _continued(self, dataset: Dataset, draft: Draft, new_clicks: bool) -> Results:
         policy = grown_policy(self.old.policy, len(dataset.encoder.items), dataset.item_features)
         if new_clicks:  # or only the catalogue is new
             if results := self._with_a_new_agent(policy, dataset, draft):
                 return results
-            policy = with_cold_start_of(policy, policy.updated(dataset, Part.NEW, self.seed), dataset)
+            update = partial(_updated, policy, self.seed)
+            updated = fitted("update", update, dataset, self.progress, policy.streams)
+            policy = with_cold_start_of(policy, updated, dataset)
         before = read_results(self.run)
         save_run(draft.folder, policy, before.algo, dataset)
         return Results(algo=before.algo, verdict=NOT_SCORED, comparisons={}, horizon_days=before.horizon_days)
@@ -257,11 +267,17 @@ class Retraining:
                 enrol(self.store, Path(run.path), model)
 
 
+def _updated(policy: ShippedPolicy, seed: int, dataset: Dataset, progress: Progress) -> ShippedPolicy:
+    return policy.updated(dataset, Part.NEW, seed)
+
+
 def _summary(model: str, counts: dict[str, int], new: NewRows, idle: int, dataset: Dataset) -> str:
     learned = "{} was retrained on {:,} rows, with {:,} new users and {:,} new items."
     sentences = [learned.format(model, *counts.values()), *new.omissions]
     if idle:
-        sentences.append(f"The histories of {idle:,} idle users were past data.max_rows, and are left out.")
+        sentences.append(
+            f"{idle:,} idle users keep their histories, which were too many to learn from again."
+        )
     if dataset.outliers:
         sentences.append(outlier_summary(dataset)["outliers"])
     return " ".join(sentences)

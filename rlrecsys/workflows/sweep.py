@@ -26,6 +26,7 @@ from rlrecsys.tasks.task import LogTask, Task, TrainedAgent
 from rlrecsys.training.job import SharedJob
 from rlrecsys.training.sweeps.ledger import Ledger
 from rlrecsys.training.sweeps.search import Point
+from rlrecsys.workflows.cluster import loader_for, training_at
 from rlrecsys.workflows.runs import Draft, drafting, is_finished
 from rlrecsys.workflows.sweep_config import SIMULATED_LOG, SweepConfig
 from rlrecsys.workflows.train import finished_results, fit_on_cluster, prepare, task_on, trained_agent
@@ -64,8 +65,9 @@ def sweep(
     with drafting(out, plan.resolved(), resume, _has_results) as draft, local_ray(address):
         require(trial_shares(plan.resources), "each trial")
         require_shared(draft.scratch)
-        run = partial(_in_one_world, on_cluster=bool(address)) if plan.shares_a_world else _whole_fits
-        results, winner = run(_with_log(plan, draft.folder), draft, progress)
+        run = _in_one_world if plan.shares_a_world else _whole_fits
+        with training_at(address, plan.resources):
+            results, winner = run(_with_log(plan, draft.folder), draft, progress)
 
         pl.DataFrame(results.trials, infer_schema_length=None).write_csv(draft.folder / TRIALS)
         (draft.folder / SWEEP).write_text(json.dumps(plan.resolved(), indent=2), "utf-8")
@@ -91,15 +93,14 @@ def _among(plan: SweepConfig) -> set[str]:
     return {*plan.names} if plan.algo else {*plan.names, GREEDY}
 
 
-def _in_one_world(plan: SweepConfig, draft: Draft, progress: Progress, on_cluster: bool) -> Outcome:
+def _in_one_world(plan: SweepConfig, draft: Draft, progress: Progress) -> Outcome:
     import ray
 
     from rlrecsys.training.sweeps.trial import Study
 
     (name,) = plan.names
-    problem = prepare(plan.config_of(name), draft.models, progress, _among(plan))
-    if on_cluster:
-        fit_on_cluster(problem, draft.models)
+    problem = prepare(plan.config_of(name), draft.models, progress, _among(plan), loader_for(draft))
+    fit_on_cluster(problem, draft.models)
     job = SharedJob(ray.put(problem.training_job()))
     draft.keep_models()
     study = Study(job, AGENTS[name], plan.method_settings(), plan.seed, plan.resources, draft.scratch)
@@ -114,7 +115,7 @@ def _whole_fits(plan: SweepConfig, draft: Draft, progress: Progress) -> Outcome:
     from rlrecsys.training.sweeps.fits import FitStudy
 
     first = plan.config_of(min(plan.names, key=BASELINES.__contains__))
-    problem = prepare(first, draft.models, progress, _among(plan))
+    problem = prepare(first, draft.models, progress, _among(plan), loader_for(draft))
     dataset, score = None, None
     if isinstance(problem, LogTask):
         _refuse_unread(plan, problem)

@@ -12,18 +12,20 @@ from rlrecsys.core.local_ray import local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.settings import nested
-from rlrecsys.data.dataset import Dataset, load_dataset
+from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.io.tables import Source, name_of
-from rlrecsys.data.unsampled import with_unsampled_users
+from rlrecsys.data.sharding import load_log
 from rlrecsys.envs.registry import describe_world
 from rlrecsys.evaluation.results import Results, read_results
-from rlrecsys.recommenders.registry import AGENTS
+from rlrecsys.recommenders.registry import AGENTS, BASELINES, method_class
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.model_cache import keep, weights_file
 from rlrecsys.tasks.next_item import NextItemTask
 from rlrecsys.tasks.slate import SlateTask
 from rlrecsys.tasks.task import LogTask, Task, TrainedAgent, task_class
 from rlrecsys.training.job import Resources
+from rlrecsys.training.placement import FITTING, fitted_on_cluster
+from rlrecsys.workflows.cluster import loader_for, training_at
 from rlrecsys.workflows.runs import CONFIG, ROWS, Draft, check_same_settings, drafting, is_finished
 
 
@@ -65,26 +67,33 @@ def train(
 
             stack.enter_context(local_ray(address))
             require_for_run(config.resources)  # now, rather than after the user model is fitted
-        problem = prepare(config, draft.models, progress)
+        stack.enter_context(training_at(address, config.resources))
+        problem = prepare(config, draft.models, progress, load=loader_for(draft))
         if understood and isinstance(problem, LogTask):
             understood(problem.dataset.summary())
-        if address:
-            fit_on_cluster(problem, draft.models)
         results = solve(problem, config, draft, progress)
         draft.finish(config.resolved(), results)
     return results
 
 
-def prepare(config: TrainConfig, scratch: Path, progress: Progress, among: Collection[str] = ()) -> Task:
+def prepare(
+    config: TrainConfig,
+    scratch: Path,
+    progress: Progress,
+    among: Collection[str] = (),
+    load: Callable[..., Dataset] = load_log,
+) -> Task:
     """`scratch` keeps the fitted user models, which only suit the rows that they were fitted to."""
     kind = task_class(config.settled_task)
     if config.log is None:
         return kind.in_world(config)
-    dataset = load_dataset(config.source, kind.data_options(config.data))
-    problem = task_on(with_unsampled_users(dataset, config.source), config, scratch, progress, among)
+    methods = [config.method, *(method_class(name) for name in among if name not in BASELINES)]
+    dataset = load(config.source, kind.data_options(config.data), all(map(kind.streams, methods)))
+    problem = task_on(dataset, config, scratch, progress, among)
     begun_on = Location.of(scratch) / ROWS
     features = (crc32(each.numpy().tobytes()) for each in (dataset.item_features, dataset.sequences.context))
-    rows = str([dataset.table.hash_rows().sum(), *features]).encode()
+    shards = (shard.fingerprint for shard in dataset.shards)
+    rows = str([dataset.table.hash_rows().sum(), *features, *shards]).encode()
     if begun_on.is_file() and begun_on.read() != rows:
         raise InputError(
             f"{config.log}, or a file of its items or users, has changed since the run began. "
@@ -119,20 +128,17 @@ def task_on(
 
 def fit_on_cluster(problem: Task, scratch: Path) -> None:
     """Into `scratch`, where the task finds its models as it would after an interruption."""
-    from rlrecsys.training.fitting import fit_side_by_side
-
-    if not isinstance(problem, LogTask):
+    if not (FITTING.get() and isinstance(problem, LogTask)):
         return
     fits = {stage: fit for stage, fit in problem.fits().items() if not weights_file(scratch, stage).exists()}
-    for stage in fits:
-        problem.progress(stage, 0, "on the cluster")
-    for stage, model in fit_side_by_side(fits, problem.config.resources) if fits else ():
+    streams = problem.streams(None)
+    for stage, model in fitted_on_cluster(fits, problem.dataset, problem.progress, streams):
         keep(model, weights_file(scratch, stage))
-        problem.progress(stage, 1, "on the cluster")
 
 
 def solve(problem: Task, config: TrainConfig, draft: Draft, progress: Progress) -> Results:
     """Train the agent, if the method has one. Then score, and write the bundle into the draft."""
+    fit_on_cluster(problem, draft.models)
     trained = trained_agent(problem, config, draft.scratch / "agent.pt", draft.keep_models, progress)
     return problem.finish(trained, draft.folder)
 

@@ -21,7 +21,7 @@ from rlrecsys.evaluation.rollouts import mean_reward
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.registry import AGENTS, BASELINES, methods
 from rlrecsys.tasks import task as shipping
-from rlrecsys.training.runner import Sampler
+from rlrecsys.training.sampler import Sampler
 from tests.baskets.shops import SMALL_GROCER
 from tests.quick import SMALL_AGENT, SMALL_MODEL, quick_settings
 from tests.serving.sites import Site

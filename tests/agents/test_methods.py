@@ -12,7 +12,7 @@ from rlrecsys.agents.slate.slateq import OPTIMISERS, ItemValues, exact
 from rlrecsys.envs.registry import make_world
 from rlrecsys.envs.retrieved import retrieving
 from rlrecsys.recommenders.registry import AGENTS
-from rlrecsys.training.runner import Sampler
+from rlrecsys.training.sampler import Sampler
 
 
 def scrambled(algo, slate_size=3, **settings):

@@ -8,7 +8,7 @@ from rlrecsys.agents.chain.deepchain import DeepChain, DeepChainConfig
 from rlrecsys.agents.chain.networks import Dynamics
 from rlrecsys.envs.registry import make_world
 from rlrecsys.evaluation.rollouts import mean_reward
-from rlrecsys.training.runner import Sampler
+from rlrecsys.training.sampler import Sampler
 from rlrecsys.training.trainer import read_snapshot, snapshot
 from tests.quick import algorithm_for
 

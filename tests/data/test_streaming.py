@@ -16,14 +16,13 @@ import rlrecsys
 from rlrecsys.cli.printing import show_results
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.memory import memory_bytes
-from rlrecsys.data import unsampled
-from rlrecsys.data.io import formats, sampling, tables, text
+from rlrecsys.data.io import formats, tables, text
 from rlrecsys.data.io.sheets import in_sequence
 from rlrecsys.data.io.tables import read_table
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import CATALOGUE, LOG
 from rlrecsys.evaluation.seen import read_seen
-from tests.data.logs import load, quick
+from tests.data.logs import quick
 from tests.quick import SMALL_MODEL
 
 LONG = pl.DataFrame({"user": np.random.default_rng(0).integers(200, size=2000), "time": range(2000)})
@@ -98,18 +97,6 @@ def test_every_way_of_storing_a_log_gives_one_sample_of_whole_users(tmp_path):
     assert read(LONG, max_rows=len(LONG)).rows_left_out == 0
 
 
-def test_little_more_than_the_limit_is_ever_held(monkeypatch):
-    trim, held = sampling._trim, []
-
-    def watched(sheets, *others):
-        held.append(sum(len(sheet.frame) for sheet in sheets))
-        return trim(sheets, *others)
-
-    monkeypatch.setattr(sampling, "_trim", watched)
-    sampling.whole_users("log", in_sequence("log", LONG.iter_slices(50)), 200)
-    assert max(held) <= sampling.SLACK * 200 + 50
-
-
 def test_the_text_of_rows_that_were_left_out_is_let_go():
     (sheet,) = in_sequence(
         "log", [pl.select(note=pl.format("a note of some length {}", pl.int_range(10_000)))]
@@ -140,24 +127,16 @@ def test_inspect_and_train_say_that_they_sampled_and_recommend_does_not_sample(t
 
 @pytest.mark.parametrize("lists", [False, True])
 def test_users_outside_the_sample_keep_their_histories(tmp_path, monkeypatch, lists):
-    monkeypatch.setattr(unsampled, "PART_ROWS", 400)
     log = LONG.with_columns(time=pl.col("time") // 500, click=pl.col("time") % 3 > 0) if lists else LONG
     log.write_csv(tmp_path / "log.csv")
     settings = SMALL_MODEL | {"user_model.updates": 3, "data.max_rows": 500, "data.repeats": False}
+    settings["data.memory_rows"] = 1200
     rlrecsys.train(tmp_path / "log.csv", tmp_path / "run", algo="click-greedy", settings=settings)
     run, users = rlrecsys.load(tmp_path / "run"), log["user"].unique().sort()
     assert_frame_equal(
         run.recommend(users=users, k=31).drop("score"), run.recommend(log, 31, users).drop("score")
     )
     assert read_seen(tmp_path / "run")["user"].n_unique() == len(users)
-
-
-def test_where_all_histories_cannot_fit_every_user_keeps_the_latest_steps(monkeypatch):
-    monkeypatch.setattr(unsampled, "rows_that_fit", lambda: 500)
-    dataset = unsampled.with_unsampled_users(load(LONG, max_rows=500), LONG)
-    (rows,) = unsampled.unsampled_rows(dataset, 100, every_click=True)
-    others = LONG.filter(~pl.col("user").is_in(dataset.users.implode()))
-    assert set(rows["time"]) == set(others.group_by("user").tail(3)["time"])
 
 
 def test_the_limit_follows_the_memory(monkeypatch):

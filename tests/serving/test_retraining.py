@@ -188,9 +188,9 @@ def test_histories_stop_growing_at_the_limit_and_the_longest_idle_users_go(tmp_p
     )
     rlrecsys.retrain(tmp_path / "0", tmp_path / "1", days((3, 4), (4, 5)))
     results = rlrecsys.retrain(tmp_path / "1", tmp_path / "2", days((5, 1), (6, 6)))
-    assert (results.data["new_users"], "of 2 idle users" in results.verdict) == (1, True)
+    assert (results.data["new_users"], "2 idle users keep" in results.verdict) == (1, True)
     rows = rlrecsys.load(tmp_path / "2").known.rows
-    assert dict(rows["user"].value_counts().rows()) == {1: 12, 4: 6, 5: 6, 6: 6}
+    assert dict(rows["user"].value_counts().rows()) == {1: 12, 2: 6, 3: 6, 4: 6, 5: 6, 6: 6}
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,16 @@
 from dataclasses import replace
 
+import psutil
 import pytest
 import ray
 import torch
 
 from rlrecsys.core.errors import TrainingError
+from rlrecsys.core.location import Location
+from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.training.job import Resources, SharedJob
-from tests.quick import algorithm_for, task_in
+from rlrecsys.training.trainer import train_agent
+from tests.quick import SMALL_AGENT, algorithm_for, task_in
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -33,6 +37,27 @@ def test_remote_runners_differ_and_training_survives_the_loss_of_one():
         algorithm.train()
     assert algorithm.record.steps > 4096
     algorithm.stop()
+
+
+def test_training_goes_on_from_its_checkpoint_when_a_learner_is_lost(tmp_path):
+    method, reports = AGENTS["ppo"], []
+
+    def kill_a_learner(stage, done, note):
+        reports.append(done)
+        if len(reports) == 1:
+            next(
+                p for p in psutil.Process().children(True) if "ray::_WrappedExecutable" in str(p.cmdline())
+            ).kill()
+
+    settings, checkpoint = (
+        method.config_class(**SMALL_AGENT | {"steps": 6144, "validations": 3}),
+        Location.of(tmp_path / "a"),
+    )
+    record = train_agent(
+        task_in("bait"), method, settings, 0, Resources(learners=2), checkpoint, kill_a_learner
+    )
+    assert [steps for steps, _ in record.curve] == [0, 2048, 4096, 6144]
+    assert len(reports) == 3
 
 
 def test_two_learners_stay_in_step():

@@ -1,20 +1,22 @@
 """From files, a database or a frame to a validated table under our column names."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 
 from rlrecsys.core.errors import InputError
+from rlrecsys.core.location import Location
 from rlrecsys.data.io.files import Files, files_at
 from rlrecsys.data.io.folders import Folder
-from rlrecsys.data.io.sampling import other_users, whole_users
 from rlrecsys.data.io.sheets import Sheet, blamed, in_sequence
+from rlrecsys.data.io.spill import Buckets, Spill, divided
 from rlrecsys.data.options import DATABASE, DataOptions, without_password
 from rlrecsys.data.schema import values
 from rlrecsys.data.schema.columns import LOG, TableLayout
@@ -32,7 +34,10 @@ FRAME = "the table"
 """What a frame is called in messages."""
 
 MAX_LATER_ROWS, MAX_SIDE_ROWS = 50_000_000, 10_000_000
-"""Only a log to train on is sampled. Past these, a later log and any other table are refused."""
+"""Only a log to train on is spilled. Past these, a later log and any other table are refused."""
+
+SHARDS_IN_MEMORY, MOST_SAMPLED = 3, 0.75
+"""A shard has a third of the rows that are held. It needs ordinary users, beside whom an outlier shows."""
 
 WHOLE_NUMBERS = {"time": pl.Int64, "position": pl.Int32, "click": pl.Int8}
 
@@ -56,6 +61,32 @@ class Table:
     ignored: dict[str, int] = field(default_factory=dict)  # rows by event
     folder: Folder | None = None
     from_text: set[str] = field(default_factory=set)  # the columns of text that may have come as integers
+    others: tuple["SpilledUsers", ...] = ()  # of a long log, of which `rows` are a sample
+
+
+@dataclass(frozen=True)
+class SpilledUsers:
+    """One shard of a long log, as it was read."""
+
+    number: int
+    spill: Spill
+    buckets: Buckets
+    size: int  # in rows, roughly
+    header: Header
+    sample: Table  # without its rows
+
+    def read(self, options: DataOptions, numeric: Collection[str]) -> Table:
+        """By the `options` that the sample has settled."""
+        name, header = self.sample.name, replace(self.header, options=options)
+        rows, _, copied = _rows_of(name, self.spill.read(self.buckets), header, numeric)
+        refuse_crowded_user(name, rows, options)
+        return replace(self.sample, rows=rows, counts={"copied_rows": copied}, ignored={})
+
+
+class _Rest(NamedTuple):
+    spill: Spill
+    shards: list[Buckets]
+    rows: int
 
 
 def read_table(
@@ -65,26 +96,29 @@ def read_table(
     training: bool = True,
     numeric: Collection[str] = (),
     compact: bool = False,
+    streamed: bool = False,
+    folder: Location | None = None,
 ) -> Table:
     """What is read after training may be empty, and may lack times and the columns that options name.
 
     `numeric` names the context columns that must hold numbers. With `compact`, ids of text that are plain
-    numbers come as integers, which take a third of the time to prepare.
+    numbers come as integers, which take a third of the time to prepare. A long training log spills into
+    `folder`. If it is to be `streamed`, less of it is held.
     """
     if isinstance(source, NamedRows):
         source, options = source.rows, own_options(options)
-    name, streamed, folder = _opened(source, layout, options)
+    name, opened, beside = _opened(source, layout, options)
     header, strays = Header(layout, options, training), Strays(layout, options)
     from_text: set[str] = set()
-    renamed = map(header.renamed, streamed)
+    renamed = map(header.renamed, opened)
     cleared = _cleared(
         (_compact(sheet, options, from_text) for sheet in renamed) if compact else renamed, strays
     )
     if training and layout == LOG:
-        sheets, left_out = whole_users(name, (_narrowed(s, options) for s in cleared), options.row_limit)
+        sheets, rest = _held(name, (_narrowed(s, options) for s in cleared), options, streamed, folder)
         header.check(name)
     else:
-        sheets, left_out = _all_of(name, cleared, layout), 0
+        sheets, rest = _all_of(name, cleared, layout), None
     if training and not any(len(sheet.frame) for sheet in sheets):
         why = "no row is about an item" if strays.counts else "there are no rows below the header"
         raise InputError(f"{name}: {why}.")
@@ -92,29 +126,37 @@ def read_table(
     if layout == LOG and training:
         refuse_crowded_user(name, rows, options)
     counts = {reason: count for reason, count in strays.counts.items() if count}
-    return Table(
-        name,
-        rows,
-        header.columns,
-        header.unused,
-        settled,
-        left_out,
-        counts,
-        strays.ignored,
-        folder,
-        from_text,
+    understood = header.columns, header.unused, settled, rest.rows if rest else 0, counts, strays.ignored
+    table = Table(name, rows, *understood, beside, from_text)
+    if rest is None:
+        return table
+    blank, size = replace(table, rows=pl.DataFrame(), folder=None), rest.rows // len(rest.shards)
+    others = (
+        SpilledUsers(n, rest.spill, buckets, size, header, blank) for n, buckets in enumerate(rest.shards)
     )
+    return replace(table, others=tuple(others))
 
 
-def read_other_users(
-    source: Source, options: DataOptions, sampled: pl.Series, parts: int, numeric: Collection[str]
-) -> Iterator[pl.DataFrame]:
-    """The rows of a training log's users who are not `sampled`, in so many `parts` of whole users."""
-    name, streamed, _ = _opened(source, LOG, options)
-    header = Header(LOG, options, training=True)
-    cleared = _cleared(map(header.renamed, streamed), Strays(LOG, options))
-    for sheets in other_users((_narrowed(sheet, options) for sheet in cleared), sampled, parts):
-        yield _rows_of(name, sheets, header, numeric)[0]
+def _held(
+    name: str, sheets: Iterator[Sheet], options: DataOptions, streamed: bool, folder: Location | None
+) -> tuple[list[Sheet], _Rest | None]:
+    """All the sheets, or of a long log those of a sample."""
+    limit, held, rows = options.memory_rows if streamed else options.row_limit, deque[Sheet](), 0
+    for sheet in sheets:
+        held.append(sheet)
+        if (rows := rows + len(sheet.frame)) > limit:
+            break
+    else:
+        return list(held), None
+    spill, shard_rows = Spill(folder), options.memory_rows // SHARDS_IN_MEMORY
+    counts = spill.write(chain((held.popleft() for _ in range(len(held))), sheets), shard_rows)
+    sample, shards = divided(counts, limit, shard_rows, MOST_SAMPLED if streamed else 1)
+    if not sample:
+        setting = f"data.{'memory_rows' if streamed else 'max_rows'} = {limit:,}"
+        remedy = "Check --column user=NAME, or raise the limit."
+        raise InputError(f"{name}: one user alone has more than {setting} leaves room for. {remedy}")
+    kept = spill.read(sample)
+    return kept, _Rest(spill, shards, int(counts.sum()) - sum(len(sheet.frame) for sheet in kept))
 
 
 def _cleared(sheets: Iterable[Sheet], strays: Strays) -> Iterator[Sheet]:

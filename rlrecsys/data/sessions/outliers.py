@@ -45,13 +45,6 @@ class Outliers:
         sequences = theirs.sequences(len(marked), np.zeros((len(theirs.firsts), 0), np.float32))
         return cls(numbers, sequences.of_users(numbers), prepared_table(rows, theirs, first_position, named))
 
-    def put_back(self, table: pl.DataFrame, kept: np.ndarray | None = None) -> pl.DataFrame:
-        """`table` with these rows, or those marked `kept`, in place of what it has of these users."""
-        others = table.filter(~pl.col("user").is_in(self.table["user"].unique().implode()))
-        return pl.concat(
-            [others, self.table if kept is None else self.table.filter(kept)], how="diagonal_relaxed"
-        )
-
 
 def bounded(slots: Slots, user_count: int, recent: np.ndarray | None = None) -> tuple[Slots, np.ndarray]:
     """`slots` with outliers cut to their latest rows and their rewards scaled down, and who they are [U].

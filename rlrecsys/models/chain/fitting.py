@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.devices import accelerated
+from rlrecsys.core.parallel import shared_out
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.streaming import one_pass, stream
 from rlrecsys.models.chain.items import APPEAL, BUYING, FIRST_MOVE, SIZE, modelled_items
-from rlrecsys.models.chain.log import UNKNOWN, ChainLog
+from rlrecsys.models.chain.log import UNKNOWN, ChainBatch, ChainLog
 from rlrecsys.models.chain.losses import chain_losses
 from rlrecsys.models.chain.model import ChainModel
 from rlrecsys.models.chain.recent_history import purchase_sizes, purchases
@@ -78,9 +80,14 @@ def _fit(
     report: Callable[[float, str], None],
 ) -> None:
     config, count = model.config, int((steps & log.listed).sum())
+    count += sum(log.dataset.stored_steps(upto))
     size = min(config.batch_size, max(256, count // 50))
     updates = max(1, round(effort * min(config.budget(count), max(FEWEST_UPDATES, PASSES * count // size))))
-    showings, features = log.showings(steps), log.dataset.item_features[: model.shape.items]
+    updates = updates if config.updates else max(updates, one_pass(log.dataset, count, size))
+    updates = shared_out(updates, effort * FEWEST_UPDATES)
+    stored = (ChainLog(shard.dataset(log.dataset), log.shape) for shard in log.dataset.shards)
+    showings = log.showings(steps) + sum(each.showings(each.dataset.parts <= upto) for each in stored)
+    features = log.dataset.item_features[: model.shape.items]
     model.offered |= showings > 0
     shared = [
         model.hidden.weight,
@@ -93,7 +100,7 @@ def _fit(
     ]
 
     def losses(features: Tensor, showings: Tensor) -> Iterator[Tensor]:
-        for done, lists in enumerate(log.batches(steps, upto, size, torch.default_generator)):
+        for done, lists in enumerate(_streamed(log, steps, upto, size)):
             parts = chain_losses(model, model.items.drawn(features), lists.to(features.device), showings)
             misfit = (
                 parts.shown + parts.choice + parts.purchase + parts.size + parts.next_page + parts.leaving
@@ -113,6 +120,18 @@ def _fit(
                 losses(features.to(device), showings.to(device)),
             )
             minimise(optimisers, batches.__next__, updates, schedule, report=report, setting="user_model.lr")
+
+
+def _streamed(log: ChainLog, steps: Tensor, upto: Part, size: int) -> Iterator[ChainBatch]:
+    def reader(shard: Dataset, users: Tensor) -> Callable[[], Iterator[ChainBatch]]:
+        own = log if shard is log.dataset else ChainLog(shard, log.shape)
+        marked = (shard.parts <= upto) & users[shard.sequences.step_users]
+        return partial(own.batches, marked, upto, size, torch.default_generator)
+
+    dataset = log.dataset
+    return stream(
+        dataset, upto, dataset.sequences.step_users[steps].bincount(minlength=len(dataset.users)) > 0, reader
+    )
 
 
 def _optimiser(model: ChainModel, effort: float) -> torch.optim.Optimizer:

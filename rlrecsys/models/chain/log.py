@@ -88,13 +88,13 @@ class ChainLog:
     def batches(
         self, steps: Tensor, upto: Part, size: int, generator: torch.Generator
     ) -> Iterator[ChainBatch]:
-        """Endless passes over the lists among the steps marked [S], for a model that sees parts `upto`."""
+        """One pass over the lists among the steps marked [S], for a model that sees parts `upto`."""
         sequences, numbers = self.dataset.sequences, (steps & self.listed).nonzero()[:, 0]
         moves = self.moves.where(self.dataset.leave_known(upto), UNKNOWN)
         counts = sequences.step_users[numbers].unique_consecutive(return_counts=True)[1]
         firsts = (ranges(0 * counts, counts)[1] % RUN == 0).nonzero()[:, 0]
         stops = torch.cat([firsts[1:], torch.tensor([len(numbers)])])
-        while len(numbers):
+        if len(numbers):
             order = torch.randperm(len(firsts), generator=generator)
             for runs in order.tensor_split(min(len(order), max(1, round(len(numbers) / size)))):
                 owners, places = ranges(firsts[runs], stops[runs])

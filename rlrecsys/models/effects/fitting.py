@@ -1,19 +1,23 @@
 """Fitting the effects model. Its priors do the work of early stopping."""
 
 import math
-from collections.abc import Callable
-from itertools import chain, islice, repeat
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
 from rlrecsys.core.devices import accelerated
+from rlrecsys.core.parallel import shared_out
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.streaming import one_pass, stream
 from rlrecsys.models.descent import minimise
 from rlrecsys.models.effects.counting import count_facts, count_links, count_start, item_features
 from rlrecsys.models.effects.likelihood import Explanation
-from rlrecsys.models.effects.log import VisitLog
+from rlrecsys.models.effects.log import Histories, VisitLog
 from rlrecsys.models.effects.model import EffectsModel
 from rlrecsys.models.user.config import UserModelConfig
 from rlrecsys.models.user.fitting import log_shape
@@ -81,9 +85,10 @@ class _Fit:
     """While fitting, the posterior's means hold only what the items' features do not explain."""
 
     def __init__(self, model: EffectsModel, log: VisitLog, device: torch.device) -> None:
-        self.model, self.log, self.steps, self.done = model, log, int(log.marked.sum()), 0
+        self.model, self.log, self.done = model, log, 0
+        self.steps = int(log.marked.sum()) + sum(log.dataset.stored_steps(log.upto))
         self.size = min(model.config.batch_size, BATCH, max(256, self.steps // 50))
-        self.batches = chain.from_iterable(map(log.batches, repeat(self.size)))
+        self.batches = stream(log.dataset, log.upto, log.users, self._reader)
         self.features = features = item_features(log).to(device)
         gram = features.T @ features + FEATURE_PRIOR * torch.eye(features.shape[1], device=device)
         self.feature_map = nn.Parameter(torch.linalg.solve(gram, features.T @ model.posterior.means.data))
@@ -91,10 +96,10 @@ class _Fit:
     def run(self, effort: float, report: Report) -> None:
         model, posterior = self.model, self.model.posterior
         wanted = max(FEWEST_UPDATES, PASSES * self.steps // self.size)
-        self.updates, self.afresh = (
-            max(1, round(effort * min(model.config.updates or MOST_UPDATES, wanted))),
-            effort == 1,
-        )
+        updates = max(1, round(effort * min(model.config.updates or MOST_UPDATES, wanted)))
+        if not model.config.updates:
+            updates = max(updates, one_pass(self.log.dataset, self.steps, self.size))
+        self.updates, self.afresh = shared_out(updates, effort * FEWEST_UPDATES), effort == 1
         posterior.means.data -= self.features @ self.feature_map.data
         items = [posterior.means, posterior.log_deviations]
         shared = [each for each in model.parameters() if not any(each is other for other in items)]
@@ -108,6 +113,12 @@ class _Fit:
         self._settle()
         count_links(model, self.log)
         posterior.means.data += self.features @ self.feature_map.data
+
+    def _reader(self, shard: Dataset, users: Tensor) -> Callable[[], Iterator[Histories]]:
+        same = shard is self.log.dataset and users.equal(self.log.users)
+        return partial(
+            (self.log if same else replace(self.log, dataset=shard, users=users)).batches, self.size
+        )
 
     def _rate(self, done: int) -> float:
         return min(1, (done + 1) / 10, 2 * (1 - done / self.updates))

@@ -4,18 +4,20 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, count, islice, repeat
+from itertools import chain, count, islice
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from rlrecsys.core.devices import accelerated
+from rlrecsys.core.parallel import shared_out, workers
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
+from rlrecsys.data.streaming import one_pass, stream
 from rlrecsys.models.descent import EarlyStopping, minimise
-from rlrecsys.models.user.config import LogShape, UserModelConfig
+from rlrecsys.models.user.config import FEWEST_UPDATES, LogShape, UserModelConfig
 from rlrecsys.models.user.examples import Examples
 from rlrecsys.models.user.losses import exposure_losses, l2_game, step_losses
 from rlrecsys.models.user.model import UserModel
@@ -74,20 +76,21 @@ def fit_user_model(
 
     Those of `start`, from which fitting then goes on, are among them.
     """
-    training = examples(dataset, config.memory, [Part.TRAIN], users)
     validation = examples(dataset, config.memory, [Part.VALIDATION], users)
     with seeded(seed, stage):
         model = UserModel(config, log_shape(dataset) if start is None else start.shape)
         nn.init.normal_(model.vectors.data[: dataset.trained_items], std=0.02)
         if start is not None:
             model.load_state_dict(start.state_dict())
-        with _Fit(model, dataset, training).opened() as fit:
+        with _Fit(model, dataset, Part.TRAIN, users).opened() as fit:
             fit.until_stalled(
-                validation if validation.steps else training, partial(progress, stage), afresh=start is None
+                validation if validation.steps else fit.training,
+                partial(progress, stage),
+                afresh=start is None,
             )
             if config.game == "l2":
                 fit.play_l2_game()
-    fit_effect_maps(model, dataset, training.targets, generator_for(seed, stage, "retention"))
+    fit_effect_maps(model, dataset, fit.training.targets, generator_for(seed, stage, "retention"))
     return model
 
 
@@ -96,31 +99,31 @@ def update_user_model(model: UserModel, dataset: Dataset, seed: int, items_only:
 
     With `items_only` the networks stay as they are, so an agent's inputs keep their meaning.
     """
-    sequences, config, budget = dataset.sequences, model.config, model.config.budget(len(dataset.parts))
+    sequences, config = dataset.sequences, model.config
+    budget = config.budget(len(dataset.parts) + sum(dataset.stored_steps(Part.ALL)))
     meeting_new = sequences.step_users[sequences.row_steps[sequences.items >= dataset.trained_items]]
     with seeded(seed, "update"):
         if len(meeting_new):
             users = torch.zeros(sequences.user_count, dtype=torch.bool).index_fill(0, meeting_new, True)
-            with _Fit(
-                model, dataset, examples(dataset, config.memory, list(Part), users), items_only=True
-            ).opened() as fit:
+            with _Fit(model, dataset.in_memory(), Part.ALL, users, items_only=True).opened() as fit:
                 fit.anneal(
                     NEW_ITEM_RATE,
                     min(NEW_ITEM_UPDATES + 2 * fit.epoch, budget // 10 + 1),
                     dataset.trained_items,
                 )
-        with _Fit(model, dataset, examples(dataset, config.memory, list(Part)), items_only).opened() as fit:
-            fit.anneal(0.2, min(2 * fit.epoch, budget // 5 + 1))
+        with _Fit(model, dataset, Part.ALL, None, items_only).opened() as fit:
+            updates = min(2 * fit.epoch, budget // 5 + 1)
+            everything = one_pass(dataset, fit.steps, fit.batch_size)
+            fit.anneal(0.2, updates if config.updates else max(updates, everything))
 
 
 def continue_user_model(model: UserModel, dataset: Dataset, seed: int, items_only: bool) -> None:
     """Go on with the new rows for as long as that helps a share of their users."""
     memory, users = model.config.memory, dataset.sequences.user_count
     aside = torch.rand(users, generator=generator_for(seed, "set aside")) < SET_ASIDE
-    training = examples(dataset, memory, list(Part), ~aside)
     validation = examples(dataset, memory, [Part.NEW], aside)
-    if training.steps and validation.steps >= FEWEST_TO_VALIDATE:
-        with seeded(seed, "continue"), _Fit(model, dataset, training, items_only).opened() as fit:
+    if (~aside)[dataset.sequences.step_users].any() and validation.steps >= FEWEST_TO_VALIDATE:
+        with seeded(seed, "continue"), _Fit(model, dataset, Part.ALL, ~aside, items_only).opened() as fit:
             fit.until_stalled(validation, partial(silent, ""), afresh=False)
     update_user_model(model, dataset, seed, items_only)
 
@@ -129,20 +132,29 @@ class _Fit:
     """While fitting, `model.vectors` holds only what the items' features do not explain."""
 
     def __init__(
-        self, model: UserModel, dataset: Dataset, training: Examples, items_only: bool = False
+        self, model: UserModel, dataset: Dataset, upto: Part, users: Tensor | None, items_only: bool = False
     ) -> None:
+        """To the steps up to `upto` of the `users` marked [U], or of all, and of every shard."""
+        parts, stored = list(Part)[: upto + 1], sum(dataset.stored_steps(upto))
+        self.training = training = examples(dataset, model.config.memory, parts, users)
+        self.steps, self.streamed = training.steps + stored, bool(stored)
         self.model, self.features, self.trained_items = model, dataset.item_features, dataset.trained_items
-        self.items_only, self.budget = items_only, model.config.budget(training.steps)
+        self.items_only, self.budget = items_only, model.config.budget(self.steps)
         # Small logs get small batches, so that an epoch is never just a few updates.
-        self.batch_size = min(model.config.batch_size, max(128, training.steps // CHECK_EVERY[0]))
-        self.epoch = math.ceil(training.steps / self.batch_size)
-        self.draws = chain.from_iterable(map(training.draws, repeat(self.batch_size)))
+        self.batch_size = min(model.config.batch_size, max(128, self.steps // CHECK_EVERY[0]))
+        self.epoch = math.ceil(self.steps / self.batch_size)
+
+        def reader(shard: Dataset, users: Tensor) -> Callable[[], Iterator[Any]]:
+            return partial(examples(shard, model.config.memory, parts, users).draws, self.batch_size)
+
+        self.draws = stream(dataset, upto, users, reader)
 
         # An item feels the prior only in batches that hold it, so a rare one must feel it more each time.
         log, seen = dataset.sequences, dataset.parts <= dataset.parts.masked_fill(~training.targets, 0).max()
         counts = log.items[seen[log.row_steps]].bincount(minlength=len(self.features)).clamp(min=1)
+        counts = counts * (1 + stored / int(seen.sum()))
         in_a_batch = -(-counts / self.epoch).expm1() if dataset.has_impressions else torch.ones(len(counts))
-        self.prior_weights = model.item_decay / (int(seen.sum()) * in_a_batch)
+        self.prior_weights = model.item_decay / ((int(seen.sum()) + stored) * in_a_batch)
 
     @contextmanager
     def opened(self) -> Iterator[Self]:
@@ -155,11 +167,14 @@ class _Fit:
 
     def anneal(self, rate: float, updates: int, first_item: int = 0) -> None:
         """From this share of the learning rate to none, moving only the items from `first_item` on."""
+        updates = shared_out(updates, CHECK_EVERY[1])
         self._minimise(self._loss, updates, lambda done: rate * (1 - done / updates), first_item)
 
     def until_stalled(self, validation: Examples, report: Callable[[float, str], None], afresh: bool) -> None:
-        model, limit = self.model, self.budget
+        model, limit = self.model, shared_out(self.budget, FEWEST_UPDATES)
         every = min(max(self.epoch, CHECK_EVERY[0]), CHECK_EVERY[1], limit)
+        if self.streamed:  # so that the fit cannot stall before it has met every shard
+            every = min(max(every, math.ceil(self.epoch / workers() / PATIENCE)), limit)
         stopping = EarlyStopping(model, partial(self._validation_loss, validation), every, PATIENCE, 2e-3)
         if not afresh:
             stopping.check()

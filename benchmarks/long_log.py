@@ -1,0 +1,123 @@
+"""`train` with its defaults on generated logs of growing length, under a cap on memory.
+
+python benchmarks/long_log.py [--rows 10000000 100000000] [--cap-gb 6] [--folder /big/disk]
+"""
+
+import argparse
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+import psutil
+
+ITEMS, TASTES, SLATE_SIZE, VISIT_LISTS, USER_ROWS = 2000, 8, 10, 4, 200
+FILE_ROWS, START, SPAN = 2_000_000, 1_700_000_000, 90 * 86_400
+
+
+def lists(first: int, rows: int) -> pl.DataFrame:
+    """The file that begins at row `first`. A user clicks items of their own taste six times as often."""
+    random, row = np.random.default_rng(first), np.arange(min(FILE_ROWS, rows - first))
+    step, slot = np.divmod(row, SLATE_SIZE)
+    visit = step // VISIT_LISTS
+    users = random.integers(rows // USER_ROWS, size=visit[-1] + 1)[visit]
+    items = ((ITEMS * random.random(step[-1] + 1) ** 2).astype(int)[step] + 37 * slot) % ITEMS
+    begun = START + SPAN * (first + visit * VISIT_LISTS * SLATE_SIZE) / rows
+    return pl.DataFrame(
+        {
+            "user": users,
+            "item": items,
+            "time": begun.astype(int) + 20 * (step % VISIT_LISTS),
+            "impression": first // SLATE_SIZE + step,
+            "position": slot + 1,
+            "click": (random.random(len(row)) < np.where((users - items) % TASTES, 0.04, 0.24)).astype(
+                np.int8
+            ),
+        }
+    )
+
+
+def write_log(folder: Path, rows: int) -> None:
+    folder.mkdir()
+    for first in range(0, rows, FILE_ROWS):
+        lists(first, rows).write_parquet(folder / f"{first:012}.parquet", compression="lz4")
+
+
+def counting_rows(marks: dict) -> None:
+    """From here on, `marks` has the rows of each shard's steps that a gradient was taken on."""
+    from rlrecsys.models.effects import fitting
+
+    stream = fitting.stream
+
+    def watched(dataset, upto, users, reader):
+        def counting(shard, users):
+            own = marks.setdefault(shard.users[0], np.zeros(len(shard.parts), np.int8))
+            batches = reader(shard, users)
+            return lambda: (own.put(each.numbers, each.steps.shown.sum(1)) or each for each in batches())
+
+        return stream(dataset, upto, users, counting)
+
+    fitting.stream = watched
+
+
+def train(log: Path, run: Path) -> str:
+    import rlrecsys
+
+    train, marks, begun = rlrecsys.train, {}, {"preparing": time.process_time()}
+    counting_rows(marks)
+
+    def progress(stage: str, done: float, note: str) -> None:
+        begun.setdefault(stage, time.process_time())
+
+    results = train(log, run, progress=progress, understood=lambda summary: progress("user model", 0, ""))
+    seconds, rows = np.diff([*begun.values(), time.process_time()]), results.data["rows"]
+    learned = sum(int(each.sum()) for each in marks.values())
+    users = (
+        pl.scan_parquet(run / "histories.parquet").select("user").unique().count().collect(engine="streaming")
+    )
+    table = results.comparisons["ranking"].rows
+    return "\n".join(
+        [
+            f"{rows:,} rows, of which {learned:,} were learned from",
+            f"  {results.data['users']:,} users, of whom {users.item():,} have a history",
+            *(f"  {stage}: {each:.0f} CPU s" for stage, each in zip(begun, seconds, strict=True)),
+            f"  in all: {seconds.sum():.0f} CPU s, {1e6 * seconds.sum() / rows:.2f} µs a row",
+            *(f"  NDCG@10 of {name}: {row['NDCG@10']:.4f}" for name, row in table.items()),
+            f"  gain in the clicks' log-loss: {results.comparisons['choices'].gains['user model']:.3f}",
+        ]
+    )
+
+
+def capped(cap_gb: float, job, *arguments) -> tuple[object, float]:
+    """What the job gives, and the peak memory of all its processes. Past the cap they are ended."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        outcome, peak = pool.submit(job, *arguments), 0.0
+        while not outcome.done():
+            processes, used = psutil.Process().children(recursive=True), 0
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    used += process.memory_info().rss
+            if (peak := max(peak, used / 1e9)) > cap_gb:
+                for process in processes:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+                raise SystemExit(f"ended at {peak:.1f} GB")
+            time.sleep(0.2)
+        return outcome.result(), peak
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000_000, 100_000_000])
+    parser.add_argument("--cap-gb", type=float, default=6)
+    parser.add_argument("--folder", help="for the log and the run; by default the temporary folder")
+    given = parser.parse_args()
+    for rows in given.rows:
+        with TemporaryDirectory(dir=given.folder) as folder:
+            write_log(log := Path(folder, "log"), rows)
+            report, peak = capped(given.cap_gb, train, log, Path(folder, "run"))
+            print(f"{report}\n  peak memory: {peak:.1f} GB", flush=True)

@@ -1,0 +1,73 @@
+"""Data-parallel fitting: every worker runs the same fit on its own batches, and only gradients travel.
+
+Ray Train forms the process group. Outside one, there is a single worker.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+T = TypeVar("T")
+
+
+def workers() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def shared_out(updates: int, fewest: float) -> int:
+    """An update takes a batch from each worker, so fewer do the same work, down to the `fewest`."""
+    return max(math.ceil(updates / workers()), min(updates, round(fewest)))
+
+
+def agreed(value: T) -> T:
+    """The first worker's."""
+    values = [value]
+    if workers() > 1:
+        distributed.broadcast_object_list(values)
+    return values[0]
+
+
+class Replicas:
+    """Keeps the workers' copies of `parameters` equal.
+
+    Their random streams are set alike before each update, so that what a fit counts or clusters between
+    updates is the same on all.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters, self.seed = parameters, agreed(int(torch.randint(2**31, ())))
+        for parameter in parameters:
+            distributed.broadcast(first := parameter.detach().contiguous(), 0)
+            parameter.data.copy_(first)
+        self._reseed()
+
+    @torch.no_grad()
+    def average(self, loss: Tensor) -> Tensor:
+        """Give each parameter the mean gradient over the workers, and return their mean `loss`."""
+        dense, count = [], workers()
+        for parameter in self.parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                distributed.all_reduce(rows := parameter.grad.coalesce())
+                parameter.grad = rows / count
+            else:
+                dense.append(parameter)
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in dense]
+        used = loss.new_tensor([each.grad is not None for each in dense])
+        flat = torch.cat([*(each.flatten() for each in gradients), used, loss[None]])
+        distributed.all_reduce(flat)  # all in one message, since each costs the network's latency
+        *means, used, loss = flat.div_(count).split([*(each.numel() for each in dense), len(dense), 1])
+        for parameter, gradient, mean, present in zip(dense, gradients, means, used.tolist(), strict=True):
+            parameter.grad = gradient.copy_(mean.view_as(gradient)) if present else None
+        self._reseed()
+        return loss[0]
+
+    def _reseed(self) -> None:
+        self.seed += 1
+        torch.default_generator.manual_seed(self.seed)

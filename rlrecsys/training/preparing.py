@@ -1,0 +1,53 @@
+"""Preparing the shards of a long log on a cluster, through Ray Data."""
+
+import logging
+import pickle
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+from ray import data
+
+from rlrecsys.core.errors import InputError, RlrecsysError
+from rlrecsys.data.io.tables import SpilledUsers
+from rlrecsys.data.shard import Shard
+from rlrecsys.training.cluster import cannot_see, require_shared
+
+BYTES_A_ROW = 350
+"""At the peak of preparing, with long ids."""
+
+
+def prepare_on_cluster(
+    prepare: Callable[[SpilledUsers], Shard], spilled: Sequence[SpilledUsers]
+) -> list[Shard]:
+    """A task for each shard, which Ray runs again if its worker is lost. Rows travel by a shared folder."""
+    spill = spilled[0].spill
+    require_shared(spill.scratch.folder)
+
+    def task(row: dict[str, Any]) -> dict[str, bytes]:
+        try:
+            if reason := cannot_see(spill.scratch.folder):  # it has joined since
+                raise InputError(reason)
+            return {"outcome": pickle.dumps(prepare(spilled[row["id"]]))}
+        except RlrecsysError as error:
+            return {"outcome": pickle.dumps(error)}
+
+    logger = logging.getLogger("ray.data")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        numbers = data.range(len(spilled), override_num_blocks=len(spilled))
+        numbers.context.enable_progress_bars = False
+        tasks = numbers.map(task, memory=BYTES_A_ROW * spilled[0].size)
+        shards = [_shard(row["outcome"]) for row in tasks.iter_rows()]
+    finally:
+        logger.setLevel(level)
+    for shard in shards:
+        shard.scratch = spill.scratch  # a copy would not keep the folder
+    return sorted(shards, key=attrgetter("number"))
+
+
+def _shard(content: bytes) -> Shard:
+    if isinstance(outcome := pickle.loads(content), RlrecsysError):
+        raise outcome
+    return outcome
