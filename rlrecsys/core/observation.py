@@ -77,6 +77,7 @@ class Observation(Batch):
     times: Tensor | None = None  # [B] double: the present in epoch seconds, where the log has a clock
     state: Any = None  # what the policy's `follow` made of `history`, where that is at hand
     exit_hazards: Tensor | None = None  # [B, C] float: what showing it adds to the log-odds of leaving
+    shown_effects: Tensor | None = None  # [B, C, 3] float: and to those of a return and of later clicks
     hidden: Tensor | None = None  # [B, H] float: what only a simulator knows, for a critic to read
     # In a chain of pages:
     pages: Tensor | None = None  # [B] long: the page that is asking

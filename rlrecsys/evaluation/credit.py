@@ -60,16 +60,19 @@ class Outcomes:
         mean = min(slopes[2].mean, adjusted.mean + adjusted.error, bare.mean + Z * bare.error)
         return self._share(mean, min(slope.mean - Z * slope.error for slope in slopes))
 
-    def share_by_placebo(self, placebos: Tensor) -> Estimate:
-        """`placebos` [n] are what the effect would have been, had the later clicks come first."""
+    def share_by_placebo(self, placebos: Tensor, suspect: float) -> Estimate:
+        """`placebos` [n] are what the effect would have been, had the later clicks come first.
+
+        A lasting taste could mimic the share `suspect` of it.
+        """
         moved = (self.chances.logit(1e-6) + placebos).sigmoid() - self.chances
         early = (
             self._slope(self._scores(placebos), self.happened - self.chances, moved)
-            if placebos.any()
+            if suspect
             else Slope(0, 0)
         )
-        mean = self._own.mean - max(0, early.mean)
-        return self._share(mean, mean - Z * math.hypot(self._own.error, early.error))
+        mean = self._own.mean - suspect * max(0, early.mean)
+        return self._share(mean, mean - Z * math.hypot(self._own.error, suspect * early.error))
 
     def _share(self, mean: float, low: float) -> Estimate:
         ends = torch.tensor([mean, low, self._own.mean + Z * self._own.error])

@@ -15,8 +15,8 @@ FORM_SHARE, FORM_FLOOR = 0.25, 0.03
 class Doubt(NamedTuple):
     """Of one effect's size."""
 
-    at_low: float  # the gain at the low end of its interval
-    upside: float  # how far the high end is, beside that
+    at_end: float  # the gain at one end of its interval
+    reach: float  # how far the other end is, beside that
 
 
 def gain_in(tables: Mapping[str, Comparison], algo: str) -> Gain:
@@ -42,9 +42,9 @@ def simulated_gain(table: Comparison, name: str, doubts: Sequence[Doubt], eviden
     gain = measured_gain(table, name, evidence)
     centre = _log_ratio(gain.estimate)
     shifts = [(_log_ratio(gain.low) - centre, _log_ratio(gain.high) - centre)]
-    for at_low, upside in doubts:
-        shift = _log_ratio(at_low) - centre
-        shifts.append((min(shift, -upside * shift), max(shift, -upside * shift)))
+    for at_end, reach in doubts:
+        shift = _log_ratio(at_end) - centre
+        shifts.append((min(shift, -reach * shift), max(shift, -reach * shift)))
     form = FORM_SHARE * abs(centre) + FORM_FLOOR
     below, above = (math.hypot(form, *(each[end] for each in shifts)) for end in (0, -1))
     return gain.model_copy(update={"low": math.expm1(centre - below), "high": math.expm1(centre + above)})

@@ -109,7 +109,9 @@ class ChainSimulators(Simulators[ChainModel]):
     def shares(self) -> dict[Effect, Estimate]:
         shares = {Effect.LEAVING: self._leaving[0]}
         if self.supported_days:
-            shares[Effect.RETURNING] = self.returns.shares.get(Effect.RETURNING)
+            shares |= {
+                each: self.returns.shares.get(each) for each in (Effect.RETURNING, Effect.SHOWN_RETURNING)
+            }
         return {effect: share for effect, share in shares.items() if share is not None}
 
     def checked(self, credits: Mapping[Effect, float], days: float) -> World:

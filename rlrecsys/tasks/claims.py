@@ -23,6 +23,9 @@ NAMES = {
     Effect.LEAVING: "clicked items on leaving",
     Effect.EXIT_HAZARD: "shown items on leaving",
     Effect.RETURNING: "clicked items on coming back",
+    Effect.SHOWN_RETURNING: "shown items on coming back",
+    Effect.ENGAGEMENT: "clicked items on all later clicks",
+    Effect.SHOWN_ENGAGEMENT: "shown items on all later clicks",
 }
 
 
@@ -44,14 +47,17 @@ class Claim:
 
     @cached_property
     def gain(self) -> Gain:
-        """Each credited effect widens the interval by what the policy would lose at that effect's low end."""
+        """The interval reaches each effect's low end, and all their high ends: an unproven one may harm."""
         simulators, credits, doubts = self.simulators, self.simulators.credits, []
-        for effect, share in simulators.shares.items():
+        shares = simulators.shares if self.table.gains[self.own].above_zero else {}
+        for effect, share in shares.items():
             low, high, credit = share.low or 0, share.high or 0, credits[effect]
-            if 0 < low < credit and self.table.gains[self.own].above_zero:
-                world = simulators.checked(credits | {effect: low}, simulators.days)
-                at_low = measured_gain(self._compared(world, self.own, GREEDY), self.own, "").estimate
-                doubts.append(Doubt(at_low, min(1, (high - credit) / (credit - low))))
+            if 0 < low < credit:
+                upside = min(1, (high - credit) / (credit - low))
+                doubts.append(Doubt(self._gain_with({effect: low}), upside))
+        highs = {effect: min(1, share.high or 0) for effect, share in shares.items()}
+        if unproven := {effect: high for effect, high in highs.items() if high > credits[effect] + 0.2}:
+            doubts.append(Doubt(self._gain_with(unproven), 0))
         gain = simulated_gain(self.table, self.own, doubts, self._evidence())
         return gain if simulators.held_out_has_skill() else gain.model_copy(update={"low": min(gain.low, 0)})
 
@@ -70,6 +76,10 @@ class Claim:
                 "assumed. To settle it, retrain once `serve --explore 0.1` has logged as many lists again."
             )
         return remarks
+
+    def _gain_with(self, credits: dict[Effect, float]) -> float:
+        world = self.simulators.checked(self.simulators.credits | credits, self.simulators.days)
+        return measured_gain(self._compared(world, self.own, GREEDY), self.own, "").estimate
 
     def _lost_returns(self, shipped: str) -> list[str]:
         simulators = self.simulators

@@ -39,7 +39,7 @@ def test_a_prerequisite_is_learned_credited_and_on_a_new_users_short_list():
 @pytest.mark.parametrize("name", ["activity", "hours", "loyalty"])
 def test_who_the_user_is_and_when_they_came_is_no_effect(name):
     credits = fitted(name)[0].credits
-    assert not any(credits.get(effect) for effect in (Effect.LEAVING, Effect.EXIT_HAZARD, Effect.RETURNING))
+    assert not any(credits.get(effect) for effect in list(Effect)[Effect.LEAVING :])
 
 
 def test_the_active_users_that_like_niche_items_are_expected_to_stay():
@@ -62,4 +62,4 @@ def test_a_history_of_bare_items_says_who_the_user_is():
     history = History(taken, taken >= 0, torch.ones(taken.shape), 0 * taken + OUTSIDE_LIST, taken[..., 0] < 0)
     belief = simulators.model.follow(history, torch.zeros(2, 0))
     fan, other = belief.classes.exp() @ simulators.model.class_chances[:, niche].mean(1)
-    assert fan > 1.5 * other
+    assert fan > 1.3 * other

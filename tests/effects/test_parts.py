@@ -51,6 +51,7 @@ def test_the_catalogue_is_scored_with_the_effects_that_a_list_is_forecast_with()
     belief, mask = model.follow(history, context), torch.ones(6, 12, dtype=torch.bool)
     bare = model.at_strengths(0 * model.strengths).catalogue_scores(belief, context, mask)
     effects = model.appeal_effects(belief.traces, torch.arange(12).expand(6, -1)).sum(2)
+    effects += model.carried(belief.traces)[:, 2:]
     torch.testing.assert_close(
         model.catalogue_scores(belief, context, mask) - bare, effects, atol=1e-4, rtol=0
     )

@@ -5,7 +5,7 @@ As in SlateQ (Ie et al. 2019), a slate is worth what its clicks are worth. Here 
 critic adds noise but no bias. The untrained agent values nothing beyond the reward of the click.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, elu
 
 from rlrecsys.agents.agent import Layout, Transitions
-from rlrecsys.agents.nn.layers import ObservationEncoder, at, only, zeroed
-from rlrecsys.agents.nn.slots import fill_slots, filled_at_random
+from rlrecsys.agents.nn.layers import ObservationEncoder, only, zeroed
+from rlrecsys.agents.nn.slate_values import Worths, best_slates
+from rlrecsys.agents.nn.slots import filled_at_random
 from rlrecsys.agents.slate.on_policy import OnPolicyAgent, OnPolicyConfig
 from rlrecsys.core.observation import NO_ITEM, Observation, Slates
-from rlrecsys.core.policy import top_slates, uniform_like
+from rlrecsys.core.policy import uniform_like
 
 
 class LTVConfig(OnPolicyConfig):
@@ -30,17 +31,6 @@ class LTVConfig(OnPolicyConfig):
     exploration: float = Field(0.3, ge=0, le=1, description="the share of slots filled at random, at first")
 
 
-@dataclass
-class Worths:
-    logits: Tensor  # [B, C] of a click on each candidate, were it shown alone
-    later: Tensor  # [B, C] what that click adds to the rest of the episode
-    shown: Tensor  # [B, C] what merely showing it adds
-    crowding: Tensor  # [B, C] what a second click in its group and in the same slate adds
-    groups: Tensor  # [B, C]
-    values: Tensor  # [B, C] the click's own reward
-    scale: Tensor  # [B, 1] the root of the state's value, so that the network's outputs stay near 1
-
-
 class LongTermValue(OnPolicyAgent[LTVConfig]):
     name = "ltv"
     config_class = LTVConfig
@@ -48,42 +38,24 @@ class LongTermValue(OnPolicyAgent[LTVConfig]):
     def __init__(self, config: LTVConfig, layout: Layout, item_features: Tensor) -> None:
         super().__init__(config, layout, item_features)
         self.encoder = ObservationEncoder(layout, config.width)
-        self.heads = zeroed(nn.Linear(self.encoder.user_size, 3 * (self.encoder.candidate_size + 1) + 3))
+        self.heads = zeroed(nn.Linear(self.encoder.user_size, 3 * (self.encoder.candidate_size + 1) + 5))
 
     def worths(self, observation: Observation) -> tuple[Worths, Tensor]:
         """Beside them, the value of the state as the agent itself can tell it, and a baseline [B, 2]."""
         user, candidates = self.encoder(observation, self.item_features)
-        heads, hazard, state = self.heads(elu(user)).tensor_split([-3, -2], 1)
+        heads, weights, state = self.heads(elu(user)).tensor_split([-5, -2], 1)
         heads = heads.unflatten(1, (3, -1))
         logits, later, crowding = (candidates.vectors @ heads[..., 1:].mT + heads[:, None, :, 0]).unbind(2)
         if observation.click_chances is not None:
             logits = observation.click_chances.logit(1e-6)
         scale = (state[:, :1].detach().clamp(0, 12) / 2).exp() / 2
-        shown = hazard * (0 * later if observation.exit_hazards is None else observation.exit_hazards)
-        parts = later * scale, shown * scale, crowding * scale / 4
+        effects = observation.shown_effects
+        shown = None if effects is None else (effects * weights[:, None]).sum(2) * scale
+        parts = later * scale, shown, crowding * scale / 4
         return Worths(logits, *parts, candidates.groups, candidates.values, scale), state
 
     def act(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        worths, mask = self.worths(observation)[0], observation.mask
-        gains, chances = worths.values + worths.later, worths.logits.sigmoid() * mask
-        if self.layout.several_clicks:
-            crowded = torch.zeros_like(chances)
-
-            def with_each(slot: int, last: Tensor) -> Tensor:
-                if slot:
-                    crowded.add_(at(chances, last) * (at(worths.groups, last) == worths.groups))
-                return chances * (gains + worths.crowding * crowded) + worths.shown
-
-            return fill_slots(with_each, mask, k)
-        # The items compete for one click, so each counts for what it has over the slate's value (Dinkelbach).
-        odds, scores = worths.logits.clamp(max=8).exp() * mask, chances * gains + worths.shown
-        for _ in range(3):
-            choices = top_slates(scores, mask, self.layout.slate_size).choices
-            chosen = at(odds, choices) * (choices != NO_ITEM)
-            mass = 1 + chosen.sum(1, keepdim=True)
-            value = (chosen * at(gains, choices)).sum(1, keepdim=True) / mass
-            scores = odds * (gains - value) / mass + worths.shown
-        return top_slates(scores, mask, k)
+        return best_slates(self.worths(observation)[0], observation.mask, self.layout, k)
 
     def explore(self, observation: Observation, progress: float, generator: torch.Generator) -> Slates:
         best = self.act(observation, self.layout.slate_size).choices
@@ -112,7 +84,9 @@ class LongTermValue(OnPolicyAgent[LTVConfig]):
             return (clicks * (worths.values + worths.later + worths.crowding * crowded)).sum(1)
 
         clicks, scale = response.clicks.float(), worths.scale[:, 0]
-        predicted = worth(clicks) + (worths.shown * slate.mask).sum(1) + state[:, 1] * scale
+        predicted = worth(clicks) + state[:, 1] * scale
+        if worths.shown is not None:
+            predicted = predicted + (worths.shown * slate.mask).sum(1)
         if response.chances is not None:  # the gradient follows the luck alone
             expected = worth(response.chances)
             predicted = predicted - expected + expected.detach()

@@ -15,10 +15,17 @@ from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.dataset import Dataset, Part
 from rlrecsys.data.streaming import one_pass, stream
 from rlrecsys.models.descent import minimise
-from rlrecsys.models.effects.counting import count_facts, count_links, count_start, item_features
+from rlrecsys.models.effects.counting import (
+    count_facts,
+    count_links,
+    count_start,
+    counted_batches,
+    item_features,
+)
 from rlrecsys.models.effects.likelihood import Explanation
 from rlrecsys.models.effects.log import Histories, VisitLog
 from rlrecsys.models.effects.model import EffectsModel
+from rlrecsys.models.effects.prerequisites import find_prerequisites
 from rlrecsys.models.user.config import UserModelConfig
 from rlrecsys.models.user.fitting import log_shape
 
@@ -89,6 +96,8 @@ class _Fit:
         self.steps = int(log.marked.sum()) + sum(log.dataset.stored_steps(log.upto))
         self.size = min(model.config.batch_size, BATCH, max(256, self.steps // 50))
         self.batches = stream(log.dataset, log.upto, log.users, self._reader)
+        self.prerequisites = find_prerequisites(model, counted_batches(log))
+        model.logger.ruled[: len(model.links) - 1] = self.prerequisites.any(0)[:-1]
         self.features = features = item_features(log).to(device)
         gram = features.T @ features + FEATURE_PRIOR * torch.eye(features.shape[1], device=device)
         self.feature_map = nn.Parameter(torch.linalg.solve(gram, features.T @ model.posterior.means.data))
@@ -110,8 +119,7 @@ class _Fit:
         optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
         minimise([optimiser], self._loss, self.updates, self._rate, report=report, setting="user_model.lr")
         model.strengths.fill_(1)
-        self._settle()
-        count_links(model, self.log)
+        self._count_links()
         posterior.means.data += self.features @ self.feature_map.data
 
     def _reader(self, shard: Dataset, users: Tensor) -> Callable[[], Iterator[Histories]]:
@@ -129,8 +137,7 @@ class _Fit:
             self._settle()
             model.keeper.grouping.cluster(model.vectors[: self.log.dataset.trained_items])
         if self.done in [round(share * self.updates) for share in COUNT_AT[0 if self.afresh else 1 :]]:
-            self._settle()
-            count_links(model, self.log)
+            self._count_links()
         # The classes have the first claim, so that an item is credited with what they leave unexplained.
         model.strengths.fill_(not self.afresh or self.done >= CLASSES_ALONE * self.updates)
         self.done += 1
@@ -153,6 +160,11 @@ class _Fit:
         # The prior comes in slowly, or it would flatten tastes before they had been found.
         warmth = min(1, 0.1 + 3 * self.done / self.updates) if self.afresh else 1
         return (warmth * posterior.divergence() + shared) / self.steps - fit
+
+    def _count_links(self) -> None:
+        self._settle()
+        count_links(self.model, self.log, self.prerequisites)
+        self._settle()
 
     @torch.no_grad()
     def _settle(self) -> None:

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-VALUE, APPEAL, LEAVING, EXIT_HAZARD, RETURNING, FIRST_TASTE = range(6)
-"""An item's row: the log of its reward, and what it adds to the log-odds of being clicked, of leaving once
-clicked, of leaving once shown, and of a return once clicked. Its taste vector follows."""
+VALUE, APPEAL, LEAVING, RETURNING, ENGAGEMENT, FIRST_SHOWN = range(6)
+FIRST_TASTE = FIRST_SHOWN + 3
+"""An item's row: the log of its reward and its appeal; what a click on it adds to the log-odds of leaving, of
+a return and of any later click; what merely showing it adds to those three; and its taste vector."""
 
 
 class ItemPosterior(nn.Module):
@@ -16,16 +17,21 @@ class ItemPosterior(nn.Module):
     None loads on the taste vector, since that is how a class's patience would pass for an item's effect.
     """
 
+    shifts: Tensor
+    """Of the appeal of items that have a prerequisite, which is thus their appeal without it."""
+
     def __init__(self, items: int, width: int) -> None:
         super().__init__()
+        self.register_buffer("shifts", torch.zeros(items))
         self.means = nn.Parameter(torch.zeros(items, FIRST_TASTE + width))
         self.log_deviations = nn.Parameter(torch.zeros_like(self.means))
-        self.scales = nn.Parameter(torch.tensor([0.5, 0.5, 0.2, 0.1, 0.2]))
+        self.scales = nn.Parameter(torch.tensor([0.5, 0.5, 0.2, 0.2, 0.1, 0.1, 0.05, 0.03]))
         self.loadings = nn.Parameter(torch.zeros(FIRST_TASTE, FIRST_TASTE - APPEAL))
 
     def rows(self, factors: Tensor) -> Tensor:
         mixing = self.scales.diag() + nn.functional.pad(self.loadings, (APPEAL, 0)).triu(1)
-        return torch.cat([factors[:, :FIRST_TASTE] @ mixing, factors[:, FIRST_TASTE:]], 1)
+        shifts = nn.functional.pad(self.shifts[:, None], (APPEAL, FIRST_TASTE - APPEAL - 1))
+        return torch.cat([factors[:, :FIRST_TASTE] @ mixing + shifts, factors[:, FIRST_TASTE:]], 1)
 
     def drawn(self) -> Tensor:
         return self.means + self.log_deviations.exp() * torch.randn_like(self.means)

@@ -13,8 +13,8 @@ from torch.nn.functional import one_hot
 from rlrecsys.core.batch import Batch
 
 SEEDS, SWEEPS, ROUNDS = 64, 8, 3
-SMALLEST_LIFT, FEWEST_NATS = 2.0, 4.0
-LIFTS, RARITY = (3.0, 6.0, 12.0, 24.0), 1e-3
+SMALLEST_LIFT, FEWEST_NATS, DECISIVE_NATS = 2.0, 4.0, 10.0
+LIFTS, RARITY = (3.0, 6.0, 12.0, 24.0, 72.0, 216.0), 1e-3
 """The odds ratios that a single pair may have, and the share of pairs that have one, before any is seen."""
 
 
@@ -30,6 +30,9 @@ class PairCounts:
         """What follows a click on anything is no link, so each column is also made right in total."""
         expected = self.expected * ratios
         return replace(self, expected=expected * (self.observed.sum(0) + 5) / (expected.sum(0) + 5))
+
+    def log_likelihoods(self) -> Tensor:
+        return self.observed.xlogy(self.expected + 1e-9) - self.expected
 
     def priors(self, members: Tensor, summed: int) -> Tensor:
         """Of each row's or column's being in sets as large as `members` [S, M]."""
@@ -89,11 +92,17 @@ def find_links(observed: Tensor, expected: Tensor, rates: Tensor, kinds: Tensor)
     spread, ones = max(1.0, float(errors.sum() + 100) / (len(errors) + 100)), torch.ones_like(observed)
     counts = PairCounts(observed / spread, expected / spread, ones)
     counts = replace(counts, propensities=_propensities(counts.given(ones), kinds))
-    by_group, one_way, of_groups = _between_groups(counts)
-    by_pair, of_pairs = _between_pairs(counts.given(by_group), (rates * by_group).clamp(max=0.9))
-    ratios = one_way * by_pair
+    alone, nats, evidence = _between_pairs(counts.given(ones), rates.expand_as(ones).clamp(max=0.9))
+    # A few very strong pairs would pay for a whole bicluster of others that are not linked.
+    unsure = nats < DECISIVE_NATS
+    rest = replace(counts, observed=counts.observed * unsure, expected=counts.expected * unsure)
+    by_group, one_way, of_groups = _between_groups(rest)
+    grouped = counts.given(by_group)
+    by_pair, _, of_pairs = _between_pairs(grouped, (rates * by_group).clamp(max=0.9))
+    of_groups += float(((grouped.log_likelihoods() - counts.given(ones).log_likelihoods()) * ~unsure).sum())
+    ratios = one_way * by_pair if of_groups + of_pairs > evidence else alone
     lifts = (ratios * rates).clamp(max=0.9).logit() - rates.logit()
-    return lifts.where(ratios > 1.3, 0).clamp(min=0), of_groups + of_pairs
+    return lifts.where(ratios > 1.3, 0).clamp(min=0), max(of_groups + of_pairs, evidence)
 
 
 def _propensities(counts: PairCounts, kinds: Tensor) -> Tensor:
@@ -141,19 +150,25 @@ def _seeds(counts: PairCounts) -> Biclusters:
     return Biclusters(torch.full_like(targets, 0.01).repeat(2, 1), targets.repeat(2, 1), lifts)
 
 
-def _between_pairs(counts: PairCounts, rates: Tensor) -> tuple[Tensor, float]:
-    """Each pair's posterior mean ratio, under a spike and slab prior that is fitted to all of them by EM."""
+def _between_pairs(counts: PairCounts, rates: Tensor) -> tuple[Tensor, Tensor, float]:
+    """Each pair's posterior mean ratio and log Bayes factor, and the evidence of all.
+
+    The prior is a spike and slab, which is fitted to all the pairs by EM.
+    """
     pairs, odds = counts.expected.nonzero(as_tuple=True), rates.new_tensor(LIFTS)
     observed, expected, leanings, rates = (each[pairs][:, None] for each in (*vars(counts).values(), rates))
     ratios = odds / (1 + (odds - 1) * rates)
-    factors = (observed * ratios.log() - expected * (ratios - 1)).clamp(-30, 30).exp() * leanings
+    logs = observed * ratios.log() - expected * (ratios - 1)
+    nats = torch.zeros_like(counts.observed).index_put(pairs, logs.amax(1))
+    excess = (nats[pairs] - 30).clamp(min=0)  # which would overflow
+    factors = (logs - excess[:, None]).clamp(min=-30).exp() * leanings
     slab = torch.full_like(odds, RARITY / len(odds))
     for _ in range(20):
         before, after = ((1 + each).reciprocal() for each in (leanings * slab.sum(), factors @ slab[:, None]))
         slab = (slab * (after.T @ factors)[0] / (before * leanings).sum().clamp(min=1e-9)).clamp(1e-9, 0.1)
     totals = 1 + factors @ slab
-    evidence = float((totals.log() - (leanings[:, 0] * slab.sum()).log1p()).double().sum())
+    evidence = float((totals.log() + excess - (leanings[:, 0] * slab.sum()).log1p()).double().sum())
     found = torch.ones_like(counts.observed)
     if evidence > FEWEST_NATS:
         found[pairs] = (1 + (factors * ratios) @ slab) / totals
-    return found, max(0, evidence)
+    return found, nats, max(0, evidence)

@@ -17,7 +17,7 @@ from torch.nn.functional import embedding, pad, softplus
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History, Observation
 from rlrecsys.models.effects.gaps import TINY, Comeback, Gaps
-from rlrecsys.models.effects.items import APPEAL, EXIT_HAZARD, FIRST_TASTE, VALUE, ItemPosterior
+from rlrecsys.models.effects.items import APPEAL, FIRST_TASTE, VALUE, ItemPosterior
 from rlrecsys.models.effects.nuisance import Calendar, LoggingPolicy
 from rlrecsys.models.effects.traces import RECENT, TraceKeeper, Traces
 from rlrecsys.models.user.choice import ChoiceRule, Forecast
@@ -44,8 +44,11 @@ class Effect(IntEnum):
     FOLLOW_ON = 4
     SATIATION = 5
     LEAVING = 6
-    EXIT_HAZARD = 7
-    RETURNING = 8
+    RETURNING = 7
+    ENGAGEMENT = 8
+    EXIT_HAZARD = 9
+    SHOWN_RETURNING = 10
+    SHOWN_ENGAGEMENT = 11
 
 
 def weakened(lifts: Tensor, shares: Tensor) -> Tensor:
@@ -89,7 +92,8 @@ class EffectsModel(nn.Module):
         width, classes = config.width or WIDTH, config.kinds or CLASSES
         self.posterior, self.keeper = ItemPosterior(shape.items, width), TraceKeeper(width)
         self.rule, self.gaps = ChoiceRule(shape.several_clicks), Gaps()
-        self.logger, self.calendar = LoggingPolicy(shape.context_size, width), Calendar(OFFSETS + width)
+        self.logger = LoggingPolicy(shape.items, shape.context_size, width)
+        self.calendar = Calendar(OFFSETS + width)
         self.prior = nn.Parameter(torch.zeros(classes))
         self.class_factors = nn.Parameter(torch.zeros(classes, OFFSETS + width))
         # What ties patience to taste, say, is learned from all classes at once, and so far sooner.
@@ -176,8 +180,9 @@ class EffectsModel(nn.Module):
         crowding = (weights[:, None, 1:].abs() @ clicks)[:, 0].amax(1)
         return -softplus(4 * (crowding + weights[:, 0]))
 
-    def exit_hazard(self, steps: History) -> Tensor:
-        return (self.rows(steps.items)[..., EXIT_HAZARD] * steps.listed).sum(1)
+    def carried(self, traces: Traces) -> Tensor:
+        """What the items so far add to the log-odds of leaving, of a return, and of any click [B, 3]."""
+        return (traces.effects * self.strengths[Effect.LEAVING :]).unflatten(1, (2, 3)).sum(1)
 
     def forecast(self, traces: Traces, situation: Tensor, steps: History) -> Forecast:
         """What each class would click among the items of `steps` [B, K]."""
@@ -185,7 +190,7 @@ class EffectsModel(nn.Module):
         effects, lifts = self.appeal_effects(traces, steps.items).tensor_split([Effect.FOLLOW_ON], 2)
         scores = effects @ self.strengths[: Effect.FOLLOW_ON] + weakened(lifts[..., 0], self.strengths)
         scores = scores + (rows[..., FIRST_TASTE:] * situation[:, None, OFFSETS:]).sum(2)
-        scores = self._lasting_scores(rows) + (scores + situation[:, CLICKING, None])[..., None]
+        scores = self._lasting_scores(rows) + (scores + self._eagerness(traces, situation))[..., None]
         chances = self.rule.chances(scores, steps.positions, steps.listed)
         return Forecast(chances, self.looking(traces)[:, None])
 
@@ -212,7 +217,7 @@ class EffectsModel(nn.Module):
         query = situation[:, OFFSETS:] + self.strengths[: Effect.REPEATS] @ self._trace_queries(belief.traces)
         scores = belief.classes.exp().unflatten(0, by_table).bmm(chances).logit_(1e-6)
         scores = scores.baddbmm_(query.unflatten(0, by_table), vectors.mT).flatten(0, 1)
-        return scores.add_(situation[:, CLICKING, None])
+        return scores.add_(self._eagerness(belief.traces, situation))
 
     def after_clicks(self, scores: Tensor, traces: Traces, places: Tensor) -> Tensor:
         """Adds repeats and links in place. Linked items come first, and the recent ones are at `places`."""
@@ -235,16 +240,14 @@ class EffectsModel(nn.Module):
 
     def staying(self, after: Traces, situation: Tensor, steps: History) -> Tensor:
         """The chance that each class goes on with the visit after `steps` [B, Z]."""
-        harm = self.strengths[Effect.LEAVING] * after.mood[:, 0]
-        harm = harm + self.strengths[Effect.EXIT_HAZARD] * self.exit_hazard(steps)
-        facts = self._visit_facts(after, steps, after.mood, self.keeper.kept[0, -3])
-        own = situation[:, STAYING] + facts @ self.by_visit[:, 0] - harm
+        facts = self._visit_facts(after, steps, after.clicks[:, 0], self.keeper.kept[0, -2])
+        own = situation[:, STAYING] + facts @ self.by_visit[:, 0] - self.carried(after)[:, 0]
         return self.ceilings[0].sigmoid() * (own[:, None] + self.classes[:, STAYING]).sigmoid()
 
     def comeback(self, after: Traces, situation: Tensor, steps: History) -> Comeback:
         """Were the visit to end after `steps`."""
-        won = self.strengths[Effect.RETURNING] * after.goodwill[:, 0]
-        own = self._visit_facts(after, steps, after.goodwill, self.keeper.kept[0, -1]) @ self.by_visit[:, 1:]
+        facts = self._visit_facts(after, steps, after.clicks[:, 1], self.keeper.kept[0, -1])
+        won, own = self.carried(after)[:, 1], facts @ self.by_visit[:, 1:]
         own = own + situation[:, COMING_BACK : PACE + 1] + torch.stack([won, self.hastening * won], 1)
         odds, pace = (own[:, None] + self.classes[:, COMING_BACK : PACE + 1]).unbind(2)
         return Comeback(self.ceilings[1].sigmoid() * odds.sigmoid(), pace.clamp(-8, 8).exp())
@@ -314,6 +317,9 @@ class EffectsModel(nn.Module):
             traces = traces.with_rows(users[lasts], self.keeper.ended(after[lasts], steps.ends[lasts]))
         return EffectsBelief(traces, classes.log_softmax(1))
 
+    def _eagerness(self, traces: Traces, situation: Tensor) -> Tensor:
+        return situation[:, CLICKING, None] + self.carried(traces)[:, 2:]
+
     def _lasting_scores(self, rows: Tensor) -> Tensor:
         tastes = self.classes[:, OFFSETS:] * self._gates[0]
         tastes = torch.lerp(self.prior.softmax(0) @ tastes, tastes, self.sharpness)
@@ -337,9 +343,9 @@ class EffectsModel(nn.Module):
         blank = len(self.links) - 1
         return items.where((items != NO_ITEM) & (items < blank), blank)
 
-    def _visit_facts(self, after: Traces, steps: History, trace: Tensor, kept: Tensor) -> Tensor:
-        """The steps fade as the clicks' `trace` does, so a visit longer than any logged one still adds up."""
-        depth, visits, clicks = after.depth.float(), after.visits.clamp(max=12).float(), trace[:, 1]
+    def _visit_facts(self, after: Traces, steps: History, clicks: Tensor, kept: Tensor) -> Tensor:
+        """The steps fade as the `clicks` do, so a visit longer than any logged one still adds up."""
+        depth, visits = after.depth.float(), after.visits.clamp(max=12).float()
         faded = (1 - kept**depth) / (1 - kept).clamp(min=1e-4)
         facts = [depth == 1, depth.clamp(max=4).log(), faded / 4, visits == 0, visits.log1p()]
         return torch.stack([*facts, steps.clicks.any(1), clicks / 2, clicks.log1p()], 1)

@@ -44,8 +44,12 @@ class LoggingPolicy(nn.Module):
     popularity, stock and campaigns cancel. A list is either aimed at its user or like anyone's.
     """
 
-    def __init__(self, context_size: int, width: int) -> None:
+    ruled: Tensor
+    """The items [N] that are shown by a prerequisite, which says nothing of anyone's taste."""
+
+    def __init__(self, items: int, context_size: int, width: int) -> None:
         super().__init__()
+        self.register_buffer("ruled", torch.zeros(items, dtype=torch.bool))
         self.by_context = nn.Parameter(torch.zeros(context_size, width))
         self.gates = nn.Parameter(pad(torch.tensor([[0.5], [0.0], [0.0]]), (0, width)))
         self.aim = nn.Parameter(torch.full((2,), 0.5))
@@ -63,7 +67,7 @@ class LoggingPolicy(nn.Module):
 
         `controls` [n, M] are others' items, `traces` [n, 2, D] the user's, and `tastes` [Z, D] the classes'.
         """
-        gates = (self.gates[:, :1] + self.gates[:, 1:]) / 4
+        gates, vectors = (self.gates[:, :1] + self.gates[:, 1:]) / 4, vectors * ~self.ruled[:, None]
         query = ((traces * gates[1:]).sum(1) + context @ self.by_context) / 4
         # Against the mean over classes, since that is how the controls were drawn.
         scores = (vectors @ (tastes * gates[0]).T).log_softmax(1).clamp(min=-30)

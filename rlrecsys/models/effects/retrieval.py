@@ -8,14 +8,14 @@ from torch.nn.functional import embedding, logsigmoid, pad
 
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import top_slates, varied_top, without
-from rlrecsys.models.effects.items import EXIT_HAZARD, LEAVING, RETURNING, VALUE
+from rlrecsys.models.effects.items import FIRST_TASTE, LEAVING, VALUE
 from rlrecsys.models.effects.model import OFFSETS, SPENDING, Effect, EffectsBelief, EffectsModel, weakened
 from rlrecsys.models.user.satiation import GROUPS
 
-TARGETS = 8
-"""How many of the items that a click unlocks are valued."""
-LEAD_WEIGHTS = ((1, 1), (4, 0), (0, 3))
-"""Weights of an item's effects on staying and on returning. Each finds a share of the short list."""
+TARGETS, HOPS = 8, 4
+"""How many of the items that a click unlocks are valued, and how far a series is followed."""
+LEAD_WEIGHTS = ((-1, 1, 1), (-4, 0, 0), (0, 3, 0), (0, 0, 4))
+"""Weights of an item's effects on leaving, returning and engagement. Each finds a share of the short list."""
 
 
 class EffectsRetriever(nn.Module):
@@ -24,7 +24,7 @@ class EffectsRetriever(nn.Module):
     It weighs none of them against another, which is what the agent learns. Only credited effects count.
     """
 
-    item_features: Tensor  # [N, 3] the effects on leaving once clicked and once shown, and on returning
+    item_features: Tensor  # [N, 6] the effects of a click, and of showing
     groups: Tensor
     values: Tensor
     log_values: Tensor
@@ -32,28 +32,33 @@ class EffectsRetriever(nn.Module):
     targets: Tensor  # [M, TARGETS] what a click on each item unlocks
     lifts: Tensor
     unlocking: Tensor  # [M] what that would add to a new user's reward, were the targets all shown
+    payoffs: Tensor  # [M, 2] a click's own reward, and that of the series which it continues
 
     @torch.no_grad()
     def __init__(self, model: EffectsModel, size: int, k: int) -> None:
         super().__init__()
         self.size, self.k, rows = size, k, model.placed_vectors
-        effects = rows[:, [LEAVING, EXIT_HAZARD, RETURNING]] * model.credits[Effect.LEAVING :]
+        effects = rows[:, LEAVING:FIRST_TASTE] * model.credits[Effect.LEAVING :]
         usual_class = model.prior.softmax(0) @ model.classes
         values = model.values(rows[:, VALUE] + model.usual[SPENDING] + usual_class[SPENDING]).clamp(min=1e-3)
-        gains = torch.stack([-effects[:, 0] - 3 * effects[:, 1], effects[:, 2]])
-        leads = (rows.new_tensor(LEAD_WEIGHTS) @ gains).clamp(-8, 8)
+        leads = (rows.new_tensor(LEAD_WEIGHTS) @ (effects[:, :3] + 5 * effects[:, 3:]).T).clamp(-8, 8)
         # And one that only shuns harm, since among good items the reward may matter more.
         standardised = leads[:1] / leads[0].std().clamp(min=1e-6).nan_to_num(1)
         leads = torch.cat([2 * logsigmoid(2 * standardised) * leads[0].any(), leads])
 
         links = weakened(model.links[:-1, :-1], model.credits)
         usual = (model.prior.softmax(0) @ model.class_chances[:, : len(links)]).logit(1e-6)
-        added = ((usual + links).sigmoid() - usual.sigmoid()) * values[: len(links)]
-        added, targets = added.topk(min(TARGETS, len(links)))
+        added = (usual + links).sigmoid() - usual.sigmoid()
+        targets = (added * values[: len(links)]).topk(min(TARGETS, len(links))).indices
+        # A target may unlock others in turn, as each episode does the next. The best one is followed.
+        added, onward = added.gather(1, targets), torch.zeros_like(usual)
+        for _ in range(HOPS):
+            onward = (added * (values[targets] + onward[targets])).amax(1)
         slots = torch.arange(k, device=rows.device)[None]
         rare = model.rule.chances(rows.new_full((1, k, 1), -9), slots, slots >= 0)
         self.examined = float(rare.mean()) * math.exp(9)  # what an average slot multiplies the odds by
         self.unlocks, self.priced = bool(links.any()), model.shape.reward_variance > 0
+        self.showing_matters = bool(effects[:, 3:].any())
         for name, table in {
             "item_features": effects,
             "groups": model.keeper.grouping.groups(model.vectors).argmax(1),
@@ -62,7 +67,8 @@ class EffectsRetriever(nn.Module):
             "leads": leads[leads.any(1)],
             "targets": targets,
             "lifts": links.gather(1, targets),
-            "unlocking": added.sum(1),
+            "unlocking": (added * (values[targets] + onward[targets])).sum(1),
+            "payoffs": torch.stack([values[: len(links)], onward], 1),
         }.items():
             self.register_buffer(name, table, persistent=False)
 
@@ -101,7 +107,8 @@ class EffectsRetriever(nn.Module):
         by_group = torch.stack([lately[:, -1], lately[:, -2], lately[:, -4:-2].sum(1)], 2)
         unlocked = self._unlocked(items, scores, mask, lifted)
         own = [
-            torch.stack([chances, values.asinh(), worths.asinh(), unlocked.asinh(), unlocked / 4], 2),
+            torch.stack([chances, values.asinh(), worths.asinh(), unlocked[..., 0] / 4], 2),
+            unlocked.asinh(),
             effects,
             spillover,
             by_group.gather(1, groups[..., None].expand(-1, -1, 3)),
@@ -110,11 +117,11 @@ class EffectsRetriever(nn.Module):
         summary = [
             classes[:, :OFFSETS],
             belief.classes.amax(1, keepdim=True).exp(),
-            traces.mood * pad(model.credits[None, Effect.LEAVING], (0, 1), value=0.5),
-            traces.goodwill * pad(model.credits[None, Effect.RETURNING], (0, 1), value=0.25),
+            traces.effects * model.credits[Effect.LEAVING :],
+            traces.clicks / 3,
             torch.stack([traces.depth.log1p(), traces.depth / model.longest_visit, traces.visits > 0], 1),
             torch.stack([each.sum(1) for each in ranked.tensor_split([1, self.k, 2 * self.k], 1)], 1).asinh(),
-            unlocked.amax(1, keepdim=True).asinh(),
+            unlocked.amax(1).asinh(),
             looking,
             traces.group_clicks[:, -6:].sum(2).clamp(max=1),
             lately[:, -4:].sum(1).topk(3).values / 2,
@@ -128,7 +135,7 @@ class EffectsRetriever(nn.Module):
             candidate_groups=groups,
             click_chances=chances * looking,
             click_values=values,
-            exit_hazards=effects[..., 1],
+            shown_effects=effects[..., 3:] if self.showing_matters else None,
             hidden=observation.hidden,
         )
 
@@ -156,13 +163,13 @@ class EffectsRetriever(nn.Module):
         return varied_top(worth, mask, observation.of_candidates(self.groups), self.size, found, GROUPS)
 
     def _unlocked(self, items: Tensor, scores: Tensor, mask: Tensor, lifted: Tensor | None) -> Tensor:
-        """What a click on each of `items` would add to the reward of its targets, were they all shown."""
+        """What a click on each of `items` would add to its targets' `payoffs` [B, C, 2]."""
         if lifted is None:
-            return torch.zeros_like(items, dtype=scores.dtype)
+            return scores.new_zeros((*items.shape, 2))
         sources = items.clamp(max=len(self.targets) - 1)
         targets = self.targets[sources]
         places = targets.flatten(1).clamp(max=mask.shape[1] - 1)
         now, so_far, allowed = (each.gather(1, places).view_as(targets) for each in (scores, lifted, mask))
         added = (now + (self.lifts[sources] - so_far).clamp(min=0)).sigmoid() - now.sigmoid()
-        worths = added * self.values[targets] * allowed * (targets < mask.shape[1])
-        return worths.sum(2) * (sources == items)
+        added = added * allowed * (targets < mask.shape[1]) * (sources == items)[..., None]
+        return (added[..., None] * self.payoffs[targets]).sum(2)

@@ -8,18 +8,21 @@ from torch.nn.functional import embedding, pad
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History
-from rlrecsys.models.effects.items import FIRST_TASTE, LEAVING, RETURNING
+from rlrecsys.models.effects.items import FIRST_SHOWN, LEAVING
 from rlrecsys.models.user.satiation import GROUPS, LAGS, Grouping
 
 RECENT = 20
-FADING = [[0.6, 0.97, 0.7, 0.7, 0.97], [0.2, 0.9, 0.2, 0.2, 0.2]]
+FADING = [[0.6, 0.97, 0.7, 0.7, 0.97, 0.85, 0.2], [0.2, 0.9, 0.2, 0.2, 0.2, 0.5, 0.1]]
 """At first, the share that outlasts a step and the end of a visit: for two traces of clicks and one of skips,
-then for what bears on leaving, and on returning."""
+then for what bears on leaving, on returning and on engagement, and for what showing adds to leaving."""
+CARRIED_FADING = [3, 4, 5, 6, 4, 5, 3, 4]
+"""Which of those shares each of the items' six effects has, and each of the two counts of clicks."""
+CARRIED = len(CARRIED_FADING)
 
 
 @dataclass
 class Traces(Batch):
-    sums: Tensor  # [B, 3 D + 4] of taste vectors three times, then (effect, count) twice
+    sums: Tensor  # [B, 3 D + CARRIED] of taste vectors three times, of effects, and of clicks twice
     recent: Tensor  # [B, R] the latest clicks, newest first
     group_clicks: Tensor  # [B, L, G] in each of the visit's last steps
     depth: Tensor  # [B] long: the steps of this visit so far
@@ -28,15 +31,17 @@ class Traces(Batch):
     @property
     def tastes(self) -> Tensor:
         """[B, 3, D], of bounded length, since a policy may make visits far longer than the logged ones."""
-        sums = self.sums[:, :-4].unflatten(1, (3, -1))
+        sums = self.sums[:, :-CARRIED].unflatten(1, (3, -1))
         return sums * (1 + sums.square().mean(2, keepdim=True) / 2).rsqrt()
 
     @property
-    def mood(self) -> Tensor:
-        return self.sums[:, -4:-2]
+    def effects(self) -> Tensor:
+        """What is left of the items' effects [B, 6], in the order of their rows."""
+        return self.sums[:, -CARRIED:-2]
 
     @property
-    def goodwill(self) -> Tensor:
+    def clicks(self) -> Tensor:
+        """[B, 2], faded like the effects on leaving, and like those on returning."""
         return self.sums[:, -2:]
 
 
@@ -49,7 +54,7 @@ class TraceKeeper(nn.Module):
         super().__init__()
         self.fading = nn.Parameter(torch.tensor(FADING).logit())
         self.grouping = Grouping(width)
-        columns = torch.repeat_interleave(torch.tensor([width, width, width, 2, 2]))
+        columns = torch.cat([torch.arange(3).repeat_interleave(width), torch.tensor(CARRIED_FADING)])
         self.register_buffer("columns", columns, persistent=False)
 
     def blank(self, users: int) -> Traces:
@@ -106,8 +111,8 @@ class TraceKeeper(nn.Module):
         return before.with_rows(starts, self.blank(len(starts))), after
 
     def faded(self, effects: Tensor, firsts: Tensor, ends: Tensor) -> Tensor:
-        """Running sums of any `effects` [n, 2] on leaving and returning, which fade as the clicks' do."""
-        return _summed(self.fading.sigmoid()[:, 3:], effects, firsts, ends)
+        """Running sums of any `effects` [n, 6], which fade as the items' do."""
+        return _summed(self.kept[:, -CARRIED:-2], effects, firsts, ends)
 
     @property
     def kept(self) -> Tensor:
@@ -115,16 +120,16 @@ class TraceKeeper(nn.Module):
         return self.fading.sigmoid().index_select(1, self.columns)
 
     def _imprints(self, steps: History, rows: Tensor) -> tuple[Tensor, Tensor]:
-        clicked = rows.index_select(0, steps.items[steps.clicks])
-        tastes, ones = clicked[:, FIRST_TASTE:], torch.ones_like(clicked[:, :1])
-        on_visits = clicked[:, LEAVING, None], ones, clicked[:, RETURNING, None], ones
-        each = torch.cat([tastes, *on_visits, self.grouping.groups(tastes)], 1)
+        clicked = rows.index_select(0, steps.items[steps.clicks])[:, LEAVING:]
+        each = torch.cat([pad(clicked, (1, 0), value=1), self.grouping.groups(clicked[:, 6:])], 1)
         sums = each.new_zeros((len(steps), each.shape[1])).index_add(0, steps.clicks.nonzero()[:, 0], each)
-        tastes, effects, groups = sums.tensor_split([-4 - GROUPS, -GROUPS], 1)
-        skips = steps.listed & ~steps.clicks
-        weights = skips / steps.listed.sum(1, keepdim=True).clamp(min=1)
-        skipped = (weights[:, None] @ embedding(steps.items.clamp(min=0), rows[:, FIRST_TASTE:]))[:, 0]
-        return torch.cat([tastes, tastes, skipped, effects], 1), groups
+        count, effects, _, tastes, groups = sums.tensor_split([1, 4, 7, -GROUPS], 1)
+        skips = (steps.listed & ~steps.clicks) / steps.listed.sum(1, keepdim=True).clamp(min=1)
+        listed = embedding(steps.items.clamp(min=0), rows[:, FIRST_SHOWN:])
+        by_showing, by_skips = (torch.stack([steps.listed, skips], 1) @ listed).unbind(1)
+        return torch.cat(
+            [tastes, tastes, by_skips[:, 3:], effects, by_showing[:, :3], count, count], 1
+        ), groups
 
 
 def _summed(shares: Tensor, added: Tensor, firsts: Tensor, ends: Tensor) -> Tensor:
