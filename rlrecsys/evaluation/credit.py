@@ -68,7 +68,7 @@ class Outcomes:
         moved = (self.chances.logit(1e-6) + placebos).sigmoid() - self.chances
         early = (
             self._slope(self._scores(placebos), self.happened - self.chances, moved)
-            if suspect
+            if suspect and placebos.any()
             else Slope(0, 0)
         )
         mean = self._own.mean - suspect * max(0, early.mean)

@@ -81,7 +81,10 @@ def _suspect_shares(model: EffectsModel) -> list[float]:
     """Of each effect on appeal. A lasting taste can make a click seem to raise it, and never to lower it."""
     weights = *(model.trace_gates[:2] * model.vectors.var(0)), model.repeats @ model.curves
     recent, lasting, repeats = (float(each.relu().norm() / (each.norm() + 1e-9)) for each in weights)
-    return [recent, lasting, 1, repeats, 1, 0]
+    # An item that is shown by a prerequisite hardly ever comes first, so it has no placebo.
+    links = model.links[:, :-1]
+    free = float(links[:, ~model.logger.ruled[: links.shape[1]]].norm() / (links.norm() + 1e-9))
+    return [recent, lasting, 1, repeats, free, 0]
 
 
 def _surprises(steps: Steps) -> Tensor:

@@ -8,8 +8,11 @@ from rlrecsys.evaluation.intervals import Estimate
 from rlrecsys.evaluation.results import Comparison, Gain
 
 RANKERS = ("click-greedy", "r4ba")
-FORM_SHARE, FORM_FLOOR = 0.25, 0.03
-"""What a simulator may miss by its form alone: a share of the log of the ratio that it finds, and a floor."""
+FORM_SHARES, FORM_FLOOR = (0.35, 0.7), 0.03
+"""What a simulator may miss by its form alone: shares of the log of the ratio that it finds, and a floor.
+
+They hold the errors on the development worlds. Shrunken effects more often make a gain too small.
+"""
 
 
 class Doubt(NamedTuple):
@@ -45,8 +48,8 @@ def simulated_gain(table: Comparison, name: str, doubts: Sequence[Doubt], eviden
     for at_end, reach in doubts:
         shift = _log_ratio(at_end) - centre
         shifts.append((min(shift, -reach * shift), max(shift, -reach * shift)))
-    form = FORM_SHARE * abs(centre) + FORM_FLOOR
-    below, above = (math.hypot(form, *(each[end] for each in shifts)) for end in (0, -1))
+    shifts.append((FORM_SHARES[0] * abs(centre) + FORM_FLOOR, FORM_SHARES[1] * abs(centre) + FORM_FLOOR))
+    below, above = (math.hypot(*ends) for ends in zip(*shifts, strict=True))
     return gain.model_copy(update={"low": math.expm1(centre - below), "high": math.expm1(centre + above)})
 
 

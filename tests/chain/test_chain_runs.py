@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 WORLD = {"world": "funnel", "items": 16, "topics": 2, "slate_sizes": [3, 2, 1]}
 SETTINGS = {
     "user_model": {"updates": 150, "kinds": 4, "batch_size": 512},
-    "simulator": {"judge_slates": 3000, "candidates": 12, "judge_share": 0.4},
+    "simulator": {"judge_slates": 12_000, "candidates": 12, "judge_share": 0.4},
     "agent": {"steps": 20_000, "users": 128, "batch_size": 128, "validations": 1, "width": 16},
     "data.reward": {"purchase": 20, "click": 1},
 }
