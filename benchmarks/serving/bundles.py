@@ -51,5 +51,5 @@ if __name__ == "__main__":
         rows = rows.filter("click").select("user", "item", "time") if "clicks" in sys.argv[4:] else rows
         rows.write_parquet(f"{folder}/log.parquet")
         catalogue(items).write_parquet(f"{folder}/items.parquet")
-        settings = BRIEF | {"data.items": f"{folder}/items.parquet"}
+        settings = (BRIEF if algo != "click-greedy" else {}) | {"data.items": f"{folder}/items.parquet"}
         rlrecsys.train(f"{folder}/log.parquet", run, algo=algo, settings=settings)

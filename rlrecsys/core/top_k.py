@@ -17,7 +17,7 @@ def top_k(scores: Tensor, mask: Tensor, k: int, masked: float) -> tuple[Tensor, 
 
     long = (
         scores.numel() >= FEWEST_SCORES
-        and 0 < 2 * k <= scores.shape[1]
+        and 0 < k < scores.shape[1]
         and (scores.shape[1] >= NARROWEST or k >= SHORTEST)
     )
     if (

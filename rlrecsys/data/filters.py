@@ -91,4 +91,5 @@ def bar(mask: Tensor, rows: Tensor, items: Tensor, candidates: Tensor | None) ->
         hits = np.flatnonzero(anywhere.take(candidates.numpy() + 1, mode="clip"))
         users, places = np.divmod(hits, mask.shape[1])
         pairs = (users << 32) + candidates.numpy()[users, places]
-        cells[users, places] &= ~np.isin(pairs, (owners << 32) + barred)
+        known = np.sort((owners << 32) + barred)
+        cells[users, places] &= known.take(known.searchsorted(pairs), mode="clip") != pairs

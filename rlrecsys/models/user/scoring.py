@@ -28,9 +28,9 @@ class Preference(Batch):
 
     def of(self, items: Tensor, vectors: Tensor) -> Tensor:
         """The scores of each user's own items [B, K]."""
-        matches = (embedding(items.clamp(min=0), vectors) * self.query[:, None]).sum(2)
-        repeats = ((items[..., None] == self.recent[:, None]) * self.bonuses[:, None]).sum(2)
-        return matches + repeats + self.offset
+        matches = self.query[:, None] @ embedding(items.clamp(min=0), vectors).mT
+        repeats = self.bonuses[:, None] @ (self.recent[..., None] == items[:, None]).to(self.bonuses.dtype)
+        return (matches + repeats)[:, 0] + self.offset
 
     def of_all(self, vectors: Tensor) -> Tensor:
         """The scores of all the items whose vectors are given, which are the catalogue's first [B, N]."""
