@@ -62,19 +62,17 @@ class PrunedRetrieval:
         # A user's latest clicks have columns of their own, as the pull to repeat one can lift any item.
         own = shape[1] - recent.shape[1] + (recent[:, None] == recent[..., None]).argmax(2)
         places, needed = own.copy(), np.zeros(len(context), int)
-        for (rows, _), tier in zip(groups, tiers, strict=True):
-            rows, count = slice(None) if len(groups) == 1 else rows, len(tier.items)
+        for (members, _), tier in zip(groups, tiers, strict=True):
+            rows, count = slice(None) if len(groups) == 1 else members, len(tier.items)
             candidates[rows, :count], scores[rows, count:] = tier.items, 0
             scores[rows, :count] = model.taste_scores(belief[rows], context[rows], tier.chances, tier.vectors)
             found = tier.items.searchsorted(recent[rows])
             listed = (found < count) & (np.take_along_axis(candidates[rows], found, 1) == recent[rows])
-            places[rows], needed[rows] = (
-                np.where(listed, found, own[rows]),
-                (tier.allowed - spare) * (not tier.whole),
-            )
+            places[rows] = np.where(listed, found, own[rows])
+            needed[rows] = 0 if tier.whole else tier.allowed - spare
         np.put_along_axis(candidates, places, recent, 1)
-        rows = model.rows(belief.traces.recent)
-        scores[:, -recent.shape[1] :] = model.taste_scores(belief, context, *model.tables(rows))
+        clicked = model.tables(model.rows(belief.traces.recent))
+        scores[:, -recent.shape[1] :] = model.taste_scores(belief, context, *clicked)
         scores = model.after_clicks(scores, belief.traces, torch.from_numpy(places))
         return Found(torch.from_numpy(candidates), needed, scores)
 
