@@ -28,7 +28,7 @@ def write_sealed(
         else:
             with scratch.open("wb") as file:
                 table.write_parquet(file, metadata=METADATA)
-        with scratch.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+        with scratch.open("r+b") as written, mmap.mmap(written.fileno(), 0) as content:
             start = content.rfind(MARK) + len(MARK)
             content[start : start + len(BLANK)] = _checksum(content, start)
 
