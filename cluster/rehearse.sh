@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the commands of docs/cluster.md, with own-machines.yaml as it stands, on two test hosts on this machine:
-#   sudo cluster/rehearse.sh
+#   sudo cluster/rehearse.sh [drill]
+# With `drill`, it runs drill.py on them instead.
 # Needs Linux, `make setup`, sshd, ssh, rsync, curl and iproute2. Everything happens in namespaces of its own,
 # with no route out, so `ray stop` sees no other process and nothing is left behind.
 set -euo pipefail
@@ -91,6 +92,11 @@ rehearse() {
   trap '[ $? = 0 ] || on 192.0.2.10 "tail -n 40 /tmp/ray/session_latest/logs/monitor.{out,log}"' EXIT
 
   documented 1
+  if [ "$1" = drill ]; then
+    say "a worker is killed in each stage"
+    ray exec $config 'cd rlrecsys-src && ray job submit -- python cluster/drill.py /mnt/shared/drill'
+    say "the drill passed" && return
+  fi
   documented 2
   for address in 192.0.2.10 192.0.2.11; do
     count=$(grep -c "$address/" /mnt/shared/run/trials.csv)
@@ -111,7 +117,7 @@ rehearse() {
 
 case ${1:-} in
   --host) [ $$ = 1 ] || exit 2; run_host "$2" ;;
-  --isolated) [ $$ = 1 ] || exit 2; rehearse ;;
+  --isolated) [ $$ = 1 ] || exit 2; rehearse "$2" ;;
   *) exec env -i PATH="$PATH" TERM=dumb unshare --net --pid --mount --fork --mount-proc --kill-child \
-    "$BASH" cluster/rehearse.sh --isolated ;;
+    "$BASH" cluster/rehearse.sh --isolated "${1:-}" ;;
 esac

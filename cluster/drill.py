@@ -1,0 +1,127 @@
+"""The rehearsal's job: each stage loses a worker, and the result must still be that of one machine.
+
+It ends processes of the cluster, so do not run it on one that is in use.
+
+python cluster/drill.py /mnt/shared/drill
+"""
+
+import sys
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import polars as pl
+import psutil
+import ray
+from polars.testing import assert_frame_equal
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import rlrecsys
+from rlrecsys.core.local_ray import local_ray
+from rlrecsys.core.settings import nested
+from rlrecsys.data.dataset import load_dataset
+from rlrecsys.data.sharding import load_log
+from rlrecsys.data.splits import Part
+from rlrecsys.evaluation.seen import read_seen
+from rlrecsys.tasks.config import TrainConfig
+from rlrecsys.tasks.slate import SlateTask
+from rlrecsys.tasks.task import save_run
+
+SETTINGS = {"data.memory_rows": 300_000, "agent.steps": 32_000, "simulator.judge_slates": 2000}
+RESOURCES = {"resources.workers": 2, "resources.learners": 2}
+VICTIMS = {
+    "preparing": ("ray::ReadRange->Map", 0),
+    "user model": ("ray::RayTrainWorker", 9),
+    "agent": ("ray::_WrappedExecutable", 0),
+    "update on all rows": ("ray::RayTrainWorker", 6),
+    "recommend": ("ray::_slates", 0),
+    "update": ("ray::RayTrainWorker", 3),
+}
+"""For each stage, the title of its workers, and the CPU seconds after which one is at work."""
+
+
+@ray.remote(num_cpus=0)
+def at_work(title: str, seconds: float) -> int:
+    while True:
+        for process in psutil.process_iter(["cmdline", "cpu_times"]):
+            if (
+                " ".join(process.info["cmdline"] or ()).startswith(title)
+                and process.info["cpu_times"].user > seconds
+            ):
+                return process.pid
+        time.sleep(0.2)
+
+
+@ray.remote(num_cpus=0)
+def kill(pid: int) -> None:
+    psutil.Process(pid).kill()
+
+
+def on(node: dict, task):
+    return task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
+
+
+def kill_a_worker(stage: str) -> int:
+    """Returns on how many hosts the stage had workers."""
+    nodes = sorted(ray.nodes(), key=lambda node: node["NodeManagerAddress"])
+    watches = {on(node, at_work).remote(*VICTIMS[stage]): node for node in nodes}
+    ray.wait([*watches])
+    found, others = ray.wait(
+        [*watches], num_returns=len(nodes), timeout=4 * (stage in ("preparing", "user model"))
+    )
+    ray.get(on(victim := watches[found[-1]], kill).remote(ray.get(found[-1])))
+    for watch in others:
+        ray.cancel(watch)
+    hosts = ", ".join(watches[each]["NodeManagerAddress"] for each in found)
+    print(f"{stage}: workers seen on {hosts}; killed one on {victim['NodeManagerAddress']}", flush=True)
+    return len(found)
+
+
+def log_loss(tables: dict) -> float:
+    return tables["choices"].rows["user model"]["log-loss"].mean
+
+
+def main(folder: Path, pool: ThreadPoolExecutor) -> None:
+    kills: dict[str, Future] = {}
+
+    def reached(stage: str, *_: object) -> None:
+        if stage in VICTIMS and stage not in kills:
+            kills[stage] = pool.submit(kill_a_worker, stage)
+
+    (alone := folder / "alone").mkdir(parents=True)
+    rlrecsys.simulate("shop", log := folder / "log.parquet", visits=20_000)
+    reached("preparing")
+    results = rlrecsys.train(
+        log, run := folder / "run", settings=SETTINGS | RESOURCES, address="auto", progress=reached
+    )
+    print(f"{results.data['rows']:,} rows. {results.data['shards']}")
+    assert kills["preparing"].result(0) == kills["user model"].result(0) == 2
+
+    save_run(alone, rlrecsys.load(run).policy, results.algo, load_dataset(log))
+    for read in (read_seen, lambda run: rlrecsys.load(run).known.rows.drop("session")):
+        assert_frame_equal(read(run), read(alone), check_row_order=False)
+    print("The prepared rows are those of the whole log in one machine's memory.")
+
+    users = range(45_000)
+    reached("recommend")
+    lists = rlrecsys.recommend(run, users=users, k=1, at=0, address="auto")
+    assert (lists["item"] == rlrecsys.recommend(run, users=users, k=1, at=0)["item"]).mean() > 0.999
+
+    later = rlrecsys.simulate("shop", visits=30, seed=1).with_columns(pl.col("user") + 10**6)
+    retrained = rlrecsys.retrain(run, folder / "retrained", later, address="auto", progress=reached)
+    assert retrained.data["new_rows"] == len(later)
+    assert all(kills[stage].result(0) for stage in VICTIMS)
+
+    losses, config = [], TrainConfig.parse(nested(SETTINGS, {"log": str(log)}))
+    dataset = load_log(log, config.data)
+    for seed in range(3):
+        simulators = SlateTask(config.model_copy(update={"seed": seed}), dataset=dataset).simulators
+        losses.append(log_loss(simulators.fidelity(simulators.model, Part.TEST)))
+    here = ", ".join(f"{loss:.4f}" for loss in losses)
+    print(f"The user model's log-loss is {log_loss(results.comparisons):.4f}, and on one machine {here}.")
+    assert log_loss(results.comparisons) < 2 * max(losses) - min(losses)
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor() as threads, local_ray("auto"):
+        main(Path(sys.argv[1]), threads)
