@@ -43,7 +43,10 @@ class Shard:
         """In the numbering of the `sample` that it belongs to, and with no more of its table than is read."""
         fields = pickle.loads(self._file("steps").read())
         numbers = sample.encoder.item_numbers(self.table("items")["item"])
-        fields["sequences"] = replace(fields["sequences"], items=numbers[fields["sequences"].items])
+        log = fields["sequences"]
+        # Without times, a row's number stands for its place in the file, whatever the size of its shard.
+        scale = 1 if sample.encoder.conventions.timed else sample.sequences.times.max() / self.totals["rows"]
+        fields["sequences"] = replace(log, items=numbers[log.items], times=log.times * scale)
         return replace(sample, **fields, late_rows=None, outliers=None, shards=(), all_clicks=None)
 
     def _file(self, name: str) -> Location:

@@ -45,7 +45,9 @@ class RankerSimulators(SlateSimulators):
 
     def fits(self) -> dict[str, Callable[[], nn.Module]]:
         config = self.config
-        ranker = partial(NextItemRanker.fit, self.dataset, Part.TRAIN, config.ranker, config.seed, silent)
+        ranker = partial(
+            NextItemRanker.fit, self.dataset.for_models(), Part.TRAIN, config.ranker, config.seed, silent
+        )
         return {"ranker": ranker, **(super().fits() if config.agent_name else {})}
 
     def baseline_fits(self) -> dict[str, Callable[[], ShippedPolicy]]:
@@ -110,7 +112,7 @@ class NextItemTask(SlateTask):
         return results_of(algo, verdict, tables, trained, data=dataset.summary(), **diagnosis)
 
     def as_tested(self, policy: ShippedPolicy) -> ShippedPolicy:
-        refitted = copy.deepcopy(policy).refit(self.dataset, Part.VALIDATION, self.config.seed, silent)
+        refitted = self.refitted(copy.deepcopy(policy), Part.VALIDATION, "update on validation rows", silent)
         return with_cold_start_of(policy, refitted, self.dataset, Part.VALIDATION).eval()
 
     def _selection(self, policies: dict[str, ShippedPolicy]) -> Selection:

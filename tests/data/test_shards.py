@@ -14,6 +14,7 @@ import rlrecsys
 from rlrecsys.core import parallel
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.location import Location
+from rlrecsys.core.progress import silent
 from rlrecsys.data.dataset import Part
 from rlrecsys.data.io import formats, spill, text
 from rlrecsys.data.options import DataOptions
@@ -21,6 +22,9 @@ from rlrecsys.data.sharding import load_log
 from rlrecsys.data.streaming import stream
 from rlrecsys.evaluation.seen import read_seen
 from rlrecsys.models.effects import fitting
+from rlrecsys.recommenders.next_item.attention import SelfAttention
+from rlrecsys.recommenders.next_item.config import RankerConfig
+from rlrecsys.recommenders.next_item.policy import NextItemRanker
 from tests.data.logs import steps_of
 from tests.quick import SMALL_MODEL
 
@@ -178,6 +182,27 @@ def test_a_run_keeps_the_same_histories_from_shards(log, task, settings, tmp_pat
         assert_frame_equal(read(tmp_path / "parted"), read(tmp_path / "whole"), check_row_order=False)
     assert rlrecsys.recommend(tmp_path / "parted", k=1)["user"].n_unique() == log["user"].n_unique()
     assert sorted(file.name for file in tmp_path.iterdir()) == ["parted", "whole"]
+
+
+def test_the_ranker_counts_and_learns_the_clicks_of_every_shard(monkeypatch):
+    read, loss = set(), SelfAttention.loss
+    monkeypatch.setattr(
+        SelfAttention,
+        "loss",
+        lambda own, tokens, *more: read.update(tokens.times.flatten().tolist()) or loss(own, tokens, *more),
+    )
+    datasets, config = (sharded(CLICKS), load_log(CLICKS, DataOptions())), RankerConfig(width=4, examples=50)
+    monkeypatch.setattr("rlrecsys.recommenders.next_item.fitting.FEWEST_UPDATES", 1)
+    monkeypatch.setattr("rlrecsys.recommenders.next_item.covisitation.NEIGHBOURS", 1000)
+    pairs = []
+    for dataset in datasets:
+        signals = NextItemRanker.fit(dataset, Part.ALL, config, 0, silent).stages.signals
+        assert read == set(CLICKS["time"])
+        assert signals.popularity.totals.long().equal(dataset.clicks(Part.ALL))
+        table, ids = signals.covisitation, dataset.encoder.items.to_torch()
+        keys = 1000 * ids[torch.repeat_interleave(table.offsets.diff())] + ids[table.neighbours]
+        pairs.append(table.strengths[keys.argsort()])
+    torch.testing.assert_close(*pairs, rtol=0.01, atol=0)
 
 
 def test_a_method_that_cannot_stream_gets_the_whole_log_in_memory(tmp_path):

@@ -1,8 +1,9 @@
 """Clicks in order: those of a whole log, to learn from, and each user's latest, to rank by."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
@@ -11,6 +12,12 @@ from torch.nn.functional import pad
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History
 from rlrecsys.core.sequences import Sequences
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset
+
+Steps = Callable[["Dataset"], Tensor]
+"""Marks some steps [S] of a dataset, or of any of its shards."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,12 @@ class ClickStream:
         """Those of the steps that are marked [S]."""
         rows = log.clicks & steps[log.row_steps]
         return cls(log, log.items[rows], log.rewards[rows], log.row_steps[rows])
+
+    @classmethod
+    def stored(cls, dataset: "Dataset", steps: Steps) -> Iterator[Self]:
+        """Those of each shard that has any."""
+        shards = (each.dataset(dataset) for each in dataset.shards)
+        return filter(len, (cls.among(shard.sequences, steps(shard)) for shard in shards))
 
     def __len__(self) -> int:
         return len(self.items)

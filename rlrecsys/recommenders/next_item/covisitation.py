@@ -1,6 +1,8 @@
 """How often two items are clicked near each other by one user, counted in several ways."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Self
 
 import torch
@@ -46,19 +48,41 @@ class Covisitation(nn.Module):
         self.register_buffer("strengths", torch.zeros(0))
 
     @classmethod
-    def of(cls, clicks: ClickStream, items: int) -> Self:
-        totals = clicks.items.bincount(minlength=items)
-        recency = ((clicks.times.argsort(stable=True).argsort() / len(clicks) - 1) / RECENT_SHARE).exp()
-        blocks = (totals.cumsum(0) // BLOCK).unique_consecutive(return_counts=True)[1]
-        sizes = [int(block.sum()) for block in totals.split(blocks.tolist())]
-        parts = [
-            _strongest(totals, *_counted(clicks, places, recency, items))
-            for places in clicks.items.argsort(stable=True).split(sizes)
-        ]
+    def of(
+        cls, clicks: ClickStream, items: int, stored: Iterable[ClickStream] = (), totals: Tensor | None = None
+    ) -> Self:
+        """With the `stored` clicks of other users come the `totals` of all [N].
+
+        Each shard adds to the neighbours kept so far, so only weak pairs lose part of their count.
+        """
+        totals = clicks.items.bincount(minlength=items) if totals is None else totals
         table = cls()
-        sources, table.neighbours, table.counts, table.strengths = map(torch.cat, zip(*parts, strict=True))
-        table.offsets = pad(sources.bincount(minlength=items + 1).cumsum(0), (1, 0))
+        table.offsets, table.counts = (
+            torch.zeros(items + 2, dtype=torch.long),
+            table.counts.view(0, len(KINDS)),
+        )
+        for each in chain([clicks], stored):
+            table._add(each, totals)
         return table
+
+    def _add(self, clicks: ClickStream, totals: Tensor) -> None:
+        items, order, parts = len(totals), clicks.items.argsort(stable=True), []
+        recency = ((clicks.times.argsort(stable=True).argsort() / len(clicks) - 1) / RECENT_SHARE).exp()
+        ends = pad(clicks.items.bincount(minlength=items).cumsum(0), (1, 0))
+        work = ends[1:] + self.offsets[1:-1] // (2 * WINDOW)
+        blocks = (work // BLOCK).unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
+        for first, stop in pairwise([0, *blocks]):
+            sources, entries = ranges(self.offsets[first:stop], self.offsets[first + 1 : stop + 1])
+            sources += first
+            kept = (
+                sources * items + self.neighbours[entries],
+                self.counts[entries] / _damping(totals, sources),
+            )
+            parts.append(
+                _strongest(totals, *_counted(clicks, order[ends[first] : ends[stop]], recency, items, kept))
+            )
+        sources, self.neighbours, self.counts, self.strengths = map(torch.cat, zip(*parts, strict=True))
+        self.offsets = pad(sources.bincount(minlength=items + 1).cumsum(0), (1, 0))
 
     def pairs(self, past: Tensor) -> Pairs:
         """For items [B, L], newest first."""
@@ -69,8 +93,10 @@ class Covisitation(nn.Module):
         return Pairs(users, cells - users * past.shape[1], self.neighbours[entries].long(), entries)
 
 
-def _counted(clicks: ClickStream, places: Tensor, recency: Tensor, items: int) -> tuple[Tensor, ...]:
-    """Sources, targets and counts of the pairs that begin at `places` of the stream."""
+def _counted(
+    clicks: ClickStream, places: Tensor, recency: Tensor, items: int, kept: tuple[Tensor, Tensor]
+) -> tuple[Tensor, ...]:
+    """Sources, targets and counts of the pairs that begin at `places` of the stream, and of those `kept`."""
     gaps = torch.cat([torch.arange(-WINDOW, 0), torch.arange(1, WINDOW + 1)])
     others = places[:, None] + gaps
     inside = others.clamp(0, len(clicks) - 1)
@@ -85,14 +111,22 @@ def _counted(clicks: ClickStream, places: Tensor, recency: Tensor, items: int) -
         closeness.sqrt() * (clicks.visits[first] == clicks.visits[second]),
         closeness * recency[second],
     ]
-    keys, numbers = (clicks.items[first] * items + clicks.items[second]).unique(return_inverse=True)
-    counts = torch.stack([numbers.bincount(kind.float(), len(keys)) for kind in kinds], 1)
+    keys = torch.cat([clicks.items[first] * items + clicks.items[second], kept[0]])
+    keys, numbers = keys.unique(return_inverse=True)
+    new, earlier = numbers.split([len(first), len(kept[0])])
+    counts = torch.stack([new.bincount(kind.float(), len(keys)).float() for kind in kinds], 1).index_add_(
+        0, earlier, kept[1]
+    )
     return keys // items, keys % items, counts
+
+
+def _damping(totals: Tensor, sources: Tensor) -> Tensor:
+    return (1 + totals[sources, None]) ** -0.6
 
 
 def _strongest(totals: Tensor, sources: Tensor, targets: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
     """Popular items have many neighbours by chance, so both ends of a pair are damped."""
-    counts = counts * (1 + totals[sources, None]) ** -0.6
+    counts = counts * _damping(totals, sources)
     strengths = (counts[:, AFTER] + counts[:, BEFORE] / 2) * (1 + totals[targets]) ** -0.2
     # Positive floats order as their bits do, so that one sort of integers ranks every row.
     order = ((sources << 32) - strengths.view(torch.int)).argsort(stable=True)

@@ -7,6 +7,7 @@ fitted without the latest clicks, the reranker to those, and then the first stag
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -17,12 +18,15 @@ from rlrecsys.core.batch import Batch
 from rlrecsys.core.devices import accelerated
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM
+from rlrecsys.core.parallel import shared_out
 from rlrecsys.core.seeding import at_most
+from rlrecsys.data.splits import Part
+from rlrecsys.data.streaming import stream
 from rlrecsys.models.basket.folds import later_baskets, with_a_past
 from rlrecsys.models.descent import EarlyStopping, descend
 from rlrecsys.models.reranker import Reranker
 from rlrecsys.recommenders.next_item.attention import Tokens
-from rlrecsys.recommenders.next_item.clicks import ClickStream
+from rlrecsys.recommenders.next_item.clicks import ClickStream, Steps
 from rlrecsys.recommenders.next_item.model import TwoStages
 
 if TYPE_CHECKING:
@@ -32,6 +36,8 @@ Report = Callable[[float, str], None]
 
 HELD_OUT_SHARE, FEWEST_EXAMPLES = 0.15, 20
 FEWEST_UPDATES, WARM_UP = 100, 10
+FEWEST_SHARED = 1000
+"""Several workers make the updates fewer, down to so many."""
 EPOCHS, FEWEST_EPOCHS, LONG_LOG = 10, 3, 150_000
 """Past so many clicks, each item comes more often in an epoch, and fewer epochs do."""
 FORGETTING = 40
@@ -44,9 +50,9 @@ SMALLEST_SHARE = 0.02
 """Of its chance by content, an item that was offered and never clicked keeps at least this."""
 
 
-def fit_stages(model: TwoStages, dataset: "Dataset", seen: Tensor, report: Report) -> None:
-    """Learn from the steps `seen` [S]. Random numbers come from torch's global stream."""
-    log, config = dataset.sequences, model.config
+def fit_stages(model: TwoStages, dataset: "Dataset", upto: Part, report: Report) -> None:
+    """Learn from the parts up to `upto`. Random numbers come from torch's global stream."""
+    log, config, seen = dataset.sequences, model.config, dataset.parts <= upto
     clicked = torch.zeros_like(seen).index_fill_(0, ClickStream.among(log, seen).steps, True)
     if not clicked.any():
         raise InputError(
@@ -55,10 +61,18 @@ def fit_stages(model: TwoStages, dataset: "Dataset", seen: Tensor, report: Repor
     latest = _latest(dataset, seen)
     if (latest & clicked).sum() < FEWEST_EXAMPLES or not (clicked & ~latest).any():
         latest = torch.zeros_like(seen)
-    clicks = ClickStream.among(log, seen & ~latest)
-    model.signals.count(clicks)
-    epochs = config.epochs or max(FEWEST_EPOCHS, EPOCHS * min(1, LONG_LOG / len(clicks)) ** 0.3)
-    _fit_sequence(model, clicks, None, epochs, lambda done, note: report(0.6 * done, note))
+    cut = log.times[seen & ~latest].max() if dataset.cut_in_time and latest.any() else math.inf
+
+    def is_latest(shard: "Dataset") -> Tensor:
+        return latest if shard is dataset else shard.sequences.times > cut
+
+    def earlier(shard: "Dataset") -> Tensor:
+        return (shard.parts <= upto) & ~is_latest(shard)
+
+    _count(model, dataset, earlier)
+    clicks = float(model.signals.popularity.totals.sum())
+    epochs = config.epochs or max(FEWEST_EPOCHS, EPOCHS * min(1, LONG_LOG / clicks) ** 0.3)
+    _fit_sequence(model, dataset, upto, earlier, None, epochs, lambda done, note: report(0.6 * done, note))
 
     unclicked, later = model.signals.popularity.totals == 0, ClickStream.among(log, latest).items
     share = (1 + unclicked[later].sum()) / (1 + unclicked.float().mean() * len(later))
@@ -66,16 +80,24 @@ def fit_stages(model: TwoStages, dataset: "Dataset", seen: Tensor, report: Repor
     if latest.any():
         steps = at_most((latest & clicked).nonzero()[:, 0], config.examples, torch.default_generator)
         _fit_reranker(model.reranker, Examples.at(model, dataset, steps))
-        catch_up(model, dataset, seen, latest, lambda done, note: report(0.85 + 0.14 * done, note))
+        catch_up(model, dataset, upto, is_latest, lambda done, note: report(0.85 + 0.14 * done, note))
     report(1, "")
 
 
-def catch_up(model: TwoStages, dataset: "Dataset", seen: Tensor, new: Tensor, report: Report) -> None:
-    """Count the steps `seen` [S] again, and teach the sequence model those of them that are `new` to it."""
-    clicks = ClickStream.among(dataset.sequences, seen)
-    if new[clicks.steps].any():
-        model.signals.count(clicks)
-        _fit_sequence(model, clicks, new[clicks.steps], CATCH_UP_EPOCHS, report)
+def catch_up(model: TwoStages, dataset: "Dataset", upto: Part, new: Steps, report: Report) -> None:
+    """Count the parts up to `upto` again, and teach the sequence model the steps that are `new` to it."""
+
+    def seen(shard: "Dataset") -> Tensor:
+        return shard.parts <= upto
+
+    if len(ClickStream.among(dataset.sequences, seen(dataset) & new(dataset))):
+        _count(model, dataset, seen)
+        _fit_sequence(model, dataset, upto, seen, new, CATCH_UP_EPOCHS, report)
+
+
+def _count(model: TwoStages, dataset: "Dataset", steps: Steps) -> None:
+    clicks = ClickStream.among(dataset.sequences, steps(dataset))
+    model.signals.count(clicks, partial(ClickStream.stored, dataset, steps))
 
 
 def _latest(dataset: "Dataset", seen: Tensor) -> Tensor:
@@ -91,37 +113,66 @@ def _latest(dataset: "Dataset", seen: Tensor) -> Tensor:
     )
 
 
-def _fit_sequence(
-    model: TwoStages, clicks: ClickStream, new: Tensor | None, epochs: float, report: Report
-) -> None:
-    """With `new` [R], it reads only the rows that hold such a click, and as many against forgetting."""
-    sequence, length = model.signals.sequence, min(model.config.length, len(clicks))
-    tokens = Tokens(clicks.items, clicks.rewards, clicks.times * model.timed, clicks.users)
-    row_count = math.ceil(len(clicks) / length)
-    batch = min(128, max(32, row_count // 300))
+class _Rows:
+    """Stretches of `length` clicks. With `new` [S], those that hold such a click, and as many others."""
 
-    def starts() -> Tensor:
-        """Of rows that cover the log once, cut at other places each time."""
-        firsts = int(torch.randint(length, ())) + length * torch.randperm(row_count)
-        if new is None:
+    def __init__(self, clicks: ClickStream, new: Tensor | None, length: int, timed: bool) -> None:
+        self.clicks, self.length, self.new = clicks, length, None if new is None else new[clicks.steps]
+        self.tokens = Tokens(clicks.items, clicks.rewards, clicks.times * timed, clicks.users)
+
+    def starts(self) -> Tensor:
+        """Of rows that cover the clicks once, cut at other places each time."""
+        length, count = self.length, len(self.clicks)
+        firsts = int(torch.randint(length, ())) + length * torch.randperm(math.ceil(count / length))
+        if self.new is None:
             return firsts
-        fresh = new[(firsts[:, None] + 1 + torch.arange(length)) % len(clicks)].any(1)
+        fresh = self.new[(firsts[:, None] + 1 + torch.arange(length)) % count].any(1)
         kept = firsts[fresh | ((~fresh).cumsum(0) <= fresh.sum())]
         return kept[torch.randperm(len(kept))]
 
+    def batches(self, size: int) -> Iterator[tuple[Tokens, Tensor]]:
+        """One pass, with each click's context."""
+        clicks, rows = self.clicks, self.starts()
+        for firsts in rows.tensor_split(math.ceil(len(rows) / size)) if len(rows) else ():
+            places = (firsts[:, None] + torch.arange(self.length + 1)) % len(clicks)
+            yield self.tokens[places], clicks.log.context[clicks.steps[places]]
+
+
+def _fit_sequence(
+    model: TwoStages,
+    dataset: "Dataset",
+    upto: Part,
+    steps: Steps,
+    new: Steps | None,
+    epochs: float,
+    report: Report,
+) -> None:
+    """To the `steps` just counted. Beside `new` ones it reads as many others, against forgetting."""
+    sequence, total = model.signals.sequence, int(model.signals.popularity.totals.double().sum())
+    length = min(model.config.length, total)
+    row_count = math.ceil(total / length)
+    batch = min(128, max(32, row_count // 300))
+
+    def rows_of(shard: "Dataset", marked: Tensor) -> _Rows:
+        return _Rows(ClickStream.among(shard.sequences, marked), new and new(shard), length, model.timed)
+
+    def reader(shard: "Dataset", users: Tensor) -> Callable[[], Iterator[tuple[Tokens, Tensor]]]:
+        return partial(rows_of(shard, steps(shard) & users[shard.sequences.step_users]).batches, batch)
+
     def losses(device: torch.device) -> Iterator[Tensor]:
-        while True:
-            rows = starts()
-            for firsts in rows.tensor_split(math.ceil(len(rows) / batch)):
-                places = (firsts[:, None] + torch.arange(length + 1)) % len(clicks)
-                context = clicks.log.context[clicks.steps[places]]
-                yield sequence.loss(tokens[places].to(device), context.to(device))
+        for tokens, context in stream(dataset, upto, None, reader):
+            yield sequence.loss(tokens.to(device), context.to(device))
 
     epoch, rate = math.ceil(row_count / batch), model.config.lr
     updates = max(FEWEST_UPDATES, round(epochs * epoch))
     if new is not None:
-        updates = min(updates, CATCH_UP_PASSES * math.ceil(len(starts()) / batch))
+        own = rows_of(dataset, steps(dataset))
+        updates = min(
+            updates, CATCH_UP_PASSES * math.ceil(len(own.starts()) * total / len(own.clicks) / batch)
+        )
         rate *= CATCH_UP_RATE
+    alone, updates = updates, shared_out(updates, FEWEST_SHARED)
+    epoch = math.ceil(epoch * updates / alone)
     with accelerated(sequence.train()) as device:
         loss, decay = losses(device).__next__, min(1, FORGETTING / epoch)
         descend(sequence.parameters(), loss, updates, rate, decay, WARM_UP, report=report)

@@ -28,6 +28,7 @@ class NextItemRanker(FittedPolicy[RankerConfig]):
 
     name = "two-stage"
     config_class = RankerConfig
+    streams = True
     fitted_clicks: Tensor  # the size of the log when both stages were last fitted
 
     def __init__(self, spec: PolicySpec) -> None:
@@ -57,15 +58,20 @@ class NextItemRanker(FittedPolicy[RankerConfig]):
     def fit(cls, dataset: "Dataset", upto: Part, config: RankerConfig, seed: int, progress: Progress) -> Self:
         with seeded(seed, "ranker"):
             ranker = cls.untrained(dataset, config, upto)
-            fit_stages(ranker.stages, dataset, dataset.parts <= upto, partial(progress, "ranker"))
+            fit_stages(ranker.stages, dataset, upto, partial(progress, "ranker"))
         ranker.learned, ranker.fitted_clicks = upto, dataset.clicks(upto).sum()
         return ranker.eval()
 
     def refit(self, dataset: "Dataset", everything: Part, seed: int, progress: Progress) -> Self:
         """The learned stage stays as it is, since it knows no item."""
-        seen, new = dataset.parts <= everything, dataset.parts > self.learned
         with seeded(seed, "ranker", everything):
-            catch_up(self.stages, dataset, seen, new, lambda done, note: None)
+            catch_up(
+                self.stages,
+                dataset,
+                everything,
+                lambda shard: shard.parts > self.learned,
+                lambda done, note: None,
+            )
         self.learned = everything
         return self
 

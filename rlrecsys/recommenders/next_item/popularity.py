@@ -1,5 +1,7 @@
 """How much each item is clicked: in all, at the end of the log, and just before any moment of it."""
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import Self
 
 import torch
@@ -29,12 +31,20 @@ class Popularity(nn.Module):
             self.register_buffer(name, torch.zeros(0, dtype=torch.long))
 
     @classmethod
-    def of(cls, clicks: ClickStream, items: int) -> Self:
+    def of(cls, clicks: ClickStream, items: int, stored: Iterable[ClickStream] = ()) -> Self:
+        """The periods are those of `clicks`, to which the `stored` ones of other users are added."""
         table, times = cls(items), clicks.times.sort().values
-        table.totals = clicks.items.bincount(minlength=items).float()
         table.period_ends = times[(torch.arange(1, PERIODS + 1) * len(times) - 1) // PERIODS]
-        periods = torch.searchsorted(table.period_ends, clicks.times, right=True).clamp(max=PERIODS - 1)
-        table.cells, counts = (clicks.items * PERIODS + periods).unique(return_counts=True)
+        counts = torch.zeros(0, dtype=torch.long)
+        for each in chain([clicks], stored):
+            table.totals += each.items.bincount(minlength=items)
+            periods = torch.searchsorted(table.period_ends, each.times, right=True).clamp(max=PERIODS - 1)
+            table.cells, places = torch.cat([table.cells, each.items * PERIODS + periods]).unique(
+                return_inverse=True
+            )
+            counts = torch.zeros_like(table.cells).index_add_(
+                0, places, torch.cat([counts, torch.ones_like(periods)])
+            )
         table.before = nn.functional.pad(counts.cumsum(0), (1, 0))
         table.latest = table.until(table.period_ends[-1:], torch.arange(items)[None])[0]
         return table

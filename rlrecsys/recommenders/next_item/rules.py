@@ -69,7 +69,9 @@ class SequentialRules(ByRecency[RulesConfig]):
         self.rules = Stored()  # [N, N]
 
     def learn(self, ratings: Matrix, dataset: "Dataset", upto: Part, seed: int) -> None:
-        table = Covisitation.of(ClickStream.among(dataset.sequences, dataset.parts <= upto), self.width)
+        clicks = ClickStream.among(dataset.sequences, dataset.parts <= upto)
+        stored = ClickStream.stored(dataset, lambda shard: shard.parts <= upto)
+        table = Covisitation.of(clicks, self.width, stored, dataset.clicks(upto))
         rows = table.strengths.numpy(), table.neighbours.numpy(), table.offsets[:-1].numpy()
         self.rules.hold(sparse(rows, shape=(self.width, self.width)))
 

@@ -1,5 +1,6 @@
 """The first stage: what counts and the sequence model say of each item, and the features of a short list."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -47,9 +48,11 @@ class Signals(nn.Module):
         for name in ("sources", "targets"):
             self.register_buffer(name, torch.zeros(0))
 
-    def count(self, clicks: ClickStream) -> None:
+    def count(self, clicks: ClickStream, stored: Callable[[], Iterable[ClickStream]] = tuple) -> None:
+        """`stored` gives the clicks of a long log's shards. The items' factors need only a sample."""
         items, embedded = len(self.popularity.totals), self.sequence.embedded
-        self.covisitation, self.popularity = Covisitation.of(clicks, items), Popularity.of(clicks, items)
+        self.popularity = Popularity.of(clicks, items, stored())
+        self.covisitation = Covisitation.of(clicks, items, stored(), self.popularity.totals)
         self.sequence.count(self.popularity.totals)
         self.content.count(self.sequence.placed_vectors, self.popularity.totals)
         pairs = (clicks.users * items + clicks.items)[clicks.items < embedded].unique()
