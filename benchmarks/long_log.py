@@ -66,13 +66,19 @@ def counting_rows(marks: dict) -> None:
 
 def train(log: Path, run: Path) -> str:
     import rlrecsys
+    from rlrecsys.data import sharding
+    from rlrecsys.tasks import task
 
-    train, marks, begun = rlrecsys.train, {}, {"preparing": time.process_time()}
+    train, marks, begun = rlrecsys.train, {}, {"reading": time.process_time()}
     counting_rows(marks)
 
     def progress(stage: str, done: float, note: str) -> None:
         begun.setdefault(stage, time.process_time())
 
+    def begins(stage: str, work):
+        return lambda *given: progress(stage, 0, "") or work(*given)
+
+    sharding._prepared, task.save_run = begins("shards", sharding._prepared), begins("saving", task.save_run)
     results = train(log, run, progress=progress, understood=lambda summary: progress("user model", 0, ""))
     seconds, rows = np.diff([*begun.values(), time.process_time()]), results.data["rows"]
     learned = sum(int(each.sum()) for each in marks.values())
@@ -92,10 +98,10 @@ def train(log: Path, run: Path) -> str:
     )
 
 
-def capped(cap_gb: float, job, *arguments) -> tuple[object, float]:
-    """What the job gives, and the peak memory of all its processes. Past the cap they are ended."""
+def capped(cap_gb: float, folder: Path, job, *arguments) -> tuple[object, float, float]:
+    """What the job gives, and the peak GB of its processes and of `folder`. Past the cap they are ended."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        outcome, peak = pool.submit(job, *arguments), 0.0
+        outcome, peak, disk = pool.submit(job, *arguments), 0.0, 0.0
         while not outcome.done():
             processes, used = psutil.Process().children(recursive=True), 0
             for process in processes:
@@ -106,8 +112,10 @@ def capped(cap_gb: float, job, *arguments) -> tuple[object, float]:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
                 raise SystemExit(f"ended at {peak:.1f} GB")
+            with suppress(FileNotFoundError):
+                disk = max(disk, sum(file.stat().st_size for file in folder.rglob("*")) / 1e9)
             time.sleep(0.2)
-        return outcome.result(), peak
+        return outcome.result(), peak, disk
 
 
 if __name__ == "__main__":
@@ -119,5 +127,6 @@ if __name__ == "__main__":
     for rows in given.rows:
         with TemporaryDirectory(dir=given.folder) as folder:
             write_log(log := Path(folder, "log"), rows)
-            report, peak = capped(given.cap_gb, train, log, Path(folder, "run"))
-            print(f"{report}\n  peak memory: {peak:.1f} GB", flush=True)
+            (out := Path(folder, "out")).mkdir()
+            report, peak, disk = capped(given.cap_gb, out, train, log, out / "run")
+            print(f"{report}\n  at most {peak:.1f} GB of memory, and {disk:.1f} GB of disk", flush=True)
