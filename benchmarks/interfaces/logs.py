@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.interfaces.sizes import SIZES
+from rlrecsys.serving.store.deployment import DeploymentState
 from rlrecsys.serving.store.feedback_store import Store
 
 SLOTS, ROWS_A_USER, LEAVING, CLICKING = 10, 25, 0.5, 0.5
@@ -58,6 +59,7 @@ def write_store(path: Path, served: pl.DataFrame) -> None:
         .with_row_index("serial", 1 + len(lists))
     )
     with Store(path.parent, path, "create") as store:
+        store.change_deployment(lambda stored: DeploymentState.on_start(stored, "earlier", explore=0))
         for part in lists.iter_slices(LISTS_AT_ONCE):
             store.add_lists(part.to_dicts())
         for part in clicks.iter_slices(LISTS_AT_ONCE):

@@ -35,13 +35,17 @@ def show_summary(summary: dict[str, Any]) -> None:
     console.print(table)
 
 
-def show_results(results: "Results") -> None:
+def show_advice(results: "Results") -> None:
     from rlrecsys.evaluation.advice import advise  # Pydantic is too slow to import for --help
 
     advice = advise(results)
     console.print(f"\n{advice.action}. {advice.reason}", style="bold", soft_wrap=True)
     for line in (*advice.lifts, *advice.grounds):
         console.print(f"- {line}", soft_wrap=True)
+
+
+def show_results(results: "Results") -> None:
+    show_advice(results)
     console.print(f"\n{results.verdict}\n", soft_wrap=True)
     show_summary(
         {
@@ -62,7 +66,8 @@ def show_run(results: "Results", out: str) -> None:
 
 
 def show_demo(demo: "Demo") -> None:
-    console.print(f"\nFrom the log alone: {demo.results.verdict}", soft_wrap=True)
+    show_advice(demo.results)
+    console.print("\nThat advice comes from the log alone. The shop is simulated, so it can be checked.")
     show_comparison(demo.truth)
     if demo.results.algo in demo.truth.gains:
         console.print(

@@ -163,13 +163,28 @@ def _grounds(results: Results) -> list[str]:
             f"{ranking.metrics[0]} is measured on real users' later clicks, which training did not see. "
             "It says how well clicks are predicted, and not how many more a list would cause."
         )
-    if gate:
-        sentences.append(
-            f"Against {_rival(results)}, by reweighting what real users did: {_lowered(gate.reason)}"
-        )
+    doubt = f"Whether {results.algo} beats {_rival(results)} is not known"
+    if gate and gate.verdict != "cannot tell":
+        sentences.append(f"The gain over {_rival(results)} reweights what real users did. {gate.reason}")
+    elif gate:
+        sentences += [f"{doubt}. {gate.reason}", *_beside_the_site(results)]
     elif results.off_policy and results.off_policy.reason:
-        sentences.append(f"It cannot be set against {_rival(results)}, since {results.off_policy.reason}.")
+        sentences.append(f"{doubt}, since {results.off_policy.reason}.")
     return sentences
+
+
+def _beside_the_site(results: Results) -> list[str]:
+    """A gain over the ranker misleads where the site already earns more than either."""
+    table, found = results.comparisons.get("visits"), results.off_policy
+    real = found.reward_per_visit.logged if found and found.reward_per_visit else None
+    if not (table and real and results.algo in table.rows) or results.horizon_days:
+        return []
+    forecasts = " and ".join(
+        f"{table.rows[name][table.metrics[0]].mean:.3g} for {name}"
+        for name in dict.fromkeys([results.algo, table.baseline])
+    )
+    earned = f"your site earned {real.mean:.3g} per visit"
+    return [f"As a rough guide, {earned}, and the simulator forecasts {forecasts}."]
 
 
 def _simulation_grounds(results: Results, rival: str) -> list[str]:
@@ -196,7 +211,3 @@ def _simulation_grounds(results: Results, rival: str) -> list[str]:
 
 def _margin(estimate: Estimate) -> float:
     return 0 if estimate.high is None else estimate.high - estimate.mean
-
-
-def _lowered(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:]

@@ -36,7 +36,7 @@ def fidelity(
         batches = replayed(model, dataset, part, users)
     else:
         batches = ((each, each) for each in predictions(model, dataset, part, users))
-        measures["clicks"] = ("User model: clicks a list", "Observed against predicted.", _clicks)
+        measures["clicks"] = ("User model: clicks per list", "Observed against predicted.", _clicks)
     measured: dict[str, list[tuple[Tensor, Tensor, Scores]]] = {key: [] for key in measures}
     for predicted, choices in batches:
         for key, (_, _, measure) in measures.items():

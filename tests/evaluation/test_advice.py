@@ -8,9 +8,10 @@ import torch
 import rlrecsys
 from rlrecsys.cli.printing import show_results
 from rlrecsys.evaluation.advice import advise, share_over
+from rlrecsys.evaluation.off_policy.answers import Answer, OffPolicy
 from rlrecsys.evaluation.report.page import render_report
 from rlrecsys.evaluation.results import Comparison, Results
-from tests.evaluation.made_results import agent_results, gate, ranker_results
+from tests.evaluation.made_results import agent_results, around, gate, ranker_results
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,13 @@ def test_gains_are_shares_of_what_each_rival_earns(capsys):
     assert "bear out 1 of the 2 effects" in printed
     lifts = {lift.rival: lift.share.mean for lift in advise(ranker_results(ease=0.16)).lifts}
     assert lifts == pytest.approx({"popular": 1, "ease": 0.25}, abs=0.05)
+
+
+def test_an_undecided_gate_sets_the_forecast_beside_what_the_site_earned():
+    found = OffPolicy(reward_per_visit=Answer(logged=around(7.25, 0.1)))
+    guide = "your site earned 7.25 per visit, and the simulator forecasts 6.0"
+    assert guide in advise(agent_results(off_policy=found, horizon_days=0)).grounds[-1]
+    assert "7.25" not in str(advise(agent_results(off_policy=found)))  # the forecast is then for days
 
 
 @pytest.mark.parametrize("sign", [1, -1])

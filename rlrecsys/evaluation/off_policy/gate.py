@@ -98,7 +98,7 @@ def _weigh(
     margin = shared[best].missing * abs(logged.value) + ROUNDING
     gain = spanning([own - other for own, other in zip(ours, theirs, strict=True)], margin)
     assumes = chosen[0].assumes
-    reason = f"The gain in {measure} is {gain.span('+.3g')} on {theirs[0].value:.3g}"
+    reason = f"The gain in {measure} is {gain.span('+.3g')} from a base of {theirs[0].value:.3g}"
     reason += f", if {assumes}." if assumes else "."
     size = abs(theirs[0].value)
     share = Estimate(**{end: amount and amount / size for end, amount in gain}) if size else None

@@ -23,7 +23,7 @@ from rlrecsys.evaluation.off_policy.weights import Propensities
 COLUMNS = ("propensity", "conditional_propensity")
 MOST_SLOTS = 100
 """Slots further down are left out."""
-NO_PROPENSITIES = "the log has no propensity or conditional_propensity for the rows of any impression"
+NO_PROPENSITIES = "the log has no propensity or conditional_propensity for what it showed"
 
 
 @dataclass(frozen=True)

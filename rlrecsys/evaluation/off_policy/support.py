@@ -33,7 +33,8 @@ def check_support(
     users = _effective_size(log.total(weights).sum(1))
     mass = log.ratio(weights.sum(1), expected.sum(1)).estimate()
     missing = 1 - mass.mean if mass.high is not None and mass.high < 1 else 0.0
-    worth, earning = f"the log is worth {samples:,.0f} {unit} of this policy", samples * rewarded
+    worth = f"the {unit} that agree with this policy make an effective sample of {samples:,.0f}"
+    earning = samples * rewarded
     objections = [
         (not weights.any(), f"no support: none of the log's {unit} is one that the policy would give"),
         (

@@ -10,7 +10,7 @@ from rlrecsys.core.errors import InputError
 from rlrecsys.core.text import readable
 from rlrecsys.evaluation.advice import advise, share_over
 from rlrecsys.evaluation.report import charts
-from rlrecsys.evaluation.report.glossary import terms_in
+from rlrecsys.evaluation.report.glossary import TERMS, terms_in
 from rlrecsys.evaluation.results import Results
 
 
@@ -39,6 +39,8 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(charts=charts, share_over=share_over, terms_in=terms_in, plotly=get_plotlyjs)
+    templates.globals.update(
+        charts=charts, share_over=share_over, terms=TERMS, terms_in=terms_in, plotly=get_plotlyjs
+    )
     templates.filters |= {"as": format, "readable": readable}
     return templates

@@ -5,6 +5,7 @@ import { rules } from "./rules.js";
 import { address, go, once, redraw, reporting, state } from "./state.js";
 
 const FIRST = 30;
+const DULL = /^(0|0\.0|False|https?:.*)$/; // a row has room for four cells, so flags that are off and links give way
 const link = (item, title) => element("a", { href: address({ item }), onclick: () => scrollTo(0, 0) }, title);
 
 export async function drawCatalogue(signal) {
@@ -18,7 +19,7 @@ async function drawFound(text, signal) {
   const { count, items } = await call("search", { text, filter: rules().filter, k: FIRST }, signal);
   $("count").textContent = counted(count, "item") + (count > FIRST ? `, of which the first ${FIRST}` : "");
   const row = ({ item, title, blocked, cells }) => {
-    const others = Object.entries(cells).filter(([, cell]) => cell !== title).slice(0, 4);
+    const others = Object.entries(cells).filter(([, cell]) => cell !== title && !DULL.test(cell)).slice(0, 4);
     const facts = [blocked && "blocked", `id ${item}`, ...others.map(([name, cell]) => `${name} ${cell.slice(0, 40)}`)];
     return [link(item, title), note(facts.filter(Boolean).join(" · "))];
   };

@@ -27,10 +27,11 @@ export async function drawVisitor(signal, { pages }) {
   $("source").textContent = [
     `From ${reply.model}.`,
     reply.fallback && "Nothing is known of this visitor.",
+    reply.items.some((slot) => slot.because?.length) && "A percentage is a past click's share in raising the item.",
     before && shown.items.some((item) => !before.includes(item)) && "A bar marks what is new in this list.",
   ].filter(Boolean).join(" ");
   $("skip").hidden = !reply.impression;
-  fill("list", reply.items, (slot) => slotRow(slot, title, before), "No item is left to show.");
+  fill("list", reply.items, (slot) => slotRow(slot, title, before, preview.history), "No item is left to show.");
   $("list").style.minHeight = "";
   fill("history", preview.history, (event) => eventRow(event, title, clicks), "No clicks yet.");
   reporting(() => drawTraffic(signal))(); // a slow chart holds up no click
@@ -53,19 +54,20 @@ export function clearVisitor() {
     : "Click a title to see what would follow. Nothing is stored.";
 }
 
-function slotRow(slot, title, before) {
+function slotRow(slot, title, before, history) {
   const item = String(slot.item);
   const className = before && !before.includes(slot.item) ? "fresh" : "";
   const onclick = once("visit", () =>
     shown.impression ? report({ item, click: 1 }) : go({ click: [...state().getAll("click"), item] }));
-  return [element("button", { className, onclick }, title(item)), note(reasons(slot, title), itemLink(item, "Details"))];
+  const why = note(reasons(slot, title, history), itemLink(item, "Details"));
+  return [element("button", { className, onclick }, title(item)), why];
 }
 
-function reasons({ because, shares, now, later, masked, path }, title) {
+function reasons({ because, shares, now, later, masked, path }, title, history) {
   const causes = (because ?? []).map((item, place) => `“${title(item)}” (${percent(shares[place], "auto", 0)})`);
   const amount = (value, signDisplay) => value.toLocaleString("en", { maximumSignificantDigits: 2, signDisplay });
   const sentences = [
-    causes.length ? `Because of ${new Intl.ListFormat("en").format(causes)}.` : "No past click raised it.",
+    causes.length ? `Because of ${new Intl.ListFormat("en").format(causes)}.` : history.length && "No past click raised it.",
     now != null && `Expected reward: ${amount(now)} now${later ? `, ${amount(later, "always")} later` : ""}.`,
     path?.length && `Linked by ${path.join(" → ")}.`,
     masked?.length && `Set aside as noise: ${masked.map(title).join(", ")}.`,
