@@ -25,6 +25,7 @@ ON_EVERY_SIZE = {
     "evaluate --log": "evaluate run --log later.parquet",
     "recommend": "recommend run later.parquet --out {out}/slates.parquet",
     "recommend --users": "recommend run --users users.parquet --store store.sqlite --out {out}/lists.csv",
+    "recommend --similar": "recommend run --similar --out {out}/similar.parquet",
     "track": "track run",
     "export": "export run --store store.sqlite --out {out}/served.parquet",
     "retrain": "retrain run --log later.parquet --out {out}/run",

@@ -14,10 +14,11 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from benchmarks.interfaces.commands import run, trained
-from benchmarks.interfaces.sizes import RULES, Figure
+from benchmarks.interfaces.sizes import RULES, SIZES, Figure
 from benchmarks.serving.servers import ADMIN_KEY, rlrecsys_serve
 
 SECONDS, BULK, LISTED = 0.4, 256, 100
+ROWS_A_TESTED_LIST = 20
 ITEMS = [f"sku-{number}" for number in range(LISTED)]
 DIALOGUE = (
     "train log.parquet --items items.parquet --algo dialogue --set user_model.updates=25 "
@@ -81,6 +82,15 @@ def changes(other_run: Path, user: str) -> dict[str, object]:
     }
 
 
+def serve_lists(port: int, users: int) -> None:
+    """One to each of so many new users, half of whom click."""
+    for first in range(0, users, BULK):
+        requests = [{"user": f"tested {number}"} for number in range(first, first + BULK)]
+        replies = json.loads(ask(port, "POST /recommend/bulk", {"requests": requests}))["replies"]
+        clicks = [{"impression": each["impression"], "item": each["items"][0]["item"]} for each in replies]
+        ask(port, "POST /feedback/bulk", {"feedback": clicks[::2]})
+
+
 def typical(port: int, route: str, body: Callable[[], object]) -> Figure:
     seconds = [seconds_for(port, route, body())]
     while sum(seconds) < SECONDS:
@@ -118,6 +128,8 @@ def timed(folder: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Fi
             for route, body in repeated(users, impression).items():
                 yield route, typical(port, route, body)
             for route, change in changes(other, users[-1]).items():
+                if route == "GET /admin/ab-test":
+                    serve_lists(port, SIZES[folder.name].later_rows // ROWS_A_TESTED_LIST)
                 yield route, Figure(seconds_for(port, route, change))
             if folder.name == "small":
                 ask(port, "POST /admin/rules", {"filter": {}})
