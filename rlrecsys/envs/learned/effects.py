@@ -1,5 +1,6 @@
 """A world in which the effects model plays the users, for one visit or for many."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +29,8 @@ class EffectsWorld(LearnedWorld[EffectsModel]):
         super().__init__(model, initial_states, horizon.steps(longest_visit), repeats)
         self.slate_size, self.span, self.days = slate_size, horizon, horizon.days
         self.reward_scale, self.several_clicks = model.shape.reward_scale, model.shape.several_clicks
+        # No gain is claimed past the longest logged visit, but an agent must not learn to cash in there.
+        self.deadline = math.inf if horizon.discounted and not model.capped else int(model.longest_visit)
         self.register_buffer("item_features", model.vectors[: initial_states.mask.shape[1]])
 
     def start(self, users: int, generator: torch.Generator) -> Member:
@@ -54,7 +57,7 @@ class EffectsWorld(LearnedWorld[EffectsModel]):
         step = response.as_history()[:, 0]
         after = model.keeper.stepped(traces, step, model.placed_vectors)
         staying = (model.staying(after, situation, step) * latent).sum(1)
-        response.stay = staying * (after.depth < model.longest_visit)
+        response.stay = staying * (after.depth < self.deadline)
         lifetime = self.span.decide(model, state.lifetime, after, situation, response, generator)
         assert response.gap is not None
         step.ends = response.gap > 0

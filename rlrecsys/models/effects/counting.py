@@ -26,6 +26,8 @@ from rlrecsys.models.effects.traces import RECENT
 
 REACHES = (2, RECENT)
 COUNTED_STEPS = 500_000
+FEWEST_AT_CAP = 8
+"""So many visits hardly ever tie for the longest by chance."""
 
 
 def counted_batches(log: VisitLog) -> Iterator[Histories]:
@@ -112,6 +114,7 @@ def count_facts(model: EffectsModel, log: VisitLog) -> None:
     model.dispersion.copy_((squares[counts > 1].sum() / products - 1).nan_to_num(1).clamp(0.02, 1000))
     visits = sequences.ends.roll(1).cumsum(0)[log.marked].unique_consecutive(return_counts=True)[1]
     model.longest_visit.fill_(max(int(visits.max()), int(model.longest_visit)))
+    model.capped.fill_((visits == model.longest_visit).sum() >= FEWEST_AT_CAP)
     model.calendar.cover(sequences.times[log.marked].nan_to_num())
 
 

@@ -76,6 +76,8 @@ class EffectsModel(nn.Module):
     sharpness: Tensor
     """What the classes' differences in taste are multiplied by, once fitted."""
     longest_visit: Tensor
+    capped: Tensor
+    """Whether the site ends a visit at that length. If not, it is merely the longest that was logged."""
     shares: Tensor
     """How much of each `Effect` shows in held-out users, with its interval [E, 3]; 0 if it is absent."""
     credits: Tensor
@@ -119,6 +121,7 @@ class EffectsModel(nn.Module):
             "dispersion": torch.tensor(1.0),
             "sharpness": torch.tensor(1.0),
             "longest_visit": torch.tensor(0),
+            "capped": torch.tensor(False),
             "shares": torch.zeros(len(Effect), 3),
             "credits": torch.zeros(len(Effect)),
         }.items():

@@ -114,12 +114,13 @@ class EffectsRetriever(nn.Module):
             by_group.gather(1, groups[..., None].expand(-1, -1, 3)),
         ]
         ranked = worths.sort(1, descending=True).values
+        depth = traces.depth.minimum(model.longest_visit)
         summary = [
             classes[:, :OFFSETS],
             belief.classes.amax(1, keepdim=True).exp(),
             traces.effects * model.credits[Effect.LEAVING :],
             traces.clicks / 3,
-            torch.stack([traces.depth.log1p(), traces.depth / model.longest_visit, traces.visits > 0], 1),
+            torch.stack([depth.log1p(), depth * model.capped / model.longest_visit, traces.visits > 0], 1),
             torch.stack([each.sum(1) for each in ranked.tensor_split([1, self.k, 2 * self.k], 1)], 1).asinh(),
             unlocked.amax(1).asinh(),
             looking,
