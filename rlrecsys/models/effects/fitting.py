@@ -22,6 +22,7 @@ from rlrecsys.models.effects.counting import (
     counted_batches,
     item_features,
 )
+from rlrecsys.models.effects.items import EFFECT_SCALES, LEAVING
 from rlrecsys.models.effects.likelihood import Explanation
 from rlrecsys.models.effects.log import Histories, VisitLog
 from rlrecsys.models.effects.model import EffectsModel
@@ -34,6 +35,8 @@ FEWEST_UPDATES, MOST_UPDATES = 450, 10_000
 ITEM_SPEED, SHARED_SPEED = 12, 4
 """Times the learning rate."""
 CLASSES_ALONE = 0.35
+SCALES_HELD = 0.65
+"""Until its items have been told apart an effect is only noise, and a free scale would collapse to zero."""
 COUNT_AT = (0.55, 0.8)
 """The shares of the fit after which links are counted. Each count lets the items' usual appeal settle."""
 FEATURE_PRIOR = 10.0
@@ -140,6 +143,8 @@ class _Fit:
             self._count_links()
         # The classes have the first claim, so that an item is credited with what they leave unexplained.
         model.strengths.fill_(not self.afresh or self.done >= CLASSES_ALONE * self.updates)
+        if self.afresh and self.done < SCALES_HELD * self.updates:
+            posterior.scales.data[LEAVING:] = posterior.scales.new_tensor(EFFECT_SCALES)
         self.done += 1
         model.placed_vectors = posterior.rows(posterior.drawn() + self.features @ self.feature_map)
         fit = Explanation(model, next(self.batches).to(self.features.device)).log_likelihood() / self.size

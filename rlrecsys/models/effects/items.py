@@ -7,6 +7,8 @@ VALUE, APPEAL, LEAVING, RETURNING, ENGAGEMENT, FIRST_SHOWN = range(6)
 FIRST_TASTE = FIRST_SHOWN + 3
 """An item's row: the log of its reward and its appeal; what a click on it adds to the log-odds of leaving, of
 a return and of any later click; what merely showing it adds to those three; and its taste vector."""
+EFFECT_SCALES = (0.2, 0.2, 0.1, 0.1, 0.05, 0.03)
+"""The standard deviation over items of each of those six effects, before it is fitted."""
 
 
 class ItemPosterior(nn.Module):
@@ -25,7 +27,7 @@ class ItemPosterior(nn.Module):
         self.register_buffer("shifts", torch.zeros(items))
         self.means = nn.Parameter(torch.zeros(items, FIRST_TASTE + width))
         self.log_deviations = nn.Parameter(torch.zeros_like(self.means))
-        self.scales = nn.Parameter(torch.tensor([0.5, 0.5, 0.2, 0.2, 0.1, 0.1, 0.05, 0.03]))
+        self.scales = nn.Parameter(torch.tensor([0.5, 0.5, *EFFECT_SCALES]))
         self.loadings = nn.Parameter(torch.zeros(FIRST_TASTE, FIRST_TASTE - APPEAL))
 
     def rows(self, factors: Tensor) -> Tensor:
