@@ -13,8 +13,10 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/rlrecsys demo
 
+# Three workers keep two cores busy, since tests often wait for Ray, a database or a browser.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q rlrecsys
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

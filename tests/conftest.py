@@ -1,3 +1,4 @@
+import gc
 import os
 
 import hypothesis
@@ -5,12 +6,18 @@ import pytest
 import torch
 
 import rlrecsys
+from rlrecsys.cli.process import tune_process
 from rlrecsys.core.local_ray import local_ray
 
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # only the CPU gives the same weights twice
+tune_process()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tensors are tiny, and threads only wait for each other
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Ray and Tune often ask for a full collection, which would search all that was imported
 
 
 @pytest.fixture(scope="module")

@@ -125,5 +125,6 @@ def test_resources_that_can_never_come_are_refused_before_the_log_is_read(tmp_pa
 
 def test_a_trial_on_a_node_without_the_folder_fails_before_it_trains(tmp_path, monkeypatch):
     monkeypatch.setattr("rlrecsys.training.cluster.require_shared", lambda folder: None)  # it joined later
+    monkeypatch.setattr("rlrecsys.training.sweeps.tuning.RETRIES", 0)  # each would import RLlib anew
     with pytest.raises(TrainingError, match=r"no trial succeeded.*cannot see"):
         rlrecsys.sweep(tiny(trials=1), tmp_path / "run")
