@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +22,10 @@ from servers import post, running
 
 import rlrecsys
 from rlrecsys.bundle.storage import HISTORIES, save_bundle
-from rlrecsys.models.effects.items import FIRST_TASTE
+from rlrecsys.core.seeding import seeded
+from rlrecsys.models.effects.items import FIRST_TASTE, LEAVING
+from rlrecsys.models.effects.model import CLICKING, EffectsModel
+from rlrecsys.recommenders.slate import RerankingPolicy, with_agent
 
 HERE = Path(__file__).parent
 USERS, LISTS_ANSWERED, GROUP, ROUNDS = 2000, 3, 100, 3
@@ -54,17 +58,24 @@ end
 """
 
 
-def vary(source, run):
-    """The hardest case for retrieval: unrelated tastes, and items that differ in every effect."""
-    trained, draws = rlrecsys.load(source), torch.Generator().manual_seed(0)
-    model = trained.policy.model.requires_grad_(False)
-    model.placed_vectors.normal_(generator=draws)[:, :FIRST_TASTE] *= torch.tensor([0.5, 0.5, 0.1, 0.05, 0.1])
-    model.class_factors.normal_(generator=draws)[:, 0] -= 5
-    model.gates.zero_()[:, 0] = torch.tensor([1, 0.3, 0.3, 0.1])
-    for table in (model.sharpness, model.credits):
-        table.fill_(1)
-    save_bundle(run, trained.policy, trained.encoder, algo="ltv")
-    shutil.copy(source / HISTORIES, run)
+def vary(small, large, run):
+    """The effects model of `small` on the catalogue of `large`, with random weights.
+
+    It is the hardest case for pruning: classes have unrelated tastes, and items differ in every effect.
+    """
+    trained, encoder = rlrecsys.load(small).policy, rlrecsys.load(large).encoder
+    shape = trained.model.shape.model_copy(update={"items": len(encoder.items)})
+    with seeded(0):
+        model = EffectsModel(trained.model.config, shape).requires_grad_(False)
+        rows = model.placed_vectors.normal_()
+        rows[:, :LEAVING] /= 2
+        rows[:, LEAVING:FIRST_TASTE] /= 10
+        model.class_factors.normal_()[:, CLICKING] -= 5
+    model.gates[:, 0] = torch.tensor([1, 0.3, 0.3, 0.1])
+    model.credits.fill_(1)
+    model.longest_visit.copy_(trained.model.longest_visit)
+    save_bundle(run, with_agent(partial(RerankingPolicy.around, model), trained.agent), encoder, algo="ltv")
+    shutil.copy(large / HISTORIES, run)
 
 
 class Server:
@@ -117,7 +128,7 @@ class Comparison:
         if (run := self.folder / f"{commit}-{items}-{kind}".rstrip("-")).exists():
             return run
         if kind == "varied":
-            vary(self.run(commit, items), run)
+            vary(self.run(commit, 10_000), self.run(commit, items), run)
         else:
             algo = "click-greedy" if kind else "ppo" if commit == "released" else "ltv"
             self.python(commit, "bundles.py", run, items, algo, kind)
@@ -192,7 +203,7 @@ class Comparison:
         for kind in ("", "varied"):
             exact, pruned = (rlrecsys.load(self.run("present", 1_000_000, kind)) for _ in range(2))
             exact.policy.retrieval = None
-            print(f"{kind or 'trained'}: {pruned.policy.retrieval.width:,} items are scored")
+            print(kind or "trained", type(pruned.policy.retrieval).__name__)
             for rules in ({}, NARROW):
                 expected, found = (
                     each.recommend(users=range(0, 50_000, 250), **rules) for each in (exact, pruned)

@@ -179,6 +179,8 @@ def passed_over(
 
 def session_keys(sessions: pl.Series) -> Tensor:
     """Equal for equal ids, and NO_SESSION where there is none."""
+    if not sessions.count():
+        return torch.full((len(sessions),), NO_SESSION)
     keys = sessions.cast(pl.String).hash().to_numpy().view(np.int64)
     return torch.from_numpy(np.where(sessions.is_null().to_numpy(), NO_SESSION, keys))
 

@@ -103,6 +103,10 @@ def extended(known: pl.Series, others: pl.Series) -> pl.Series:
 
 def factorize(ids: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """A code for each id, -1 for null, and the distinct ids in order of appearance."""
+    if len(ids) <= FEW // 4 and ids.dtype == pl.String:  # as in `Vocabulary._few`
+        seen: dict[str, int] = {}
+        places = [-1 if each is None else seen.setdefault(each, len(seen)) for each in ids.to_list()]
+        return np.array(places, np.int32), pl.Series(ids.name, list(seen), pl.String)
     if len(ids) >= LONG and ids.dtype == pl.String and not ids.has_nulls():
         codes, _ = factorize(ids.hash())  # four times as fast, and 64 bits are ample
         return codes, ids.filter(pl.Series(changes(np.maximum.accumulate(codes)))) + ""  # as in `Sheet.where`

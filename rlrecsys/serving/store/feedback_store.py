@@ -52,6 +52,11 @@ _SERIALS = select(feedback.c.user, feedback.c.serial).where(_THEIRS, feedback.c.
 _REPORTS = select(feedback).where(feedback.c.serial.in_(bindparam("ids", expanding=True)))
 _LISTS = select(impressions).where(impressions.c.impression.in_(bindparam("ids", expanding=True)))
 _DIGESTS = select(feedback.c.digest).where(feedback.c.digest.in_(bindparam("digests", expanding=True)))
+_ON_STEPS = (
+    select(feedback)
+    .where(feedback.c.step.in_(bindparam("steps", expanding=True)))
+    .order_by(feedback.c.serial)
+)
 _ADD_LISTS, _ADD_REPORTS = impressions.insert(), feedback.insert()
 _MOST_PARAMETERS = 30_000
 
@@ -72,8 +77,7 @@ class Intake:
 
     def reports_on(self, steps: Collection[int]) -> Sequence[Any]:
         """Oldest first."""
-        reports = select(feedback).where(feedback.c.step.in_(steps)).order_by(feedback.c.serial)
-        return self.connection.execute(reports).mappings().all() if steps else []
+        return self.connection.execute(_ON_STEPS, {"steps": list(steps)}).mappings().all() if steps else []
 
     def add(self, records: Sequence[Record]) -> None:
         if records:
