@@ -46,6 +46,17 @@ def top_slates(scores: Tensor, mask: Tensor, k: int) -> Slates:
     return Slates(choices.where(filled, NO_ITEM), best * filled, filled.float())
 
 
+def followed_by_best(found: Tensor, ranking: Tensor, k: int) -> Tensor:
+    """The candidates `found`, then the `k` best others of a `lowered` `ranking` [B, C], which is overwritten.
+
+    One mask thus serves many rankings. Where `found` has a NO_ITEM, no candidate may be left.
+    """
+    ranking.scatter_(1, found.clamp(min=0), MASKED)
+    best, choices = top_k(ranking, None, count := min(k, ranking.shape[1]), MASKED)
+    choices = choices.masked_fill_(best < MASKED / 2, NO_ITEM)
+    return torch.cat([found, pad(choices, (0, k - count), value=NO_ITEM) if count < k else choices], 1)
+
+
 def sampled_slates(logits: Tensor, mask: Tensor, k: int, generator: torch.Generator | None) -> Slates:
     """`k` draws without replacement from softmax(logits): a Plackett-Luce slate."""
     choices = top_slates(logits + gumbel_like(logits, generator), mask, k).choices
@@ -76,12 +87,17 @@ def gumbel_like(tensor: Tensor, generator: torch.Generator | None) -> Tensor:
 def varied_top(
     scores: Tensor, mask: Tensor, groups: Tensor, size: int, first: Tensor, group_count: int = 0
 ) -> Tensor:
-    """A short list [B, size]: the items `first`, then the best others, spread over `groups` [C] or [B, C].
+    """A short list [B, size]: the items `first`, then a `varied` choice of the best 3 × `size` others."""
+    others = top_slates(scores, without(mask, first), 3 * size).choices
+    return varied(first, others, groups, size, group_count)
+
+
+def varied(first: Tensor, others: Tensor, groups: Tensor, size: int, group_count: int = 0) -> Tensor:
+    """`first`, then `others` up to `size`, spread over `groups` [C] or [B, C].
 
     A list that holds one kind of thing leaves an agent nothing to decide, so past a sixth of the list
-    a group gives way to any other among the best 3 × `size`.
+    a group gives way to any other.
     """
-    others = top_slates(scores, without(mask, first), 3 * size).choices
     pool = torch.cat([first, others], 1)
     kinds = groups[pool] if groups.dim() == 1 else groups.gather(1, pool.clamp(min=0))
     shape = kinds.shape[0], group_count or int(kinds.max()) + 1, kinds.shape[1]

@@ -110,7 +110,7 @@ class Sequences:
         That is what the user rejected and has not taken since, and without `repeats` all that they took.
         """
         offsets, firsts = self.row_offsets.numpy(), self.step_offsets.numpy()[users.numpy()]
-        every_owner, every_row = _ranges(offsets[firsts], offsets[stops.numpy()])
+        every_owner, every_row = array_ranges(offsets[firsts], offsets[stops.numpy()])
         judged = self.clicks.numpy()[every_row] | self.negatives.numpy()[every_row]
         owners, rows = torch.from_numpy(every_owner[judged]), torch.from_numpy(every_row[judged])
         if repeats:
@@ -187,11 +187,11 @@ def last_of(values: Tensor, starts: Tensor, stops: Tensor, most: int) -> Tensor:
 
 def ranges(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
     """The ranges `starts[i]` to `stops[i]` end to end: for each number, its `i` and the number itself."""
-    owners, numbers = _ranges(starts.cpu().numpy(), stops.cpu().numpy())
+    owners, numbers = array_ranges(starts.cpu().numpy(), stops.cpu().numpy())
     return torch.from_numpy(owners).to(starts.device), torch.from_numpy(numbers).to(starts.device)
 
 
-def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def array_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sizes = stops - starts
     return np.arange(len(sizes)).repeat(sizes), np.arange(sizes.sum()) + (stops - sizes.cumsum()).repeat(
         sizes

@@ -9,45 +9,47 @@ FEWEST_SCORES, NARROWEST, SHORTEST = 30_000, 2000, 32
 HIGHEST = np.float32(3e38)
 
 
-def top_k(scores: Tensor, mask: Tensor, k: int, masked: float) -> tuple[Tensor, Tensor]:
-    """What `mask` forbids counts as `masked`, which is negative."""
+def top_k(scores: Tensor, mask: Tensor | None, k: int, masked: float) -> tuple[Tensor, Tensor]:
+    """What `mask` forbids counts as `masked`, which is negative. Without one, `scores` are `lowered`."""
 
-    def searched(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return scores.where(mask, masked).topk(k)
+    def searched(scores: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        return (scores.clamp(min=masked) if mask is None else scores.where(mask, masked)).topk(k)
 
-    long = (
-        scores.numel() >= FEWEST_SCORES
-        and 0 < k < scores.shape[1]
-        and (scores.shape[1] >= NARROWEST or k >= SHORTEST)
-    )
-    if (
-        not (long and scores.is_cpu and scores.dtype == torch.float and not scores.requires_grad)
-        or torch.jit.is_tracing()
-    ):
+    width = scores.shape[1]
+    if not (_suits_numpy(scores) and 0 < k < width and (width >= NARROWEST or k >= SHORTEST)):
         return searched(scores, mask)
-    mask = mask.expand_as(scores)
-    best, choices = _sifted(_lowered(scores.numpy(), mask.numpy(), masked), k + 1)
+    best, choices = _sifted((scores if mask is None else lowered(scores, mask, masked)).numpy(), k + 1)
     # How a tie is broken depends on the whole row, and a saved policy must keep its answers.
     sure = (best[:, :-1] > best[:, 1:]).all(1) & (best[:, k - 1] > masked)
     found = torch.from_numpy(best[:, :k].copy()), torch.from_numpy(choices[:, :k].copy())
     if not sure.all():
         rows = torch.from_numpy(~sure)
-        found[0][rows], found[1][rows] = searched(scores[rows], mask[rows])
+        found[0][rows], found[1][rows] = searched(
+            scores[rows], None if mask is None else mask.expand_as(scores)[rows]
+        )
     return found
 
 
-def _lowered(scores: np.ndarray, mask: np.ndarray, masked: float) -> np.ndarray:
+def lowered(scores: Tensor, mask: Tensor, masked: float) -> Tensor:
     """With the forbidden at `masked` or below."""
-    if not (barred := mask.size - np.count_nonzero(mask)):
+    if not _suits_numpy(scores):
+        return scores.where(mask, masked)
+    cells, allowed = scores.numpy(), mask.expand_as(scores).numpy()
+    if not (barred := allowed.size - np.count_nonzero(allowed)):
         return scores
-    if barred < mask.size / 50:
-        lowered = np.array(scores, order="C")
-        lowered.ravel()[np.flatnonzero(~mask)] = masked
-        return lowered
+    if barred < allowed.size / 50:
+        cells = np.array(cells, order="C")
+        cells.ravel()[np.flatnonzero(~allowed)] = masked
+        return torch.from_numpy(cells)
     # `where` would branch, and a partition is slow among equal values.
-    ceilings = mask * HIGHEST
-    ceilings += np.linspace(masked, 2 * masked, mask.shape[1], dtype=np.float32)
-    return np.minimum(scores, ceilings, out=ceilings)
+    ceilings = allowed * HIGHEST
+    ceilings += np.linspace(masked, 2 * masked, allowed.shape[1], dtype=np.float32)
+    return torch.from_numpy(np.minimum(cells, ceilings, out=ceilings))
+
+
+def _suits_numpy(scores: Tensor) -> bool:
+    plain = scores.is_cpu and scores.dtype == torch.float and not scores.requires_grad
+    return plain and not torch.jit.is_tracing() and scores.numel() >= FEWEST_SCORES
 
 
 def _sifted(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -45,6 +45,7 @@ class DecisionPoints:
     filters: Sequence[Filter] = ()
     logged: bool = False  # items' availability goes by `times`; otherwise it is among `filters`
     passed: Tensor | None = None  # [B, P]: the items lately passed over, for a policy that cannot read skips
+    serials: Tensor | None = None  # [B] long: where two are equal, so are the points' steps
 
     @classmethod
     def before(cls, steps: Tensor, sequences: Sequences, encoder: LogEncoder) -> Self:
@@ -55,7 +56,7 @@ class DecisionPoints:
 
     def __getitem__(self, places: Tensor) -> Self:
         assert not self.filters, "they go by place"
-        by_point = ("users", "stops", "times", "context", "opens_visit", "passed")
+        by_point = ("users", "stops", "times", "context", "opens_visit", "passed", "serials")
         return replace(
             self, **{name: each[places] for name in by_point if (each := getattr(self, name)) is not None}
         )
@@ -134,17 +135,24 @@ class DecisionPoints:
             if retrieval:
                 parts.append(self._through_index(policy, k, generator, own, spare))
             else:
-                parts.append(policy.recommend(self.observation(policy.memory, own), k, generator))
+                parts.append(policy.recommend(self._observed_by(policy, own), k, generator))
         if not parts:
             return Slates(torch.full((0, k), NO_ITEM), torch.zeros((0, k)), torch.zeros((0, k)))
         return parts[0] if len(parts) == 1 else Slates.concatenate(parts)[torch.cat(chunks).argsort()]
+
+    def _observed_by(self, policy: HistoryPolicy, places: Tensor, items: int | None = None) -> Observation:
+        """A policy that keeps its users' states reads only as much as it needs."""
+        if observed := getattr(policy, "observed", None):
+            return observed(self, places, items)
+        return self.observation(policy.memory, places, items)
 
     def _through_index(
         self, policy: Any, k: int, generator: torch.Generator, places: Tensor, spare: int
     ) -> Slates:
         """Shared masks hold in the search. Where a user's own limits leave too few, it is made deeper."""
-        seen, groups = self.observation(policy.memory, places, items=0), list(grouped(self.filters, places))
-        seen.state = policy.follow(seen.history, seen.context)
+        seen, groups = self._observed_by(policy, places, items=0), list(grouped(self.filters, places))
+        if seen.state is None:
+            seen.state = policy.follow(seen.history, seen.context)
         seen.candidates, needed, seen.candidate_scores = policy.retrieval(
             seen.state, seen.context, k, spare, groups
         )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core.observation import NO_ITEM
-from rlrecsys.core.sequences import ranges
+from rlrecsys.core.sequences import array_ranges
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,12 @@ class OwnLists:
     def __init__(self, owners: np.ndarray, items: np.ndarray, allows: bool) -> None:
         known = (owners >= 0) & (items != NO_ITEM)
         order = owners[known].argsort()
-        self._owners, self._items = (torch.from_numpy(each[known][order]) for each in (owners, items))
-        self._allows = allows
+        self._owners, self._items, self._allows = owners[known][order], items[known][order], allows
 
     def narrow(self, mask: Tensor, places: Tensor, candidates: Tensor | None) -> None:
-        rows, pairs = ranges(*(torch.searchsorted(self._owners, each) for each in (places, places + 1)))
+        rows, pairs = array_ranges(*self._owners.searchsorted(places.numpy() + np.array([[0], [1]])))
         unlisted = torch.ones_like(mask) if self._allows else mask
-        bar(unlisted, rows, self._items[pairs], candidates)
+        bar(unlisted, torch.from_numpy(rows), torch.from_numpy(self._items[pairs]), candidates)
         if self._allows:
             mask &= ~unlisted
 

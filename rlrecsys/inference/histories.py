@@ -1,5 +1,6 @@
 """What users have done so far, and whether what they do next opens a new visit."""
 
+import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rlrecsys.core.batch import Batch
+from rlrecsys.core.batch import Batch, rows_of
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.sequences import Sequences, last_of
 from rlrecsys.data.decision_points import DecisionPoints
@@ -35,6 +36,7 @@ class Latest(Batch):
     times: Tensor  # [U] double: epoch seconds, or NaN
     sessions: Tensor  # [U] long: see `session_keys`
     present: Tensor  # [U] double: when the next list is shown, or NaN to go by the clock
+    serials: Tensor  # [U] long: a history gets a new one with each change to its steps
     passed: Tensor  # [U, P] int: items, padded with NO_ITEM
 
     def widened(self, width: int) -> Self:
@@ -61,7 +63,7 @@ class Histories:
         times, sessions = stamps(encoded.rows, encoded.last_rows, dated)
         nothing = torch.zeros((len(times), 0), dtype=torch.int)
         present = times.clone() if ongoing else torch.full_like(times, torch.nan)
-        latest = Latest(encoded.context, times, sessions, present, nothing)
+        latest = Latest(encoded.context, times, sessions, present, _serials(len(times)), nothing)
         return cls(encoder, encoded.sequences, torch.arange(len(times)), latest)
 
     @classmethod
@@ -103,7 +105,8 @@ class Histories:
         return [UserHistory(steps, last, items[items != NO_ITEM]) for steps, last, items in parts]
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(self.encoder, self.sequences, self.users[rows], self.latest[rows])
+        users, *latest = rows_of(rows, self.users, *vars(self.latest).values())
+        return type(self)(self.encoder, self.sequences, users, Latest(*latest))
 
     def followed_by(self, rows: pl.DataFrame, users: pl.Series) -> Self:
         """With each user's `rows` of a store after their own. The context stays."""
@@ -116,9 +119,8 @@ class Histories:
         passed = torch.cat([before.passed, passed_over(encoder, rows, users)], 1)
         passed = passed.gather(1, (passed != NO_ITEM).argsort(dim=1, stable=True))[:, -PASSED:]
         times, sessions = times.where(goes_on, before.times), sessions.where(goes_on, before.sessions)
-        latest = Latest(
-            before.context, times, sessions, before.present.masked_fill(goes_on, torch.nan), passed
-        )
+        present = before.present.masked_fill(goes_on, torch.nan)
+        latest = Latest(before.context, times, sessions, present, _serials(len(times)), passed)
         return type(self)(encoder, earlier.followed_by(later.sequences), torch.arange(len(times)), latest)
 
     def ended_before(self, table: pl.DataFrame, rows: np.ndarray) -> Tensor:
@@ -137,12 +139,13 @@ class Histories:
             self.sequences,
             self.encoder,
             self.users,
-            stops=self.sequences.step_offsets[self.users + 1],
+            stops=torch.from_numpy(self.sequences.step_offsets.numpy()[1:][self.users.numpy()]),
             times=torch.from_numpy(times),
             context=latest.context,
             opens_visit=self._opens_visit(times - latest.times.numpy(), sessions),
             filters=() if available is None else (SharedMasks.of(available),),
             passed=latest.passed if latest.passed.shape[1] else None,
+            serials=latest.serials,
         )
 
     def _opens_visit(self, pauses: np.ndarray, sessions: Tensor | None) -> Tensor:
@@ -153,6 +156,11 @@ class Histories:
         if sessions is None:
             return opens
         return opens.where((sessions == NO_SESSION) | (last == NO_SESSION), sessions != last)
+
+
+def _serials(count: int) -> Tensor:
+    """Unlike any others, in this process or another."""
+    return torch.arange(count) + secrets.randbits(61)
 
 
 def reported(rows: pl.DataFrame) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 import secrets
 from collections import OrderedDict
-from dataclasses import replace
+from itertools import compress
 from threading import Lock
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.batch import Batch
@@ -35,32 +37,70 @@ class KeptStates:
         self.warm, self.traced = not self._keeps, TracedActs(policy)
         self._states: Batch | None = None
         self._slots: OrderedDict[int, int] = OrderedDict()  # by hash, oldest first
+        self._hashes: OrderedDict[Any, int] = OrderedDict()  # by a history's serial and whether a visit opens
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("policy"), name)
 
     @torch.inference_mode()
-    def recommend(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
-        if observation.state is None and observation.history is not None and self._keeps:
-            observation.state = self.follow(observation.history, observation.context)
-        if len(observation) == 1 and self.policy.acts_on_state and self.policy.recent_popularity is None:
-            return self.traced.act(replace(observation, history=None, times=None), k, generator)
-        return self.policy.recommend(observation, k, generator)
+    def observed(self, points: DecisionPoints, places: Tensor, items: int | None = None) -> Observation:
+        """With the states. If the policy needs no more, a history that was read before is not even cut."""
+        if not self._acts_on_state or points.serials is None or len(places) > LARGEST_BATCH:
+            return self._read(points, places, items)[0]
+        rows = places.numpy()
+        keys = (2 * points.serials.numpy()[rows] + points.opens_visit.numpy()[rows]).tolist()
+        with _lock:
+            slots = [self._slots.get(self._hashes.get(key, -1), -1) for key in keys]
+            states = self._at(slots)
+        if unread := [row for row, slot in enumerate(slots) if slot < 0]:
+            seen, hashes = self._read(points, places[unread], items=0)
+            states = (
+                seen.state if len(unread) == len(rows) else states.with_rows(torch.tensor(unread), seen.state)
+            )
+            with _lock:
+                self._hashes.update(
+                    compress(zip([keys[row] for row in unread], hashes, strict=True), _settled(seen))
+                )
+                while len(self._hashes) > STATES:
+                    self._hashes.popitem(last=False)
+        return Observation(points.mask(places, items), points.context.index_select(0, places), state=states)
 
     @torch.inference_mode()
-    def follow(self, history: History, context: torch.Tensor) -> Batch | None:
-        if len(context) > LARGEST_BATCH:
-            return self.policy.follow(history, context)
-        hashes = prefix_hashes(history, NEW_STEPS).tolist()
+    def recommend(self, observation: Observation, k: int, generator: torch.Generator | None = None) -> Slates:
+        if observation.history is None and len(observation.context) == 1:
+            return self.traced.act(observation, k, generator)
+        return self.policy.recommend(observation, k, generator)
+
+    def read_ahead(self, points: DecisionPoints) -> None:
+        self.warm = True
+        if self._keeps and len(points.users):
+            for places in points.lengths.argsort(stable=True).split(LARGEST_BATCH):
+                self.observed(points, places, items=0)
+
+    @property
+    def _acts_on_state(self) -> bool:
+        return self.policy.acts_on_state and self.policy.recent_popularity is None
+
+    def _read(
+        self, points: DecisionPoints, places: Tensor, items: int | None
+    ) -> tuple[Observation, list[int]]:
+        """And the hashes by which the states are kept."""
+        seen = points.observation(self.policy.memory, places, items)
+        assert seen.history is not None
+        if not self._keeps or len(places) > LARGEST_BATCH:
+            return seen, []
+        hashes = prefix_hashes(seen.history, NEW_STEPS).tolist()
+        seen.state = self._follow(seen.history, seen.context, hashes)
+        return seen, [row[0] for row in hashes]
+
+    def _follow(self, history: History, context: Tensor, hashes: list[list[int]]) -> Batch:
         with _lock:
             found = [
                 next(((n, self._slots[h]) for n, h in enumerate(row) if h in self._slots), (-1, 0))
                 for row in hashes
             ]
             new_steps, slots = np.array(found).T
-            states: Any = self._states and self._states.map(
-                lambda each: torch.from_numpy(each.numpy()[slots])
-            )
+            states = self._at(slots)
         for count in set(new_steps.tolist()) - {0}:
             rows = torch.from_numpy(np.flatnonzero(new_steps == count))
             whole = len(rows) == len(context)
@@ -73,27 +113,27 @@ class KeptStates:
             states = fresh if whole else states.with_rows(rows, fresh)
         return states
 
-    def read_ahead(self, points: DecisionPoints) -> None:
-        self.warm = True
-        for places in (
-            filter(len, points.lengths.argsort(stable=True).split(LARGEST_BATCH)) if self._keeps else ()
-        ):
-            seen = points.observation(self.policy.memory, places, items=0)
-            assert seen.history is not None
-            self.follow(seen.history, seen.context)
+    def _at(self, slots: ArrayLike) -> Any:
+        slots = np.asarray(slots)
+        return self._states and self._states.map(lambda kept: torch.from_numpy(kept.take(slots, 0)))
 
     def _keep(self, hashes: list[int], states: Batch) -> None:
         with _lock:
-            if self._states is None:
-                self._states = states.map(
-                    lambda t: torch.from_numpy(np.empty((STATES, *t.shape[1:]), t.numpy().dtype))
-                )
+            if self._states is None:  # of arrays, which are quicker to index
+                self._states = states.map(lambda t: np.empty((STATES, *t.shape[1:]), t.numpy().dtype))
             slots, places = self._slots, []
             for key in hashes:
                 if key not in slots:
                     slots[key] = len(slots) if len(slots) < STATES else slots.popitem(last=False)[1]
                 places.append(slots[key])
-            self._states.map(lambda kept, new: kept.numpy().__setitem__(places, new.numpy()), states)
+            self._states.map(lambda kept, new: kept.__setitem__(places, new.numpy()), states)
+
+
+def _settled(seen: Observation) -> list[bool]:
+    """Whether each history reads the same later. A step without a date is given the present."""
+    if seen.times is None or seen.history is None or seen.history.times is None:
+        return [True] * len(seen)
+    return (seen.history.times != seen.times[:, None]).all(1).tolist()
 
 
 def prefix_hashes(history: History, count: int) -> np.ndarray:

@@ -38,7 +38,7 @@ class KnownUsers:
 
     def recall(self, users: pl.Series) -> Histories:
         numbers = self._index.numbers(users)
-        histories = self._everyone[torch.from_numpy(numbers)]
+        histories = self._everyone[torch.from_numpy(numbers % len(self._everyone.users))]
         if self._encoder.user_features is not None and (strangers := numbers < 0).any():
             features = self._encoder.context(users.filter(pl.Series(strangers)))
             histories.latest.context[torch.from_numpy(strangers)] = features

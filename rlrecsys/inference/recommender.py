@@ -213,12 +213,12 @@ class Recommender:
         slates = steering.slates(policy or self.answering, k, self.generator)
         filled = slates.choices.numpy() != NO_ITEM
         places, slots = filled.nonzero()
-        columns = {
-            "user": users[places],
-            "rank": slots + 1 + rules.offset,
-            "item": self.encoder.items[slates.choices.numpy()[filled]],
-            "score": slates.scores.numpy()[filled],
-        }
+        columns = [
+            users[places.astype(np.uint32)].alias("user"),
+            pl.Series("rank", slots + 1 + rules.offset),
+            self.encoder.items[slates.choices.numpy()[filled].astype(np.uint32)].alias("item"),
+            pl.Series("score", slates.scores.numpy()[filled]),
+        ]
         table = pl.DataFrame(columns)
         return table.hstack(self._explanations(steering.points, slates)) if explain else table
 

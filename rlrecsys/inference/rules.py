@@ -29,7 +29,7 @@ class Bounds(Strict):
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if not self.model_dump(exclude_none=True):
+        if all(value is None for value in vars(self).values()):
             raise ValueError("expected a value for gt, gte, lt, lte or not")
         return self
 

@@ -12,13 +12,12 @@ import numpy as np
 import torch
 
 from rlrecsys.agents.shipped import ShippedPolicy
-from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, Slates
 from rlrecsys.core.policy import HistoryPolicy
 from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.filters import OwnLists, SharedMasks
 from rlrecsys.inference.caps import Caps
-from rlrecsys.inference.catalogue import NO_RULES, ItemRules
+from rlrecsys.inference.catalogue import NO_RULES, ItemRules, RuleError
 
 PASSED_OVER = 0.4
 """The weight of an item for each time that it was passed over, where the policy cannot read skips."""
@@ -40,7 +39,7 @@ NO_EXPLORATION = Exploration()
 
 def check_boosts(policy: ShippedPolicy, rules: ItemRules) -> None:
     if rules.boosts and type(policy) is ShippedPolicy:
-        raise InputError("the random baseline has no ranking to boost.")
+        raise RuleError("boost", "the random baseline has no ranking to boost.")
 
 
 @dataclass
@@ -51,20 +50,25 @@ class Ranking:
     scores: np.ndarray
     chances: np.ndarray
     left: np.ndarray  # may still be taken
-    explorable: np.ndarray
     sampled: np.ndarray  # [B]: the policy drew it at random
     goes_on: np.ndarray  # [B]: the policy may have more
 
-    def renew(self, rows: np.ndarray, other: Self) -> None:
-        for name, values in vars(other).items():
-            getattr(self, name)[rows] = values
-
-    def draw(self, rate: np.ndarray, luck: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A place in each row and its chance. A policy that samples explores already."""
-        rate, choices = rate * ~self.sampled, (self.left & self.explorable).sum(1).clip(min=1)
-        skipped = (luck[0] * choices).astype(int) * (luck[1] < rate)
-        places = (self.left.cumsum(1) > skipped[:, None]).argmax(1)
-        return places, rate / choices + (1 - rate) * (skipped == 0)
+    def explored(
+        self, explorable: np.ndarray, rates: np.ndarray, luck: np.ndarray, keys: np.ndarray, room: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A place for each of `rates` [B, S], and its chance, which is 0 where none is left."""
+        rows, left = np.arange(len(rates)), self.left & (room > 0).all(2)
+        places, chances = np.zeros(rates.shape, int), np.zeros(rates.shape)
+        for turn, rate in enumerate(rates.T):
+            choices = np.maximum((left & explorable).sum(1), 1)
+            skipped = (luck[:, turn, 0] * choices).astype(int) * (luck[:, turn, 1] < rate)
+            places[:, turn] = at = (left.cumsum(1) > skipped[:, None]).argmax(1)
+            chances[:, turn] = (rate / choices + (1 - rate) * (skipped == 0)) * left[rows, at]
+            left[rows, at] = False
+            if keys.size:
+                room = room - Caps.shared(keys, keys[rows, at])
+                left &= (room > 0).all(2)
+        return places, chances
 
 
 @dataclass(frozen=True)
@@ -90,61 +94,65 @@ class Steering:
 
     @property
     def reorders(self) -> bool:
-        return bool(self.exploration.rate or self._passed_counts.any()) or any(r.reorder for r in self.rules)
+        passed = self.unfiltered.passed is not None and np.any(self._passed_counts)
+        return bool(self.exploration.rate or passed) or any(rules.reorder for rules in self.rules)
 
     def slates(self, policy: HistoryPolicy, k: int, generator: torch.Generator) -> Slates:
         if not self.reorders or not len(self.which):
             return self.points.recommend(policy, k, generator)
         depths, size = self._depths(k), k + max(rules.offset for rules in self.rules)
-        blocks = torch.arange(len(depths)).split(max(1, CELLS // int(depths.max())))
-        return Slates.concatenate(
-            [
-                self._filled(policy, places.numpy(), depths[places.numpy()], k, size, generator)
-                for places in blocks
-            ]
-        )
+        everyone, step = np.arange(len(depths)), max(1, CELLS // int(depths.max()))
+        blocks = [
+            self._filled(
+                policy, everyone[first : first + step], depths[first : first + step], k, size, generator
+            )
+            for first in range(0, len(depths), step)
+        ]
+        return blocks[0] if len(blocks) == 1 else Slates.concatenate(blocks)
 
     def _filled(
         self, policy: HistoryPolicy, places: np.ndarray, depths: np.ndarray, k: int, size: int,
         generator: torch.Generator,
     ) -> Slates:  # fmt: skip
-        """The last `k` of `size` slots."""
-        rows, which, rate = np.arange(len(places)), self.which[places], self.exploration.rate
+        """The last `k` of `size` slots. A list that uses up its ranking gets another, of what is left."""
+        which, rate = self.which[places], self.exploration.rate
         caps, offsets = Caps(self.rules, which), np.array([rules.offset for rules in self.rules])[which]
-        items = self._pins(places, k, size, caps)
-        pinned = items != NO_ITEM
-        scores, chances = np.zeros(items.shape, np.float32), pinned.astype(np.float32)
-        luck = torch.rand((size, 2, len(rows)), generator=generator).numpy() if rate else None
-
-        def ranked(rows: np.ndarray) -> Ranking:
-            points = self._beside(places[rows], items[rows], caps, rows)
-            slates = points.recommend(policy, int(depths.max()), generator, torch.from_numpy(places[rows]))
-            return self._reordered(policy, slates, places[rows], depths[rows], k)
-
-        ranking, keys = ranked(rows), None
-        for slot, free in enumerate(~pinned.T):
-            if (dry := free & ranking.goes_on & ~ranking.left.any(1)).any():
-                ranking.renew(rows[dry], ranked(rows[dry]))
-                keys = None
-            if caps and keys is None:
-                keys = caps.keys(ranking.items)
-                room = caps.room(rows, keys, items)
-            at, chance = ranking.left.argmax(1), 1.0
-            if luck is not None:
-                at, chance = ranking.draw(rate * (slot >= offsets), luck[slot])  # type: ignore[assignment]
-            takes = free & ranking.left[rows, at]
-            taken = rows[takes], at[takes]
-            items[takes, slot], scores[takes, slot] = ranking.items[taken], ranking.scores[taken]
-            chances[takes, slot] = (chance * ranking.chances[rows, at])[takes]
-            ranking.left[taken] = False
-            if keys is not None:
-                room -= caps.shared(keys, keys[rows, at] * takes[:, None])
+        items, depth = self._pins(places, k, size, caps), int(depths.max())
+        scores, chances = np.zeros(items.shape, np.float32), (items != NO_ITEM).astype(np.float32)
+        rows = np.arange(len(places))
+        while len(rows):
+            taken, own = items[rows], places[rows]
+            points = self._beside(own, taken, caps, rows)
+            slates = points.recommend(policy, depth, generator, torch.from_numpy(own))
+            ranking, free = self._reordered(slates, own, depths[rows]), taken == NO_ITEM
+            slots = (~free).argsort(1, kind="stable")[:, :depth]
+            keys = caps.keys(ranking.items)
+            room = caps.room(rows, keys, taken)
+            if rate:  # a policy that samples explores already
+                rates = rate * (slots >= offsets[rows, None]) * ~ranking.sampled[:, None]
+                luck = torch.rand((*slots.shape, 2), generator=generator).numpy()
+                at, odds = ranking.explored(
+                    self._explorable(policy, ranking, own, k), rates, luck, keys, room
+                )
+            else:
+                fits = caps.admitted(keys, room, ranking.left, size) if caps else ranking.left
+                at = (~fits).argsort(1, kind="stable")[:, :size]
+                odds = fits[np.arange(len(rows))[:, None], at]
+            wanted = free.sum(1)
+            counts = np.minimum(wanted, (odds > 0).sum(1))
+            if caps and (redrawn := ranking.sampled & (counts > 0)).any():
                 # A draw's chance holds only among the items that it was drawn from, so it is made anew.
-                ranking.left &= (room > 0).all(2) & ~(ranking.sampled & takes)[:, None]
-                ranking.goes_on |= ranking.sampled & takes
-        # Where the items ran out, later pins move up.
-        order = (items == NO_ITEM).argsort(1, kind="stable")[rows[:, None], offsets[:, None] + np.arange(k)]
-        return Slates(*(torch.from_numpy(each[rows[:, None], order]) for each in (items, scores, chances)))
+                counts[redrawn], ranking.goes_on[redrawn] = 1, True
+            lists, turns = (np.arange(at.shape[1]) < counts[:, None]).nonzero()
+            filled, chosen = (rows[lists], slots[lists, turns]), (lists, at[lists, turns])
+            items[filled], scores[filled] = ranking.items[chosen], ranking.scores[chosen]
+            chances[filled] = odds[lists, turns] * ranking.chances[chosen]
+            rows = rows[ranking.goes_on & (counts < wanted) & (counts > 0)]
+        if size > k or NO_ITEM in items:  # where the items ran out, later pins move up
+            rows = np.arange(len(places))[:, None]
+            order = (items == NO_ITEM).argsort(1, kind="stable")[rows, offsets[:, None] + np.arange(k)]
+            items, scores, chances = (each[rows, order] for each in (items, scores, chances))
+        return Slates(*map(torch.from_numpy, (items, scores, chances)))
 
     def _pins(self, places: np.ndarray, k: int, size: int, caps: Caps) -> np.ndarray:
         """[B, size], less those that may not be shown, and those that earlier pins leave no room for."""
@@ -154,10 +162,9 @@ class Steering:
                 row[slot : min(slot + 1, k + rules.offset)] = item
         items, slots = table[self.which[places]], np.flatnonzero((table != NO_ITEM).any(0))
         if len(slots):
-            pins = torch.from_numpy(items[:, slots])
-            items[:, slots] = pins.where(
-                self.points.mask(torch.from_numpy(places), candidates=pins), NO_ITEM
-            ).numpy()
+            pins = items[:, slots]
+            allowed = self.points.mask(torch.from_numpy(places), candidates=torch.from_numpy(pins))
+            items[:, slots] = np.where(allowed.numpy(), pins, NO_ITEM)
         for slot in slots[1:] if caps else ():
             room = caps.room(np.arange(len(items)), caps.keys(items[:, slot, None]), items[:, :slot])
             items[(room <= 0).any((1, 2)), slot] = NO_ITEM
@@ -175,9 +182,7 @@ class Steering:
         full, which[places] = np.unique(full, axis=0, return_inverse=True)
         return points.within(SharedMasks(which, lambda number: caps.without(full[number])))
 
-    def _reordered(
-        self, policy: HistoryPolicy, slates: Slates, places: np.ndarray, depths: np.ndarray, k: int
-    ) -> Ranking:
+    def _reordered(self, slates: Slates, places: np.ndarray, depths: np.ndarray) -> Ranking:
         """By weight ÷ rank, since policies' scores share no scale."""
         items, scores, chances = (each.numpy() for each in vars(slates).values())
         rows, ranks = np.arange(len(items))[:, None], np.arange(items.shape[1])
@@ -187,12 +192,14 @@ class Steering:
             weights[sampled] = 1
             order = np.argsort(-weights / (1 + ranks) * left, 1, kind="stable")
             items, scores, chances, left = (each[rows, order] for each in (items, scores, chances, left))
-        explorable = np.tile(ranks < max(k, self.exploration.among), (len(items), 1))
-        if self.exploration.rate and (at_home := getattr(policy, "at_home", None)):
-            explorable &= at_home(
-                self.points.context[torch.from_numpy(places)], torch.from_numpy(items)
-            ).numpy()
-        return Ranking(items, scores, chances, left, explorable, sampled, goes_on)
+        return Ranking(items, scores, chances, left, sampled, goes_on)
+
+    def _explorable(self, policy: HistoryPolicy, ranking: Ranking, places: np.ndarray, k: int) -> np.ndarray:
+        among = np.arange(ranking.items.shape[1]) < max(k, self.exploration.among)
+        if at_home := getattr(policy, "at_home", None):
+            context = self.points.context[torch.from_numpy(places)]
+            return among & at_home(context, torch.from_numpy(ranking.items)).numpy()
+        return among
 
     def _weights(self, items: np.ndarray, places: np.ndarray) -> np.ndarray | None:
         weights, passed = np.ones(items.shape), self.unfiltered.passed
@@ -205,13 +212,17 @@ class Steering:
 
     def _depths(self, k: int) -> np.ndarray:
         """How far down each ranking an item can lie and still reach the list [B]."""
-        sizes = np.array([(k + r.offset) * (SPARE_FOR_CAPS if r.caps else 1) for r in self.rules])
-        spans = np.array([min(rules.span, DEEPEST) for rules in self.rules])
-        sizes = sizes.clip(min=self.exploration.among if self.exploration.rate else 1)[self.which]
-        deep = np.ceil((sizes + self._passed_counts) * spans[self.which]).clip(max=sizes.clip(min=DEEPEST))
-        return deep.clip(max=len(self.points.encoder.items)).astype(int)
+        least = self.exploration.among if self.exploration.rate else 1
+        sizes = [max(least, (k + r.offset) * (SPARE_FOR_CAPS if r.caps else 1)) for r in self.rules]
+        table = [
+            (size, min(r.span, DEEPEST), max(size, DEEPEST))
+            for size, r in zip(sizes, self.rules, strict=True)
+        ]
+        size, span, most = np.array(table)[self.which].T
+        deep = np.minimum(np.ceil((size + self._passed_counts) * span), most)
+        return np.minimum(deep, len(self.points.encoder.items)).astype(int)
 
     @cached_property
-    def _passed_counts(self) -> np.ndarray:
+    def _passed_counts(self) -> np.ndarray | int:
         passed = self.unfiltered.passed
-        return np.zeros(1, int) if passed is None else (passed.numpy() != NO_ITEM).sum(1)
+        return 0 if passed is None else (passed.numpy() != NO_ITEM).sum(1)

@@ -141,10 +141,9 @@ class Query:
 def resolved(recommender: Recommender, *layers: str) -> ItemRules:
     try:
         rules = recommender.catalogue.resolve(*layers)
+        check_boosts(recommender.policy, rules)
     except RuleError as error:
         raise FieldError(error.problem, error.field) from None
-    with blamed("boost"):
-        check_boosts(recommender.policy, rules)
     return rules
 
 

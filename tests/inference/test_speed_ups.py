@@ -14,6 +14,7 @@ from rlrecsys.agents.agent import AGENTS, Layout
 from rlrecsys.core.observation import History, Observation
 from rlrecsys.core.policy import top_slates
 from rlrecsys.core.seeding import seeded
+from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
 from rlrecsys.inference.recommender import Recommender
@@ -50,6 +51,24 @@ def test_a_kept_state_goes_on_with_the_new_steps_alone(make, tmp_path, monkeypat
         assert now["score"].to_list() == pytest.approx(anew["score"].to_list(), abs=1e-4)
         if steps == 3:
             assert read == [1, 1, 1]
+
+
+def test_a_known_users_history_is_cut_once_for_each_way_that_it_can_go_on(monkeypatch):
+    dataset = load_dataset(shop_log(), DataOptions())
+    recommender = partial(Recommender, seeded_policy(dataset), dataset.encoder, dataset.table)
+    kept = recommender()
+    kept.answering.warm = True
+    during = dataset.table.filter(user=2)["time"].max() + 1
+    asked = [{"users": [2]}, {"users": [2], "at": during}, {"users": [1, 2, 99]}] * 2
+    expected = [recommender().recommend(**each) for each in asked]
+    history, cut = Sequences.history, []
+    monkeypatch.setattr(
+        Sequences, "history", lambda log, steps: cut.append(len(steps)) or history(log, steps)
+    )
+    for each, table in zip(asked, expected, strict=True):
+        assert kept.recommend(**each)["score"].to_list() == pytest.approx(table["score"].to_list(), abs=1e-5)
+    assert not expected[0].equals(expected[1])
+    assert cut == [1, 1, 2]
 
 
 def test_a_state_is_never_taken_for_that_of_another_history():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
+from rlrecsys.inference.caps import Caps
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.inference.rules import Rules
 from rlrecsys.inference.steering import Exploration, Steering
@@ -101,6 +102,20 @@ def test_any_rules_hold(recommender, rules, k, rate):
             assert slate.index(item) + 1 == min(position, len(slate) - later)
         others = (item for item in ITEMS.keys() - set(slate) if allowed(item, rules["filter"]))
         assert len(slate) == k or not any(within_caps([*slate, item], rules["max_per"]) for item in others)
+
+
+@given(
+    st.lists(st.lists(st.integers(1, 6), min_size=2, max_size=2, unique=True), min_size=1), st.integers(1, 3)
+)
+def test_caps_admit_what_taking_each_item_that_fits_would(keys, limit):
+    used, expected = Counter(), []
+    for place, own in enumerate(keys):
+        if all(used[key] < limit for key in own):
+            used.update(own)
+            expected.append(place)
+    keys = np.array([keys, keys], np.uint64)
+    admitted = Caps.admitted(keys, np.full(keys.shape, limit), np.ones(keys.shape[:2], bool), 4)
+    assert [row.nonzero()[0][:4].tolist() for row in admitted] == [expected[:4]] * 2
 
 
 @settings(max_examples=8)

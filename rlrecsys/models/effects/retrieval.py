@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, logsigmoid, pad
 
 from rlrecsys.core.observation import NO_ITEM, Observation
-from rlrecsys.core.policy import top_slates, varied_top, without
+from rlrecsys.core.policy import MASKED, followed_by_best, varied
+from rlrecsys.core.top_k import lowered
 from rlrecsys.models.effects.items import FIRST_TASTE, LEAVING, VALUE
 from rlrecsys.models.effects.model import OFFSETS, SPENDING, Effect, EffectsBelief, EffectsModel, weakened
 from rlrecsys.models.user.satiation import GROUPS
@@ -154,14 +155,16 @@ class EffectsRetriever(nn.Module):
         return rankings
 
     def _found(self, observation: Observation, scores: Tensor, lifted: Tensor | None) -> Tensor:
-        mask, (worth, *rankings) = observation.mask, self.rankings(observation, scores, lifted)
-        found = top_slates(scores, mask, self.k).choices
+        scores = lowered(scores, observation.mask, MASKED)
+        worth, *rankings = self.rankings(observation, scores, lifted)
+        found = followed_by_best(self.groups.new_empty((len(scores), 0)), scores, self.k)
         if self.priced:
-            found = torch.cat([found, top_slates(worth, without(mask, found), self.k).choices], 1)
+            found = followed_by_best(found, worth, self.k)
         share = int((self.size - found.shape[1]) / (len(rankings) + 0.5))
         for ranking in rankings if share else ():
-            found = torch.cat([found, top_slates(ranking, without(mask, found), share).choices], 1)
-        return varied_top(worth, mask, observation.of_candidates(self.groups), self.size, found, GROUPS)
+            found = followed_by_best(found, ranking, share)
+        others = followed_by_best(found, worth, 3 * self.size)[:, found.shape[1] :]
+        return varied(found, others, observation.of_candidates(self.groups), self.size, GROUPS)
 
     def _unlocked(self, items: Tensor, scores: Tensor, mask: Tensor, lifted: Tensor | None) -> Tensor:
         """What a click on each of `items` would add to its targets' `payoffs` [B, C, 2]."""
