@@ -19,7 +19,7 @@ from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.features.matrix import Category
 from rlrecsys.data.filters import Filter, OwnLists, SharedMasks
 from rlrecsys.data.io.tables import Source
-from rlrecsys.data.schema.vocabulary import Vocabulary, numbered
+from rlrecsys.data.schema.vocabulary import Vocabulary, ids_at, numbered
 from rlrecsys.inference.arguments import (
     Time,
     check_slots,
@@ -214,9 +214,9 @@ class Recommender:
         filled = slates.choices.numpy() != NO_ITEM
         places, slots = filled.nonzero()
         columns = [
-            users[places.astype(np.uint32)].alias("user"),
+            ids_at(users, places, "user"),
             pl.Series("rank", slots + 1 + rules.offset),
-            self.encoder.items[slates.choices.numpy()[filled].astype(np.uint32)].alias("item"),
+            ids_at(self.encoder.items, slates.choices.numpy()[filled], "item"),
             pl.Series("score", slates.scores.numpy()[filled]),
         ]
         table = pl.DataFrame(columns)

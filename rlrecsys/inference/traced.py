@@ -89,6 +89,9 @@ def _graph(policy: ShippedPolicy, example: Observation, k: int) -> Callable[...,
             traced = torch.jit.trace(_Act(policy, example, k).eval(), inputs, check_trace=False)
         except Untraceable:
             return None
+        for node in traced.graph.findAllNodes("aten::slice"):  # each `:` of an index is recorded as one
+            if node.inputsAt(0).type().sizes() == node.output().type().sizes() is not None:
+                node.output().replaceAllUsesWith(node.inputsAt(0))
         return torch.jit.freeze(traced, optimize_numerics=False).forward
 
 

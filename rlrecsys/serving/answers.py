@@ -15,6 +15,7 @@ from rlrecsys.core.observation import NO_ITEM, Slates
 from rlrecsys.data.decision_points import DecisionPoints
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.filters import Filter, OwnLists, SharedMasks
+from rlrecsys.data.schema.vocabulary import ids_at
 from rlrecsys.inference.explanations import explanations
 from rlrecsys.inference.histories import Histories, session_keys
 from rlrecsys.inference.steering import NO_EXPLORATION, Exploration, Steering
@@ -81,7 +82,7 @@ def steered(
 def listed(encoder: LogEncoder, slates: Slates) -> list[list[dict[str, Any]]]:
     """The `items` of each reply."""
     filled = slates.choices.numpy() != NO_ITEM
-    ids = encoder.items[slates.choices.numpy()[filled]].to_list()
+    ids = ids_at(encoder.items, slates.choices.numpy()[filled]).to_list()
     slots = zip(ids, *(t.numpy()[filled].tolist() for t in (slates.scores, slates.propensities)), strict=True)
     items = [{"item": item, "score": score, "propensity": chance} for item, score, chance in slots]
     stops = filled.sum(1).cumsum().tolist()

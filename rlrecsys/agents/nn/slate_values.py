@@ -9,7 +9,8 @@ from rlrecsys.agents.agent import Layout
 from rlrecsys.agents.nn.layers import at
 from rlrecsys.agents.nn.slots import fill_slots
 from rlrecsys.core.observation import NO_ITEM, Slates
-from rlrecsys.core.policy import top_slates
+from rlrecsys.core.policy import MASKED, top_slates
+from rlrecsys.core.top_k import top_k
 
 
 @dataclass
@@ -31,11 +32,12 @@ def best_slates(worths: Worths, mask: Tensor, layout: Layout, k: int) -> Slates:
     if shown is None:
         return _by_dinkelbach(odds, gains, mask, size, k)
 
+    terms = torch.stack([odds, odds * gains, shown], 2)
+
     def worth(slates: Slates) -> Tensor:
         choices = slates.choices[:, :size]
-        return _value(odds, gains, choices)[0] + (at(shown, choices) * (choices != NO_ITEM)).sum(
-            1, keepdim=True
-        )
+        mass, total, showing = (at(terms, choices) * (choices != NO_ITEM)[..., None]).sum(1).split(1, 1)
+        return total / (1 + mass) + showing
 
     # With a cost of showing, no one order of the items is sure to give the best slate.
     one = _by_dinkelbach(odds, gains, mask, size, max(k, size), shown)
@@ -45,31 +47,27 @@ def best_slates(worths: Worths, mask: Tensor, layout: Layout, k: int) -> Slates:
     return Slates(*(torch.where(better, *pair)[:, :k] for pair in pairs))
 
 
-def _value(odds: Tensor, gains: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-    """Of a slate whose items compete for one click, and the sum of their odds and that of no click [B, 1]."""
-    chosen = at(odds, choices) * (choices != NO_ITEM)
-    mass = 1 + chosen.sum(1, keepdim=True)
-    return (chosen * at(gains, choices)).sum(1, keepdim=True) / mass, mass
-
-
 def _by_dinkelbach(
     odds: Tensor, gains: Tensor, mask: Tensor, size: int, k: int, shown: Tensor | float = 0
 ) -> Slates:
     """Each item counts for what it has over the slate's value."""
-    scores = odds * gains / (1 + odds) + shown
+    worths = odds * gains
+    scores = worths / (1 + odds) + shown
     for _ in range(3):
-        value, mass = _value(odds, gains, top_slates(scores, mask, size).choices)
-        scores = odds * (gains - value) / mass + shown
+        best = top_k(scores, mask, min(size, mask.shape[1]), MASKED)[1]  # the forbidden have odds of 0
+        mass = 1 + odds.gather(1, best).sum(1, keepdim=True)
+        scores = odds * (gains - worths.gather(1, best).sum(1, keepdim=True) / mass) / mass + shown
     return top_slates(scores, mask, k)
 
 
 def _greedily(odds: Tensor, gains: Tensor, mask: Tensor, k: int, shown: Tensor) -> Slates:
-    slate = []
+    worths, mass, total = odds * gains, torch.ones_like(odds[:, :1]), torch.zeros_like(odds[:, :1])
 
     def added(slot: int, last: Tensor) -> Tensor:
-        slate.append(last)
-        value, mass = _value(odds, gains, torch.cat(slate, 1))
-        return odds * (gains - value) / (mass + odds) + shown
+        nonlocal mass, total
+        if slot:
+            mass, total = mass + odds.gather(1, last), total + worths.gather(1, last)
+        return odds * (gains - total / mass) / (mass + odds) + shown
 
     return fill_slots(added, mask, k)
 

@@ -12,7 +12,7 @@ from rlrecsys.data.schema import values
 from rlrecsys.data.sessions.grouping import LONG, changes, totals
 
 Ids = pl.Series | Iterable[str | int]
-FEW, LARGEST_DICTIONARY = 2000, 1_000_000
+ONE_LIST, FEW, LARGEST_DICTIONARY = 50, 2000, 1_000_000
 
 
 class Vocabulary:
@@ -86,6 +86,13 @@ def as_ids(ids: Ids) -> pl.Series:
         )
     except values.BadCell as bad:
         raise InputError(f"ids: {bad.complaint}") from None
+
+
+def ids_at(ids: pl.Series, places: np.ndarray, name: str = "") -> pl.Series:
+    """`ids[places]`, under a `name`. For one list, Python takes a fifth of the time of Polars."""
+    if len(places) > ONE_LIST:
+        return ids[places].alias(name)
+    return pl.Series(name, list(map(ids.item, places.tolist())), ids.dtype)
 
 
 def typed_like(ids: pl.Series, dtype: pl.DataType) -> pl.Series:
