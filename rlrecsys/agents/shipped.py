@@ -50,6 +50,8 @@ class ShippedPolicy(nn.Module, Named, Explainable):
     name = "random"
     acts_on_state: ClassVar[bool] = False
     """Given the state from `follow`, `act` needs neither the history nor the time."""
+    keeps_lists: ClassVar[bool] = False
+    """Whether a user's list is kept until its inputs change. `act` must neither draw nor read the time."""
     streams: ClassVar[bool] = False
     """Whether its fits take their batches from `stream`, and so suit a log of any length and many workers."""
     recent_popularity: Tensor | None

@@ -34,6 +34,7 @@ from rlrecsys.inference.catalogue import Catalogue, ItemRules
 from rlrecsys.inference.dialogue import Transcript, conversational, next_turn
 from rlrecsys.inference.explanations import check_size, explanations, no_explanations
 from rlrecsys.inference.histories import Histories
+from rlrecsys.inference.kept_lists import KeptLists
 from rlrecsys.inference.kept_states import LARGEST_BATCH, STEPS_READ_AHEAD, KeptStates
 from rlrecsys.inference.known_users import NOBODY, KnownUsers, Record
 from rlrecsys.inference.neighbours import Neighbours
@@ -58,7 +59,7 @@ class Recommender:
         self.known = KnownUsers(record, encoder)
         self.model = model or policy.spec.algo
         self.catalogue, self.generator = Catalogue(encoder), torch.Generator()
-        self.answering = KeptStates(policy)
+        self.answering = KeptLists(policy) if policy.keeps_lists else KeptStates(policy)
         self.blocked: Sequence[Filter] = ()
         self.generator.manual_seed(self.generator.seed() if seed is None else seed)
 

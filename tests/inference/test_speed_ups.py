@@ -1,4 +1,4 @@
-"""Kept states, traced graphs and retrieval change no list."""
+"""Kept states and lists, traced graphs and retrieval change no list."""
 
 import pickle
 from copy import deepcopy
@@ -13,10 +13,12 @@ import rlrecsys
 from rlrecsys.agents.agent import AGENTS, Layout
 from rlrecsys.core.observation import History, Observation
 from rlrecsys.core.policy import top_slates
+from rlrecsys.core.progress import silent
 from rlrecsys.core.seeding import seeded
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.dataset import load_dataset
 from rlrecsys.data.options import DataOptions
+from rlrecsys.data.splits import Part
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.inference.traced import CALLS_BEFORE_TRACING, TracedActs
 from rlrecsys.models.effects.items import APPEAL
@@ -24,6 +26,8 @@ from rlrecsys.models.effects.model import EffectsModel
 from rlrecsys.models.effects.retrieval import EffectsRetriever
 from rlrecsys.models.item_index import ItemIndex
 from rlrecsys.models.user.config import LogShape, UserModelConfig
+from rlrecsys.recommenders.next_item.config import RankerConfig
+from rlrecsys.recommenders.next_item.policy import NextItemRanker
 from rlrecsys.recommenders.slate import ClickGreedyPolicy, RerankingPolicy, with_agent
 from tests.bundle.runs import MEMORY, catalogue, lists, seeded_policy, seeded_reranker, shop_log
 from tests.serving.test_one_path import RUNS
@@ -87,6 +91,31 @@ def test_a_state_is_never_taken_for_that_of_another_history():
         other = rows.with_columns(pl.when(first).then(value).otherwise(name).alias(name))
         assert kept.recommend(other).equals(Recommender(policy, dataset.encoder).recommend(other)), name
         assert not kept.recommend(other).equals(kept.recommend(rows)), name
+
+
+def test_the_rankers_list_is_kept_until_what_it_rests_on_changes(monkeypatch):
+    rows = shop_log(users=90).filter(click=1).select("user", "item", "time", "device")
+    dataset = load_dataset(rows, DataOptions(context=["device"]))
+    ranker = NextItemRanker.fit(dataset, Part.TRAIN, RankerConfig(epochs=1, width=8), 0, silent)
+    kept, act, acted = Recommender(ranker, dataset.encoder, dataset.table), ranker.act, []
+    monkeypatch.setattr(ranker, "act", lambda seen, *rest: acted.append(len(seen)) or act(seen, *rest))
+    own = rows.filter(user=7)
+    for asked, made in [
+        ({"users": [2]}, [1]),
+        ({"users": [1, 2]}, [1]),
+        ({"users": [2, 1]}, []),
+        ({"users": [2], "exclude": kept.recommend(own)["item"]}, [1]),
+        ({"users": [2], "k": 25}, [1]),
+        ({"users": [2], "k": 30}, []),
+        ({"history": own[:-1]}, [1]),
+        ({"history": own[:-1].with_columns(device=pl.lit("tablet"))}, [1]),
+    ]:
+        acted.clear()
+        found = kept.recommend(**asked)
+        assert acted == made, asked
+        expected = Recommender(ranker, dataset.encoder, dataset.table).recommend(**asked)
+        assert lists(found) == lists(expected)
+        assert found["score"].to_list() == pytest.approx(expected["score"].to_list(), abs=1e-5)
 
 
 @pytest.mark.parametrize("share", [1, 0.5, 0.01, 0])

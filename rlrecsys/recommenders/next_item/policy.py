@@ -28,6 +28,7 @@ class NextItemRanker(FittedPolicy[RankerConfig]):
 
     name = "two-stage"
     config_class = RankerConfig
+    keeps_lists = True
     streams = True
     fitted_clicks: Tensor  # the size of the log when both stages were last fitted
 
