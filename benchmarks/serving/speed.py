@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 import torch
+from calls import RULES
 from servers import post, running
 
 import rlrecsys
@@ -29,12 +30,6 @@ from rlrecsys.recommenders.slate import RerankingPolicy, with_agent
 
 HERE = Path(__file__).parent
 USERS, LISTS_ANSWERED, GROUP, ROUNDS = 2000, 3, 100, 3
-RULES = {
-    "filter": {"price": {"lt": 30}},
-    "max_per": {"brand": 2},
-    "boost": [{"filter": {"topic": "topic 1"}, "weight": 2}],
-    "pin": [{"item": 7, "position": 2}],
-}
 NARROW = {"filter": {"category": "category 7"}}
 SCRIPT = """
 math.randomseed(tonumber(os.getenv("SEED")))
@@ -117,11 +112,10 @@ class Comparison:
         self.folder, self.seconds = folder.resolve(), seconds
         self.checkouts = {"released": release.resolve(), "present": HERE.resolve().parents[1]}
 
-    def python(self, commit, script, *arguments):
+    def python(self, commit, script, *arguments, **pipes):
         env = os.environ | {"PYTHONPATH": str(self.checkouts[commit]), "OMP_NUM_THREADS": "1"}
-        return subprocess.check_output(
-            [sys.executable, HERE / script, *map(str, arguments)], env=env, cwd=self.checkouts[commit]
-        )
+        command = [sys.executable, HERE / script, *map(str, arguments)]
+        return subprocess.Popen(command, env=env, cwd=self.checkouts[commit], text=True, bufsize=1, **pipes)
 
     def run(self, commit, items, kind=""):
         """Each commit's default agent, or for a log of `clicks` its ranker."""
@@ -131,7 +125,7 @@ class Comparison:
             vary(self.run(commit, 10_000), self.run(commit, items), run)
         else:
             algo = "click-greedy" if kind else "ppo" if commit == "released" else "ltv"
-            self.python(commit, "bundles.py", run, items, algo, kind)
+            assert not self.python(commit, "bundles.py", run, items, algo, kind).wait()
         return run
 
     def serve(self, stack, commit, items, kind="", users=range(USERS)):
@@ -188,16 +182,25 @@ class Comparison:
     def clicks(self):
         with ExitStack() as stack:
             servers = {commit: self.serve(stack, commit, 10_000, "clicks") for commit in self.checkouts}
-            self.table({f"{commit}, no impressions": (server, {}) for commit, server in servers.items()})
+            for clicking in (False, True):
+                name = ", no impressions" + ", each list clicked" * clicking
+                self.table(
+                    {commit + name: (server, {"clicking": clicking}) for commit, server in servers.items()}
+                )
 
     def million(self):
         """The release is too slow to take the feedback of many users."""
         users = range(USERS // 8)
         with ExitStack() as stack:
             released, present = (self.serve(stack, commit, 1_000_000, "", users) for commit in self.checkouts)
-            varied, these = self.serve(stack, "present", 1_000_000, "varied", users), {"users": users}
-            cases = {"released": (released, these), "present": (present, these), "varied": (varied, these)}
-            self.table(cases | {"1%": (present, these | {"fields": NARROW})})
+            these = {"users": users}
+            self.table(
+                {
+                    "released": (released, these),
+                    "present": (present, these),
+                    "1%": (present, these | {"fields": NARROW}),
+                }
+            )
 
     def recall(self):
         for kind in ("", "varied"):
@@ -214,17 +217,35 @@ class Comparison:
                 )
 
     def calls(self):
-        for kind in ("", "clicks") * ROUNDS:
-            self.timed("one", 10_000, kind)
-
-    def timed(self, call, items, kind=""):
-        times = {
-            each: self.python(each, "calls.py", self.run(each, items, kind), call) for each in self.checkouts
-        }
-        print(call, kind, {commit: json.loads(printed) for commit, printed in times.items()}, flush=True)
+        cases = [("released", "", "one"), ("present", "", "one"), ("present", "varied", "one")]
+        cases += [("present", "", "one filter"), ("present", "", " ".join(["one", *RULES]))]
+        self.timed(10_000, cases + [(commit, "clicks", "one") for commit in self.checkouts], rounds=11)
 
     def batch(self):
-        self.timed("batch", 100_000)
+        self.timed(
+            100_000,
+            [
+                ("released", "", "batch"),
+                ("present", "", "batch"),
+                ("present", "", " ".join(["batch", *RULES])),
+            ],
+        )
+
+    def timed(self, items, cases, rounds=1):
+        """Each run has a process, and the cases take turns. Of several rounds, the first only warms up."""
+        with ExitStack() as stack:
+            start = partial(self.python, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            callers = {
+                (commit, kind): stack.enter_context(start(commit, "calls.py", self.run(commit, items, kind)))
+                for commit, kind in {case[:2] for case in cases}
+            }
+            times = {case: [] for case in cases}
+            for _, case in product(range(rounds), cases):
+                print(case[2], file=callers[case[:2]].stdin)
+                times[case].append(float(callers[case[:2]].stdout.readline()))
+        for case, each in times.items():
+            low, median, high = np.quantile(each[rounds > 1 :], [0, 0.5, 1])
+            print(*case, f"{median:.2f} ({low:.2f} to {high:.2f})", flush=True)
 
 
 if __name__ == "__main__":

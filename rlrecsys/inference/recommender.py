@@ -134,6 +134,8 @@ class Recommender:
         context: Mapping[str, Any] | None = None,
         candidates: Iterable[str | int] | None = None,
         exclude: Iterable[str | int] | None = None,
+        *,
+        filter: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Return the next turn of a `dialogue` run. `turns` are its earlier replies, with their answers."""
         policy = conversational(self.policy)
@@ -145,6 +147,7 @@ class Recommender:
             )
             histories.latest.context[:] = self.encoder.context(users, pl.DataFrame([dict(context)]))
         points = histories.at().within(*filters_of(self.encoder, users, candidates, exclude))
+        points = Steering.of(points, self.rules(Rules.text_of(filter=filter))).points
         return next_turn(policy, self.encoder, points.observation(policy.memory), transcript)
 
     def page(self, asked: str | int | None) -> str | None:

@@ -202,6 +202,9 @@ def test_a_dialogue_obeys_filters_and_blocks_and_repeats_nothing(run):
     ) != []:
         turns.append(turn)
     assert sorted(int(item) for turn in turns for item in turn.get("items", ())) == [3, 4, 5]
+    few = {"item": {"gte": 3, "lt": 5}}
+    for ask in (load(run).dialogue, lambda **body: site.ok("/dialogue", **body)):
+        assert set(map(int, converse(ask, 3, filter=few)[-1]["items"])) == {3, 4}
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,12 @@ def test_every_way_of_asking_gives_the_same_lists(make, tmp_path, monkeypatch):
                 else:
                     site.tell(impression=reply["impression"], item=items(reply)[step % K])
             served[user] = items(reply)
+        first, second, third = site.slate(history=[], k=3, page=page)
+        rules = {"filter": {"item": {"not": first}}, "pin": [{"item": third, "position": 1}]}
+        steered = site.slate(history=[], k=3, page=page, **rules)
+        assert steered == lists(recommender.recommend(users=["nobody"], k=3, **rules))["nobody"]
+        assert (steered[0], first in steered, len(steered)) == (third, False, 3)
+        assert second not in items(site.ok("/similar", item=second)) != []
     assert len(set(map(tuple, served.values()))) > 1
     set_clock(PRESENT + DAY)
     export = rlrecsys.export(run, tmp_path / "export.parquet").log

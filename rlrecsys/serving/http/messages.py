@@ -22,7 +22,7 @@ from rlrecsys.data.schema.strays import GUESTS
 from rlrecsys.data.schema.values import BLANKS, UNFIT_ID
 from rlrecsys.inference.dialogue import Transcript
 from rlrecsys.inference.explanations import check_size
-from rlrecsys.inference.rules import Rules
+from rlrecsys.inference.rules import ItemFilter, Rules
 
 MAX_BODY_BYTES = 2**20
 MAX_HISTORY = 5000
@@ -167,10 +167,11 @@ class DialogueRequest(Transcript, Body):
     context: Row | None = Field(None, description="values of the columns that --context named")
     candidates: list[Id] | None = Field(None, description="only these items may be shown")
     exclude: list[Id] | None = Field(None, description="these items may not be shown")
+    filter: ItemFilter | None = Field(None, description="catalogue columns, and the values that may be shown")
 
     def for_a_list(self) -> RecommendRequest:
         """From the same visitor."""
-        fields = self.model_dump(exclude=set(Transcript.model_fields))
+        fields = {name: value for name, value in self if name not in Transcript.model_fields}
         return RecommendRequest(**fields, history=[] if self.user is None else None)
 
 
