@@ -7,6 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from rlrecsys.core.errors import InputError
@@ -22,6 +23,8 @@ from rlrecsys.data.schema.vocabulary import Vocabulary, as_ids
 
 MAX_SLOTS = 200_000_000
 """Users × k in one call. The result is held in memory."""
+FEW_PAIRS = 500
+"""Of a user and an excluded item. So many cost less than a mask, which an index must first take in."""
 
 Time = datetime | str | float
 
@@ -102,6 +105,8 @@ def _filter(encoder: LogEncoder, name: str, listed: Any, users: pl.Series, allow
     items = encoder.item_numbers(ids)
     if allows and (unknown := items.numpy() == NO_ITEM).any():
         warn_of_unknown(name, ids.filter(unknown).unique(maintain_order=True).cast(pl.String).to_list())
-    if pairs is None:
+    if pairs is not None:
+        return OwnLists(Vocabulary(users).numbers(pairs["user"]), items.numpy(), allows)
+    if allows or len(users) * len(items) > FEW_PAIRS:
         return SharedMasks.of_list(items, len(encoder.items), allows)
-    return OwnLists(Vocabulary(users).numbers(pairs["user"]), items.numpy(), allows)
+    return OwnLists(np.arange(len(users)).repeat(len(items)), np.tile(items.numpy(), len(users)), allows)
