@@ -1,7 +1,7 @@
 """No model, world, loss or checkpoint mixes devices."""
 
 import copy
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 
 import polars as pl
@@ -10,6 +10,7 @@ import torch
 
 import rlrecsys
 from rlrecsys.agents.agent import Layout, ReplayConfig, Transitions
+from rlrecsys.core.location import Location
 from rlrecsys.core.policy import RandomPolicy
 from rlrecsys.core.settings import nested
 from rlrecsys.data.dataset import Part
@@ -19,11 +20,14 @@ from rlrecsys.evaluation.rollouts import visit_totals
 from rlrecsys.recommenders.registry import AGENTS
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.task import task_class
+from rlrecsys.training import cluster
+from rlrecsys.training.job import Resources
 from rlrecsys.training.replay import ReplayBuffer
 from rlrecsys.training.sampler import Sampler
-from rlrecsys.training.trainer import read_snapshot
+from rlrecsys.training.trainer import read_snapshot, train_agent
 from tests.baskets.shops import SMALL_GROCER
 from tests.fake_gpu import GPU, MixedDevices, fake_gpu
+from tests.quick import SMALL_AGENT, SMALL_BASKETS
 
 MODEL = {"user_model": {"updates": 2, "width": 8, "kinds": 2}, "simulator.judge_slates": 100}
 RECOMMENDER = {"width": 8, "baskets": 10}
@@ -142,6 +146,44 @@ def test_an_agent_samples_and_learns_on_the_gpu(algo, world_for):
         losses = agent.loss(steps[0], agent)
         losses.mean().backward()
         assert losses.device == GPU
+
+
+@pytest.mark.parametrize("algo", ["ltv", "slateq", "hrl4ba"])
+def test_an_agent_takes_the_gpu_unasked_and_resumes_on_it(algo, task_for, ray_cluster, tmp_path, monkeypatch):
+    quick = SMALL_BASKETS.get(algo, SMALL_AGENT) | {"steps": 1024}
+    task = task_for(AGENTS[algo].task, {"algo": algo, "agent": quick} | ({} if algo == "hrl4ba" else MODEL))
+    train = partial(train_agent, task.training_job(), AGENTS[algo], task.config.method_settings())
+    monkeypatch.setattr(cluster, "fitting_device", lambda: GPU)
+    monkeypatch.setattr("ray.rllib.core.learner.torch.torch_learner.get_device", lambda *_: GPU)
+
+    def interrupt(*_):
+        raise InterruptedError
+
+    with fake_gpu() as gpu:
+        with pytest.raises(InterruptedError):
+            train(checkpoint=(checkpoint := Location.of(tmp_path / "agent.pt")), progress=interrupt)
+        first, record = gpu.operations, train(checkpoint=checkpoint)
+        assert 0 < first < gpu.operations
+        assert record.steps >= 1024
+        assert all(weights.is_cpu for weights in record.best_weights.values())
+
+
+@pytest.mark.parametrize(
+    ("asked", "here", "free", "learners", "gpus"),
+    [
+        ({}, "cpu", 0, 0, 0),
+        ({}, "cuda", 1, 0, 1),
+        ({}, "cpu", 2, 1, 1),
+        ({"learners": 2}, "cpu", 2, 2, 1),
+        ({"learners": 3}, "cuda", 2, 3, 0),
+        ({"gpus_per_learner": 0}, "cuda", 2, 0, 0),
+    ],
+)
+def test_which_gpus_an_agent_takes(asked, here, free, learners, gpus, monkeypatch):
+    monkeypatch.setattr(cluster, "fitting_device", lambda: torch.device(here))
+    monkeypatch.setattr(cluster, "free_gpus", lambda: free)
+    resources = cluster.with_free_gpus(Resources(**asked))
+    assert (resources.learners, resources.gpus) == (learners, gpus)
 
 
 @pytest.mark.parametrize("settings", [{}, {"prioritised": True}, {"stratified": True}], ids=str)

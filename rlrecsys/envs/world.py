@@ -1,5 +1,6 @@
 """The interface of all dynamics, written once and batched over users."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -123,6 +124,10 @@ class World(nn.Module, Named, ABC, Generic[State]):
                 name: value.to(device) for name, value in attributes.items() if isinstance(value, Batch)
             }
         return super().to(device)
+
+    def on(self, device: torch.device | str) -> Self:
+        """Itself, or a copy on another kind of device."""
+        return self if torch.device(device).type == self.device.type else copy.deepcopy(self).to(device)
 
     @property
     def device(self) -> torch.device:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from rlrecsys.agents.agent import Agent
 from rlrecsys.core.observation import Slates
 from rlrecsys.core.policy import Policy
 from rlrecsys.core.seeding import generator_for
@@ -63,6 +64,8 @@ def visit_totals(world: World, policy: Policy, users: int, seed: int) -> dict[st
 
 
 def mean_reward(world: World, policy: Policy, *, users: int, seed: int) -> float:
+    """An agent plays on the device that it is on."""
+    world = world.on(policy.item_features.device) if isinstance(policy, Agent) else world
     return float(next(iter(visit_totals(world, policy, users, seed).values())).mean())
 
 

@@ -103,7 +103,7 @@ class LogTask(Task, Named):
     @staticmethod
     def streams(method: Method | None) -> bool:
         """Whether all that is fitted for `method`, or for a baseline, can learn from a log's shards."""
-        return False
+        return method is None or issubclass(method, Agent) or method.streams
 
     @staticmethod
     @abstractmethod
@@ -174,7 +174,7 @@ def validating(
     score: Callable[[ShippedPolicy], float], shipped: Callable[[Agent], ShippedPolicy], agent: Agent
 ) -> float:
     """An agent in training is scored as the policy that it would ship in."""
-    return score(shipped(agent))
+    return score(shipped(agent.cpu()))
 
 
 def ranking_score(held_out: HeldOut, policy: ShippedPolicy) -> float:

@@ -40,7 +40,7 @@ class SlateAlgorithmConfig(AlgorithmConfig):
         """With a `SharedJob`, many trials and runners share one copy in the object store."""
         self.job, self.agent_class, self.settings, self.run_seed = job, agent_class, settings, seed
         self.env_runners(env_runner_cls=BatchedEnvRunner, num_env_runners=resources.runners)
-        self.learners(num_learners=resources.learners, num_gpus_per_learner=resources.gpus_per_learner)
+        self.learners(num_learners=resources.learners, num_gpus_per_learner=resources.gpus)
         self.framework(torch_ddp_kwargs={"find_unused_parameters": True})
         self.reporting(min_sample_timesteps_per_iteration=math.ceil(settings.steps / settings.validations))
         self.debugging(log_sys_usage=False)
@@ -63,8 +63,8 @@ class SlateAlgorithmConfig(AlgorithmConfig):
 
     def sampler(self, device: torch.device | str, *whose: str | int) -> Sampler:
         """With the steps done in `whose`, a restart or a resume does not replay the first users."""
-        world = self.job.world if str(device) == "cpu" else copy.deepcopy(self.job.world).to(device)
-        return Sampler(world, self.settings.users, generator_for(self.run_seed, *whose, device=device))
+        generator = generator_for(self.run_seed, *whose, device=device)
+        return Sampler(self.job.world.on(device), self.settings.users, generator)
 
     @property
     def share(self) -> int:
@@ -216,10 +216,10 @@ class SlateAlgorithm(Algorithm):
         return state[COMPONENT_LEARNER][COMPONENT_RL_MODULE][DEFAULT_MODULE_ID]
 
     def _validate(self) -> None:
-        agent, record = self.current_agent(), self.record
+        agent, record = self.current_agent().to(self.config.simulation_device), self.record
         record.curve.append((record.steps, self.config.job.validate(agent)))
         if record.best == len(record.curve) - 1:
-            record.best_weights = agent.state_dict()
+            record.best_weights = agent.cpu().state_dict()
 
 
 def _as_arrays(columns: Columns) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ import ray
 import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rlrecsys.core.devices import fitting_device
 from rlrecsys.core.errors import InputError
 from rlrecsys.core.location import Location
 from rlrecsys.core.ray_internals import autoscaling_config
@@ -35,20 +36,36 @@ class Share(NamedTuple):
 
 def remote_shares(resources: Resources) -> list[Share]:
     """As RLlib reserves them for runners and learners."""
-    learner = Share(GPU=resources.gpus_per_learner, CPU=0 if resources.gpus_per_learner else 1)
+    learner = Share(GPU=resources.gpus, CPU=0 if resources.gpus else 1)
     return [Share(CPU=1)] * resources.runners + [learner] * resources.learners
 
 
 def trial_shares(resources: Resources) -> list[Share]:
     """A trial's own process comes first. It is the learner if there is no other."""
     return [
-        Share(GPU=0 if resources.learners else resources.gpus_per_learner, CPU=1),
+        Share(GPU=0 if resources.learners else resources.gpus, CPU=1),
         *remote_shares(resources),
     ]
 
 
+def with_free_gpus(resources: Resources) -> Resources:
+    """Unless told otherwise, an agent learns on this machine's GPU, or else on free ones of the cluster."""
+    if resources.gpus_per_learner is not None:
+        return resources
+    if not resources.learners and fitting_device().type == "cuda":
+        return resources.model_copy(update={"gpus_per_learner": 1})
+    if free_gpus() >= (learners := resources.learners or 1):
+        return resources.model_copy(update={"gpus_per_learner": 1, "learners": learners})
+    return resources
+
+
+def free_gpus() -> int:
+    """On live nodes. To wait for a node, or for another job, could take longer than the CPU would."""
+    return int(ray.available_resources().get("GPU", 0))
+
+
 def require_for_run(resources: Resources) -> None:
-    if resources.gpus_per_learner and not resources.learners and not torch.cuda.is_available():
+    if resources.gpus and not resources.learners and not torch.cuda.is_available():
         raise InputError(
             "resources: torch finds no GPU on this machine. "
             "Set gpus_per_learner to 0, or learners to 1 to learn on another node."

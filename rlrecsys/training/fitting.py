@@ -13,7 +13,7 @@ from torch import nn
 from rlrecsys.core.errors import RlrecsysError, TrainingError
 from rlrecsys.core.local_ray import scratch_folder
 from rlrecsys.core.parallel import rank
-from rlrecsys.training.cluster import Share, live_nodes, possible_nodes
+from rlrecsys.training.cluster import Share, free_gpus, live_nodes, possible_nodes, total
 from rlrecsys.training.job import RESTARTS, Resources
 from rlrecsys.training.placement import Fits
 
@@ -32,12 +32,10 @@ def fit_side_by_side(resources: Resources, fits: Fits, shards: int) -> Iterator[
 
 def scaling_for(resources: Resources, shards: int) -> train.ScalingConfig:
     """The workers asked for, or else one for each shard, as far as the live nodes have room."""
-    # A GPU node is costly to start, so only one that is up is taken unasked.
-    nodes = possible_nodes() if resources.gpus_per_learner else live_nodes()
+    nodes = possible_nodes() if resources.gpus else live_nodes()
     asked, best = resources.workers if shards else 1, max(nodes)
-    if best.GPU and sum(node.GPU for node in nodes) >= (asked or 1):
+    if (room := total(nodes).GPU if resources.gpus else free_gpus()) >= (asked or 1):
         share = Share(GPU=1, CPU=min(MOST_CPUS, best.CPU // best.GPU))
-        room = sum(node.GPU for node in nodes)
     else:
         cpus = CPUS_OF_MANY if (asked or shards) > 1 else MOST_CPUS
         share = Share(CPU=min(cpus, max(node.CPU for node in nodes)))

@@ -59,13 +59,18 @@ class Resources(Settings):
     workers: PositiveInt | None = Field(None, description="remote processes that fit a model data-parallel")
     runners: NonNegativeInt = Field(0, description="remote processes that simulate, one CPU each")
     learners: NonNegativeInt = Field(0, description="remote processes that learn; several use DDP")
-    gpus_per_learner: float = Field(0, ge=0, description="with no runners or learners, it simulates too")
+    gpus_per_learner: float | None = Field(None, ge=0, description="by default 1, if GPUs are free")
+
+    @property
+    def gpus(self) -> float:
+        """For each learner, as far as that has been settled."""
+        return self.gpus_per_learner or 0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.gpus_per_learner > 1:
+        if self.gpus > 1:
             raise ValueError("a learner uses one GPU at most. For more GPUs, set learners to their number.")
-        if self.learners > 1 and 0 < self.gpus_per_learner < 1:
+        if self.learners > 1 and 0 < self.gpus < 1:
             raise ValueError(
                 "the learners of one run cannot share a GPU. Set gpus_per_learner or learners to 1."
             )

@@ -13,6 +13,7 @@ from rlrecsys.core.local_ray import environment, local_ray
 from rlrecsys.core.location import Location
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.training.algorithm import Record, SlateAlgorithm, SlateAlgorithmConfig
+from rlrecsys.training.cluster import with_free_gpus
 from rlrecsys.training.job import RESTARTS, Resources, SharedJob, TrainingJob
 
 NODE_START_SECONDS = 1800
@@ -30,6 +31,8 @@ def train_agent(
 ) -> Record:
     """Go on from `checkpoint` if it exists, and write it after each validation."""
     with local_ray():
+        if _runs_on_any_device(job, agent_class):
+            resources = with_free_gpus(resources)
         if resources.runners or resources.learners:
             job = SharedJob(ray.put(job))
         config = SlateAlgorithmConfig().for_job(job, agent_class, settings, seed, resources)
@@ -37,6 +40,12 @@ def train_agent(
             with suppress(ray.exceptions.RayError):  # RLlib replaces a lost runner, but no learner
                 return _trained(config, checkpoint, progress)
         return _trained(config, checkpoint, progress)
+
+
+def _runs_on_any_device(job: TrainingJob, agent_class: type[Agent]) -> bool:
+    """A plug-in may have been written for the CPU alone, so it gets a GPU only when that is asked for."""
+    kinds = (agent_class, *map(type, job.world.modules()))
+    return all(kind.__module__.partition(".")[0] in ("rlrecsys", "torch") for kind in kinds)
 
 
 def _trained(config: SlateAlgorithmConfig, checkpoint: Location | None, progress: Progress) -> Record:

@@ -123,5 +123,6 @@ def test_workers_follow_the_mean_of_dense_sparse_and_missing_gradients(address):
 )
 def test_how_many_workers_a_fit_takes(nodes, asked, shards, workers, each, monkeypatch):
     monkeypatch.setattr(fitting, "live_nodes", lambda: nodes)
+    monkeypatch.setattr(fitting, "free_gpus", lambda: sum(node.GPU for node in nodes))
     scaling = fitting.scaling_for(Resources(workers=asked), shards)
     assert (scaling.num_workers, scaling.resources_per_worker) == (workers, each)
