@@ -61,6 +61,12 @@ class DecisionPoints:
             self, **{name: each[places] for name in by_point if (each := getattr(self, name)) is not None}
         )
 
+    def cut(self, places: Tensor) -> tuple[Sequences, Tensor, Tensor]:
+        """A copy of the histories that are read at `places`, and in it their `users` and `stops`."""
+        users, numbers = self.users[places].unique(return_inverse=True)
+        own = self.sequences.of_users(users)
+        return own, numbers, own.step_offsets[numbers] + self.lengths[places]
+
     @property
     def lengths(self) -> Tensor:
         """How many steps each history has."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import ray
 import torch
@@ -13,8 +14,8 @@ from rlrecsys.core.observation import Slates
 from rlrecsys.core.policy import HistoryPolicy
 from rlrecsys.data.decision_points import SPREAD, DecisionPoints
 
-FEWEST_POINTS = 20_000
-"""For each task. With fewer, starting it would take longer than its work."""
+FEWEST_POINTS, MOST_POINTS = 5000, 100_000
+"""For each task. With fewer, starting it would take longer than its work. The most bounds its memory."""
 
 
 @contextmanager
@@ -32,15 +33,20 @@ def _spread(
     points: DecisionPoints, policy: HistoryPolicy, k: int, generator: torch.Generator, places: Tensor | None
 ) -> Slates | None:
     places = torch.arange(len(points.users)) if places is None else places
-    if (tasks := min(len(places) // FEWEST_POINTS, int(ray.cluster_resources().get("CPU", 0)))) < 2:
+    tasks = min(len(places) // FEWEST_POINTS, int(ray.cluster_resources().get("CPU", 0)))
+    if (tasks := max(tasks, len(places) // MOST_POINTS)) < 2:
         return None
-    shared = ray.put(cloudpickle.dumps((points, policy)))  # as bytes, since shared arrays are read-only
+    # As bytes, since shared arrays are read-only. Filters go by place, so all tasks number the points alike.
+    shared = ray.put(cloudpickle.dumps((replace(points, sequences=points.cut(places[:0])[0]), policy)))
     seeds = torch.randint(2**62, (tasks,), generator=generator).tolist()
-    shares = zip(seeds, places.tensor_split(tasks), strict=True)
-    return Slates.concatenate(ray.get([_slates.remote(shared, k, seed, own.clone()) for seed, own in shares]))
+    shares = ((own.clone(), *points.cut(own)) for own in places.tensor_split(tasks))
+    calls = [_slates.remote(shared, cloudpickle.dumps(own), k, seeds.pop()) for own in shares]
+    return Slates.concatenate(ray.get(calls))
 
 
 @ray.remote
-def _slates(shared: bytes, k: int, seed: int, places: Tensor) -> Slates:
-    points, policy = cloudpickle.loads(shared)
-    return points.recommend(policy, k, torch.Generator().manual_seed(seed), places)
+def _slates(shared: bytes, own: bytes, k: int, seed: int) -> Slates:
+    (points, policy), (places, histories, users, stops) = map(cloudpickle.loads, (shared, own))
+    points.users[places], points.stops[places] = users, stops
+    generator = torch.Generator().manual_seed(seed)
+    return replace(points, sequences=histories).recommend(policy, k, generator, places)
