@@ -1,5 +1,6 @@
 """All that is fitted to the training log and is needed to read later logs the same way."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import dropwhile
@@ -17,7 +18,7 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.features.matrix import Category, Number, describe, with_blank_row
 from rlrecsys.data.features.text_model import TextModel
 from rlrecsys.data.features.topics import topics
-from rlrecsys.data.io.tables import Source, read_table
+from rlrecsys.data.io.tables import Source, Table, read_table
 from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import AVAILABILITY, CATALOGUE, EARNED, LOG
 from rlrecsys.data.schema.events import Events
@@ -139,7 +140,20 @@ class LogEncoder:
 
     def read(self, log: Source) -> pl.DataFrame:
         """`log` as a validated table under our column names."""
-        table = read_table(log, LOG, self.conventions.options, training=False, numeric=self.numeric_context)
+        options = self.conventions.options
+        return self._checked(read_table(log, LOG, options, training=False, numeric=self.numeric_context))
+
+    def read_parts(self, log: Source, memory_rows: int | None = None) -> Iterator[pl.DataFrame]:
+        """As `read`, but a long log comes in tables of whole users, of which one is in memory at a time."""
+        options, numeric = self.conventions.options, self.numeric_context
+        options = options.model_copy(update={"memory_rows": memory_rows or options.memory_rows})
+        first = read_table(log, LOG, options, training=False, numeric=numeric, streamed=True)
+        yield self._checked(first)
+        first = replace(first, rows=first.rows.clear())
+        for users in first.others:
+            yield self._checked(users.read(first.options, numeric))
+
+    def _checked(self, table: Table) -> pl.DataFrame:
         self.conventions.objective.refuse_unknown_events(table.name, table.rows, Events(table.rows))
         return with_basket_ids(table.rows) if self.baskets else table.rows
 

@@ -1,5 +1,6 @@
 """A log as a finished run sees it: the rows that training did not, after the histories that it kept."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +12,18 @@ import torch
 from torch.nn.functional import pad
 
 from rlrecsys.bundle.storage import load
+from rlrecsys.core.errors import InputError
 from rlrecsys.core.observation import NO_ITEM, OUTSIDE_LIST
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.decision_points import DecisionPoints
-from rlrecsys.data.io.tables import Source
+from rlrecsys.data.io.tables import MAX_LATER_ROWS, Source, name_of
 from rlrecsys.data.schema.columns import LIST_RULES
 from rlrecsys.data.schema.vocabulary import factorize, numbered
 from rlrecsys.data.sessions.slots import Slots
 from rlrecsys.evaluation.off_policy.assessment import Assessment
 from rlrecsys.evaluation.off_policy.logs import COLUMNS, BanditLog
 from rlrecsys.evaluation.ranking import HeldOut
-from rlrecsys.evaluation.seen import read_seen, unseen, unseen_whatever_the_item
+from rlrecsys.evaluation.seen import read_seen, timed, unseen, unseen_whatever_the_item
 from rlrecsys.inference.histories import Histories, passed_over, reported
 from rlrecsys.inference.recommender import Recommender
 
@@ -34,13 +36,28 @@ class LaterLog:
     table: pl.DataFrame
     fresh: np.ndarray  # [R] bool: training did not see the row
     fresh_whatever_the_item: np.ndarray
+    rows: int  # of the whole log
 
     @classmethod
-    def read(cls, run: str | Path, log: Source) -> Self:
-        shipped = load(run, seed=0)
-        table, seen = shipped.encoder.read(log), read_seen(Path(run))
-        fresh = unseen(table, seen)
-        return cls(shipped, table, fresh, unseen_whatever_the_item(table, seen, fresh))
+    def read(cls, runs: Sequence[str | Path], log: Source) -> list[Self]:
+        """The same rows for each run. Those that their times show to be old to all are not held."""
+        shipped, seen = [load(run, seed=0) for run in runs], [read_seen(Path(run)) for run in runs]
+        limit = shipped[0].encoder.conventions.options.memory_rows  # so that all divide a long log alike
+        kept, rows = [], 0
+        for parts in zip(*(each.encoder.read_parts(log, limit) for each in shipped), strict=True):
+            rows += len(parts[0])
+            if all(map(timed, parts, seen)):
+                needed = np.logical_or.reduce(list(map(unseen, parts, seen)))
+                parts = tuple(part.filter(needed) for part in parts)
+            kept.append(parts)
+            if sum(len(each[0]) for each in kept) > MAX_LATER_ROWS:
+                remedy = "Give a shorter period, or a sample of whole users."
+                raise InputError(f"{name_of(log)}: over {MAX_LATER_ROWS:,} rows are to be scored. {remedy}")
+        tables = (pl.concat(parts, how="diagonal_relaxed") for parts in zip(*kept, strict=True))
+        return [
+            cls(run, table, fresh := unseen(table, met), unseen_whatever_the_item(table, met, fresh), rows)
+            for run, table, met in zip(shipped, tables, seen, strict=True)
+        ]
 
     @cached_property
     def items(self) -> np.ndarray:

@@ -39,11 +39,11 @@ def later_results(
     estimate_propensities: bool,
 ) -> Results:
     runs = [run] if against is None or against == LOGGING else [run, against]
-    later = [LaterLog.read(each, log) for each in runs]
+    later = LaterLog.read(runs, log)
     scored = np.logical_and.reduce([each.fresh for each in later])
     counts = {
-        "rows": len(scored),
-        "rows_seen_in_training": int((~scored).sum()),
+        "rows": later[0].rows,
+        "rows_seen_in_training": later[0].rows - int(scored.sum()),
         "rows_of_unknown_items": int((later[0].items[scored] == NO_ITEM).sum()),
     }
     left_out = "Of {:,} rows, training saw {:,}, which are left out, and {:,} are of unknown items.".format(

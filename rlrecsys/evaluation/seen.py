@@ -38,7 +38,8 @@ def tables_of(run: str | Path) -> list[Path]:
 
 def unseen(table: pl.DataFrame, seen: pl.DataFrame) -> np.ndarray:
     """Marks rows after their user's last in training, or without times those of a new basket or item."""
-    if not _timed(table, seen):
+    seen = _of_users(table, seen)
+    if not timed(table, seen):
         baskets = "basket" in table and "basket" in seen
         return ~_ids(table, baskets).is_in(_ids(seen, baskets).implode()).to_numpy()
     latest = seen.group_by(USER).agg(latest=pl.col("time").max())
@@ -55,9 +56,9 @@ def unlearned_rows(table: pl.DataFrame, seen: pl.DataFrame, gap: float) -> np.nd
     """
     if "time" in table and "time" not in seen:  # a log with times cannot be the one without
         return np.ones(len(table), bool)
-    if not _timed(table, seen):
+    if not timed(table, seen):
         return unseen(table, seen)
-    item, time = pl.col("item").cast(pl.String), pl.col("time")
+    seen, item, time = _of_users(table, seen), pl.col("item").cast(pl.String), pl.col("time")
     met = seen.group_by(USER, item).agg(met=time.max(), known=True)
     step = ["impression"] if "impression" in table else ["basket"] if "basket" in table else []
     rows = (
@@ -77,12 +78,18 @@ def unlearned_rows(table: pl.DataFrame, seen: pl.DataFrame, gap: float) -> np.nd
 
 def unseen_whatever_the_item(table: pl.DataFrame, seen: pl.DataFrame, fresh: np.ndarray) -> np.ndarray:
     """Of the `fresh` rows. To drop rows for their item would bias an estimate, so without times users go."""
-    if _timed(table, seen) or fresh.all():
+    if timed(table, seen) or fresh.all():
         return fresh
     return ~table.select(USER.is_in(seen["user"].cast(pl.String).implode())).to_series().to_numpy()
 
 
-def _timed(table: pl.DataFrame, seen: pl.DataFrame) -> bool:
+def _of_users(table: pl.DataFrame, seen: pl.DataFrame) -> pl.DataFrame:
+    """Those of `table`, which may be one of many parts of a log."""
+    users = table["user"].unique().cast(pl.String).cast(seen["user"].dtype, strict=False)
+    return seen.filter(pl.col("user").is_in(users.implode()))
+
+
+def timed(table: pl.DataFrame, seen: pl.DataFrame) -> bool:
     return "time" in table.columns and "time" in seen.columns
 
 

@@ -1,7 +1,7 @@
 """What a caller of `recommend` gives, checked and turned into numbers."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from numbers import Integral
 from pathlib import Path
@@ -56,9 +56,27 @@ def check_slots(users: int, k: int) -> None:
 
 
 def history_rows(encoder: LogEncoder, history: Source) -> pl.DataFrame:
+    return encoder.read(_rows_not_ids(history))
+
+
+def history_groups(
+    encoder: LogEncoder, history: Source | None, named: pl.Series | None
+) -> Iterator[tuple[pl.DataFrame | None, pl.Series | None]]:
+    """Some users' rows at a time, with those of the `named` who are among them. Last come the other named."""
+    for rows in () if history is None else encoder.read_parts(_rows_not_ids(history)):
+        if named is None:
+            yield rows, None
+        elif (present := Vocabulary(rows["user"].unique()).numbers(named) >= 0).any():
+            yield rows, named.filter(present)
+            named = named.filter(~present)
+    if history is None or named is not None:
+        yield None, named
+
+
+def _rows_not_ids(history: Source) -> Source:
     if isinstance(history, list | tuple) and history and isinstance(history[0], str | Integral):
         raise InputError('history: expected rows, not ids. Give pl.DataFrame({"user": "ann", "item": ids}).')
-    return encoder.read(history)
+    return history
 
 
 def listed_ids(name: str, given: Any) -> pl.Series:

@@ -49,13 +49,16 @@ def from_log(
     seen: pl.DataFrame,
     erased: Collection[str],
 ) -> NewRows:
-    rows = encoder.read(log)
-    permitted = rows.filter(~is_erased(rows["user"], erased))
-    new = permitted.filter(unlearned_rows(permitted, seen, encoder.conventions.options.gap_seconds))
-    left_out = {
-        "of erased users": len(rows) - len(permitted),
-        "that it has learned from already": len(permitted) - len(new),
-    }
+    parts, erased_rows, learned_rows = [], 0, 0
+    for rows in encoder.read_parts(log):
+        permitted = rows.filter(~is_erased(rows["user"], erased))
+        parts.append(
+            permitted.filter(unlearned_rows(permitted, seen, encoder.conventions.options.gap_seconds))
+        )
+        erased_rows += len(rows) - len(permitted)
+        learned_rows += len(permitted) - len(parts[-1])
+    new = pl.concat(parts, how="diagonal_relaxed")
+    left_out = {"of erased users": erased_rows, "that it has learned from already": learned_rows}
     return NewRows(new, _grown(encoder, catalogues, new), left_out)
 
 

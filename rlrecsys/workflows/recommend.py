@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from rlrecsys.bundle.storage import load
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.io.tables import Source
 from rlrecsys.data.io.writing import check_destination, write_table
+from rlrecsys.data.schema.vocabulary import Vocabulary, numbered
 from rlrecsys.evaluation.seen import tables_of
-from rlrecsys.inference.arguments import Time, history_rows, seconds, user_ids
+from rlrecsys.inference.arguments import Time, history_groups, seconds, user_ids
 from rlrecsys.inference.rules import Rules
 from rlrecsys.serving.defaults import DEFAULT_FILE, LINK, STORE
 from rlrecsys.workflows.cluster import scoring_at
@@ -50,31 +52,38 @@ def recommend(
         check_destination(
             out, *tables_of(run), *(each for each in (log, users) if isinstance(each, str | Path))
         )
-    layers = [Rules.text_of(filter=filter, max_per=max_per, boost=boost, pin=pin, offset=offset)]
+    asked = Rules.text_of(filter=filter, max_per=max_per, boost=boost, pin=pin, offset=offset)
     recommender = load(run)
-    rows = None if log is None else history_rows(recommender.encoder, log)
     users = [] if similar else users
-    named = None if users is None else user_ids(recommender.encoder, users)
-    if (
-        store
-        or os.environ.get(STORE)
-        or any(Path(run, name).expanduser().exists() for name in (DEFAULT_FILE, LINK))
-    ):
-        from rlrecsys.serving.campaigns import Campaign  # which takes a second to import
+    named = None if users is None else user_ids(recommender.encoder, users).unique(maintain_order=True)
+    run, files = Path(run).expanduser(), (DEFAULT_FILE, LINK)
+    served = store or os.environ.get(STORE) or any((run / name).exists() for name in files)
 
-        campaign = Campaign.read(Path(run).expanduser(), store, recommender, rows, named)
-        recommender, named, histories = campaign.recommender, campaign.users, campaign.histories
-        layers[:0] = campaign.site.rules_for(recommender.page(page))
-    else:
-        named, histories = recommender.histories(rows, named)
-    rules = recommender.rules(*layers)
-    with scoring_at(address):
-        if similar:
-            slates = recommender.similar_lists(recommender.encoder.items, k, rules)
+    def lists(rows: pl.DataFrame | None, some: pl.Series | None) -> pl.DataFrame:
+        if served:
+            from rlrecsys.serving.campaigns import Campaign  # which takes a second to import
+
+            campaign = Campaign.read(run, store, recommender, rows, some)
+            current, some, histories = campaign.recommender, campaign.users, campaign.histories
+            rules = current.rules(*campaign.site.rules_for(current.page(page)), asked)
         else:
-            slates = recommender.lists(
-                named, recommender.on_page(histories.at(seconds(at)), page), k, rules, explain
-            )
+            current, (some, histories) = recommender, recommender.histories(rows, some)
+            rules = current.rules(asked)
+        if similar:
+            return current.similar_lists(current.encoder.items, k, rules)
+        return current.lists(some, current.on_page(histories.at(seconds(at)), page), k, rules, explain)
+
+    with scoring_at(address):
+        slates = _in_order(list(starmap(lists, history_groups(recommender.encoder, log, named))), named)
     if out is not None:
         write_table(slates, out)
     return slates
+
+
+def _in_order(parts: list[pl.DataFrame], named: pl.Series | None) -> pl.DataFrame:
+    """The users as they were `named`, or else by id."""
+    if len(parts) == 1:
+        return parts[0]
+    lists = pl.concat(parts, how="vertical_relaxed")
+    places = numbered(lists["user"])[0] if named is None else Vocabulary(named).numbers(lists["user"])
+    return lists[places.argsort(kind="stable")]

@@ -68,7 +68,7 @@ def test_unknown_items_earn_for_the_logging_policy_and_bias_nothing(runs):
 
 def test_a_decision_point_sees_the_kept_history_and_the_known_items_before_it(runs):
     log = pl.DataFrame({"user": [7, 5, 7, 7], "item": ["b", "d", "new", "c"], "time": 2e9 + np.arange(4)})
-    later = LaterLog.read(runs / "popular", log)
+    (later,) = LaterLog.read([runs / "popular"], log)
     points = later.decision_points(np.array([0, 2, 3]))
     latest = later.shipped.encoder.items.gather(points.sequences.items[points.stops - 1].numpy())
     assert latest.to_list() == [written(0).filter(user=7)["item"][-1], "b", "b"]

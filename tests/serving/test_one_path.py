@@ -151,7 +151,7 @@ def test_every_way_of_asking_gives_the_same_lists(make, tmp_path, monkeypatch):
     assert CliRunner().invoke(app, ["recommend", *map(str, arguments)]).exit_code == 0
     assert lists(pl.read_parquet(tmp_path / "lists.parquet")) == served
 
-    later = LaterLog.read(run, tmp_path / "export.parquet")
+    (later,) = LaterLog.read([run], tmp_path / "export.parquet")
     last = later.table.with_row_index().filter("click", pl.col("time") == PRESENT)
     replayed = as_served(recommender.policy, later.decision_points(last["index"].to_numpy()), K, None)
     ids = np.array(recommender.encoder.items)

@@ -138,7 +138,7 @@ def test_replay_knows_the_rules_and_what_was_passed_over(start, shops, kind, tmp
             site.tell(impression=reply["impression"], **({"item": slates[-1][0]} if step == 6 else {}))
     assert slates[0] != slates[1]
     rlrecsys.export(run, tmp_path / "export.csv", wait_minutes=0)
-    later = LaterLog.read(run, tmp_path / "export.csv")
+    (later,) = LaterLog.read([run], tmp_path / "export.csv")
     assert later.assess(later.bandit_log(later.fresh, estimate=False)).target.marginal.all()
 
 

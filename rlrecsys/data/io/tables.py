@@ -34,7 +34,7 @@ FRAME = "the table"
 """What a frame is called in messages."""
 
 MAX_LATER_ROWS, MAX_SIDE_ROWS = 50_000_000, 10_000_000
-"""Only a log to train on is spilled. Past these, a later log and any other table are refused."""
+"""Past these, a later log that is read whole and any other table are refused."""
 
 SHARDS_IN_MEMORY, MOST_SAMPLED = 3, 0.75
 """A shard has a third of the rows that are held. It needs ordinary users, beside whom an outlier shows."""
@@ -79,7 +79,8 @@ class SpilledUsers:
         """By the `options` that the sample has settled."""
         name, header = self.sample.name, replace(self.header, options=options)
         rows, _, copied = _rows_of(name, self.spill.read(self.buckets), header, numeric)
-        refuse_crowded_user(name, rows, options)
+        if header.training:
+            refuse_crowded_user(name, rows, options)
         return replace(self.sample, rows=rows, counts={"copied_rows": copied}, ignored={})
 
 
@@ -103,7 +104,7 @@ def read_table(
 
     `numeric` names the context columns that must hold numbers. With `compact`, ids of text that are plain
     numbers come as integers, which take a third of the time to prepare. A long training log spills into
-    `folder`. If it is to be `streamed`, less of it is held.
+    `folder`. If it is to be `streamed`, less of it is held, and a later log spills too.
     """
     if isinstance(source, NamedRows):
         source, options = source.rows, own_options(options)
@@ -117,6 +118,8 @@ def read_table(
     if training and layout == LOG:
         sheets, rest = _held(name, (_narrowed(s, options) for s in cleared), options, streamed, folder)
         header.check(name)
+    elif streamed:
+        sheets, rest = _held(name, cleared, options, streamed, folder, training)
     else:
         sheets, rest = _all_of(name, cleared, layout), None
     if training and not any(len(sheet.frame) for sheet in sheets):
@@ -128,7 +131,7 @@ def read_table(
     counts = {reason: count for reason, count in strays.counts.items() if count}
     understood = header.columns, header.unused, settled, rest.rows if rest else 0, counts, strays.ignored
     table = Table(name, rows, *understood, beside, from_text)
-    if rest is None:
+    if rest is None or not rest.shards:
         return table
     blank, size = replace(table, rows=pl.DataFrame(), folder=None), rest.rows // len(rest.shards)
     others = (
@@ -138,8 +141,9 @@ def read_table(
 
 
 def _held(
-    name: str, sheets: Iterator[Sheet], options: DataOptions, streamed: bool, folder: Location | None
-) -> tuple[list[Sheet], _Rest | None]:
+    name: str, sheets: Iterator[Sheet], options: DataOptions, streamed: bool, folder: Location | None,
+    training: bool = True,
+) -> tuple[list[Sheet], _Rest | None]:  # fmt: skip
     """All the sheets, or of a long log those of a sample."""
     limit, held, rows = options.memory_rows if streamed else options.row_limit, deque[Sheet](), 0
     for sheet in sheets:
@@ -151,6 +155,8 @@ def _held(
     spill, shard_rows = Spill(folder), options.memory_rows // SHARDS_IN_MEMORY
     counts = spill.write(chain((held.popleft() for _ in range(len(held))), sheets), shard_rows)
     sample, shards = divided(counts, limit, shard_rows, MOST_SAMPLED if streamed else 1)
+    if not (sample or training):
+        sample = shards.pop()
     if not sample:
         setting = f"data.{'memory_rows' if streamed else 'max_rows'} = {limit:,}"
         remedy = "Check --column user=NAME, or raise the limit."
