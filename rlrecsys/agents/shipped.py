@@ -53,7 +53,7 @@ class ShippedPolicy(nn.Module, Named, Explainable):
     keeps_lists: ClassVar[bool] = False
     """Whether a user's list is kept until its inputs change. `act` must neither draw nor read the time."""
     streams: ClassVar[bool] = False
-    """Whether its fits take their batches from `stream`, and so suit a log of any length and many workers."""
+    """Whether its fits read a log through `data.streaming`, and so suit any length and many workers."""
     recent_popularity: Tensor | None
 
     def __init__(self, spec: PolicySpec) -> None:

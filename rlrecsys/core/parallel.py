@@ -34,6 +34,13 @@ def agreed(value: T) -> T:
     return values[0]
 
 
+def summed(values: Tensor) -> Tensor:
+    """Over the workers, in place."""
+    if workers() > 1:
+        distributed.all_reduce(values)
+    return values
+
+
 class Replicas:
     """Keeps the workers' copies of `parameters` equal.
 

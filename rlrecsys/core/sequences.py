@@ -1,6 +1,6 @@
 """A whole log as flat tensors, from which any history can be cut without a loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -173,6 +173,10 @@ class Sequences:
             row_offsets=_offsets(stops - firsts),
             step_offsets=step_offsets,
         )
+
+
+Count = Callable[[Sequences, Tensor], Tensor]
+"""Something of a log's steps marked [S] that adds up over its users."""
 
 
 def _offsets(sizes: Tensor) -> Tensor:

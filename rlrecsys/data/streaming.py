@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rlrecsys.core import parallel
+from rlrecsys.core.sequences import Count
 from rlrecsys.data.splits import Part
 
 if TYPE_CHECKING:
@@ -42,6 +43,16 @@ def stream(dataset: "Dataset", upto: Part, users: Tensor | None, reader: Reader[
         yield first
         yield from batches
     raise RuntimeError("a worker has no rows to learn from. Ask for fewer resources.workers.")
+
+
+def total(dataset: "Dataset", upto: Part, count: Count) -> Tensor:
+    """The sum of `count` over the users in memory and every shard. The workers share out the shards."""
+    own = count(dataset.sequences, dataset.parts <= upto)
+    stored = torch.zeros_like(own, memory_format=torch.contiguous_format)
+    for each in dataset.shards[parallel.rank() :: parallel.workers()]:
+        shard = each.dataset(dataset)
+        stored += count(shard.sequences, shard.parts <= upto)
+    return own + parallel.summed(stored)
 
 
 def one_pass(dataset: "Dataset", steps: int, batch_size: int) -> int:

@@ -115,9 +115,8 @@ class BasketTask(LogTask):
 
     def as_tested(self, policy: ShippedPolicy) -> ShippedPolicy:
         """The test baskets are predicted with all that came before them, as the next ones will be."""
-        return (
-            copy.deepcopy(policy).refit(self.dataset, Part.VALIDATION, self.config.seed, self.progress).eval()
-        )
+        stage = "update on validation rows"
+        return self.refitted(copy.deepcopy(policy), Part.VALIDATION, stage, self.progress).eval()
 
     def select(self, policy: ShippedPolicy) -> Selection:
         own, frequency = policy.spec.algo, self._baselines(Part.TRAIN)[FREQUENCY]
@@ -147,10 +146,8 @@ class BasketTask(LogTask):
         return HeldOut.among(log, self.dataset.encoder, returning, HELD_OUT)
 
     def _fit_base(self, progress: Progress) -> Callable[[], BaseRecommender]:
-        settings, seed = self.config.method_settings(), self.config.seed
-        return partial(
-            BASES[settings.base].fit, self.dataset, Part.TRAIN, settings.base_settings, seed, progress
-        )
+        settings, seed, dataset = self.config.method_settings(), self.config.seed, self.dataset.for_models()
+        return partial(BASES[settings.base].fit, dataset, Part.TRAIN, settings.base_settings, seed, progress)
 
     def _baselines(self, upto: Part) -> dict[str, ShippedPolicy]:
         counts = self.dataset.clicks(upto)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from rlrecsys.agents.agent import Agent
 from rlrecsys.agents.shipped import ShippedPolicy
 from rlrecsys.core.errors import InputError
 from rlrecsys.data.dataset import Part
@@ -16,7 +15,7 @@ from rlrecsys.evaluation.contests import contests
 from rlrecsys.evaluation.ranking import HeldOut
 from rlrecsys.evaluation.results import Comparison, Results
 from rlrecsys.evaluation.selection import UNTRAINED, Selection, holding, select, select_simulated
-from rlrecsys.recommenders.registry import BASELINES, Method
+from rlrecsys.recommenders.registry import BASELINES
 from rlrecsys.tasks.claims import Claim
 from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.effects_simulators import EffectsSimulators, suits
@@ -44,10 +43,6 @@ class SlateTask(LogTask):
     def simulators_class(self) -> type[Simulators]:
         """The kind of user model for this log and these settings."""
         return EffectsSimulators if suits(self.dataset, self.config) else SlateSimulators
-
-    @staticmethod
-    def streams(method: Method | None) -> bool:
-        return method is None or issubclass(method, Agent) or method.streams
 
     @staticmethod
     def in_world(config: TrainConfig) -> Task:

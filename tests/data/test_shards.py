@@ -21,14 +21,16 @@ from rlrecsys.data.options import DataOptions
 from rlrecsys.data.sharding import load_log
 from rlrecsys.data.streaming import stream
 from rlrecsys.evaluation.seen import read_seen
+from rlrecsys.models.basket.habits import HabitsConfig
 from rlrecsys.models.effects import fitting
+from rlrecsys.recommenders.basket.r4ba import R4Ba
 from rlrecsys.recommenders.next_item.attention import SelfAttention
 from rlrecsys.recommenders.next_item.config import RankerConfig
 from rlrecsys.recommenders.next_item.policy import NextItemRanker
 from tests.data.logs import steps_of
 from tests.quick import SMALL_MODEL
 
-ROWS, HELD = 6000, 1500
+ROWS, HELD, FEW_UPDATES = 6000, 1500, {"user_model.updates": 8}
 row, random = pl.int_range(ROWS), np.random.default_rng(0)
 CLICKS = pl.select(
     user=pl.format("u{}", pl.Series(random.integers(400, size=ROWS))),
@@ -171,13 +173,16 @@ def test_by_default_the_model_learns_from_every_step(tmp_path, monkeypatch):
         (LISTS, "slate", {"user_model.state": "lstm"}),
         (LISTS.with_columns(page=pl.col("impression") % 2), "chain", {}),
         (CLICKS, "slate", {"ranker.epochs": 0.1}),
+        (LISTS.select("user", "item", "time"), "basket", {"agent": {"width": 4, "baskets": 10}}),
     ],
-    ids=["sequence model", "chain", "ranker"],
+    ids=["sequence model", "chain", "ranker", "baskets"],
 )
 def test_a_run_keeps_the_same_histories_from_shards(log, task, settings, tmp_path):
     for name, held in (("whole", ROWS), ("parted", HELD)):
-        given = SMALL_MODEL | settings | {"user_model.updates": 8, "data.memory_rows": held}
-        rlrecsys.train(log, tmp_path / name, task=task, algo="click-greedy", settings=given)
+        algo, model = ("r4ba", {}) if task == "basket" else ("click-greedy", SMALL_MODEL | FEW_UPDATES)
+        given = model | settings | {"data.memory_rows": held}
+        results = rlrecsys.train(log, tmp_path / name, task=task, algo=algo, settings=given)
+    assert results.data["shards"]
     for read in (read_seen, lambda run: rlrecsys.load(run).known.rows.drop("session")):
         assert_frame_equal(read(tmp_path / "parted"), read(tmp_path / "whole"), check_row_order=False)
     assert rlrecsys.recommend(tmp_path / "parted", k=1)["user"].n_unique() == log["user"].n_unique()
@@ -203,6 +208,22 @@ def test_the_ranker_counts_and_learns_the_clicks_of_every_shard(monkeypatch):
         keys = 1000 * ids[torch.repeat_interleave(table.offsets.diff())] + ids[table.neighbours]
         pairs.append(table.strengths[keys.argsort()])
     torch.testing.assert_close(*pairs, rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_the_basket_model_counts_the_purchases_of_every_shard(timed):
+    log = LISTS.select("user", "item", "time", basket="impression").drop([] if timed else ["time"])
+    options, markets = {"baskets": True, "split": "last"}, []
+    for dataset in (sharded(log, **options), load_log(log, DataOptions(**options))):
+        config = HabitsConfig(width=4, baskets=10)
+        markets.append(R4Ba.fit(dataset, Part.VALIDATION, config, 0, silent).scorer.market)
+        assert bool(dataset.shards) == (len(markets) == 1)
+    parted, whole = markets
+    for name in ("rates", "habits"):
+        torch.testing.assert_close(getattr(parted, name), getattr(whole, name))
+    torch.testing.assert_close(parted.timeline.sum(1), whole.timeline.sum(1))
+    links = (torch.einsum("irk,jrk->rij", each.sources[:50], each.targets[:50]) for each in markets)
+    torch.testing.assert_close(*links, atol=0.01, rtol=0.01)
 
 
 def test_a_method_that_cannot_stream_gets_the_whole_log_in_memory(tmp_path):

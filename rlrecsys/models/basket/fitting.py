@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from rlrecsys.core.devices import accelerated
 from rlrecsys.core.progress import Progress
 from rlrecsys.core.seeding import at_most
 from rlrecsys.core.sequences import Sequences
+from rlrecsys.data.splits import Part
+from rlrecsys.data.streaming import total
 from rlrecsys.models.basket.embedded import BATCH, Embedded, EmbeddedConfig
 from rlrecsys.models.basket.folds import folds, later_baskets, with_a_past
 from rlrecsys.models.basket.habits import Habits, HabitsConfig
@@ -24,6 +27,9 @@ from rlrecsys.models.basket.purchases import (
     history_lengths,
 )
 from rlrecsys.models.descent import EarlyStopping, descend
+
+if TYPE_CHECKING:
+    from rlrecsys.data.dataset import Dataset
 
 HABITS_BATCH, FEWEST_UPDATES, CHECKS = 64, 200, 10
 VALIDATION_BASKETS = 3000
@@ -52,20 +58,20 @@ class BasketExamples(Batch):
 
 def fit_habits(
     model: Habits,
-    log: Sequences,
-    seen: Tensor,
-    held_out: Tensor,
+    dataset: "Dataset",
+    upto: Part,
     config: HabitsConfig,
     generator: torch.Generator,
     progress: Progress,
     afresh: bool = True,
 ) -> None:
-    """Learn from the baskets `seen` [S], and stop by the steps `held_out`. Unless `afresh`, only adjust."""
+    """Its statistics count every basket, and its network needs only some. Unless `afresh`, only adjust."""
+    log, seen, held_out = _baskets(dataset, upto)
     afresh = afresh or not model.centre.any()  # an earlier fit had nothing to learn from
     if afresh:
         gaps = log.times.diff()[seen[1:] & (log.step_users.diff() == 0)]
         model.gap.fill_(gaps[gaps > 0].median().nan_to_num())
-    model.market = model.as_of(log, seen).market
+    model.market = model.as_of(log, seen, partial(total, dataset, upto)).market
     parts = [
         examples
         for fold in folds(log, seen, config.baskets if afresh else config.baskets // 2, generator)
@@ -98,16 +104,16 @@ def fit_habits(
 
 def fit_embedded(
     model: Embedded,
-    log: Sequences,
-    seen: Tensor,
-    held_out: Tensor,
+    dataset: "Dataset",
+    upto: Part,
     config: EmbeddedConfig,
     generator: torch.Generator,
     progress: Progress,
     afresh: bool = True,
 ) -> None:
-    """Learn from the baskets `seen` [S], and stop by the steps `held_out`. Unless `afresh`, only adjust."""
-    model.counts = log.items[seen[log.row_steps]].bincount(minlength=len(model.counts)).float()
+    """Learn from the baskets in memory. Unless `afresh`, only adjust."""
+    log, seen, held_out = _baskets(dataset, upto)
+    model.counts = dataset.clicks(upto).float()
     steps = with_a_past(log, seen if afresh else seen & (later_baskets(log, seen) < 2))
     validation = list(histories(log, at_most(held_out, VALIDATION_BASKETS, generator), config.memory))
 
@@ -134,6 +140,12 @@ def fit_embedded(
         updates = config.updates if afresh else min(config.updates, len(steps) // BATCH + 1)
         lr = config.lr if afresh else config.lr / 2
         _descend_to_best(model, losses(), updates, lr, missed if validation else None, progress)
+
+
+def _baskets(dataset: "Dataset", upto: Part) -> tuple[Sequences, Tensor, Tensor]:
+    """The log, which of its baskets to learn from [S], and the steps to stop by."""
+    log, seen = dataset.sequences, dataset.parts <= upto
+    return log, seen, with_a_past(log, ~seen & (dataset.parts == Part.VALIDATION))
 
 
 def _descend_to_best(

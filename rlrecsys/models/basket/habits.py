@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from rlrecsys.core.sequences import Sequences
 from rlrecsys.core.settings import Settings
-from rlrecsys.models.basket.market import HABITS, PERIODS, RATES, RELATIONS, Market, guessed_times
+from rlrecsys.models.basket.market import HABITS, PERIODS, RATES, RELATIONS, Market, Total, guessed_times
 from rlrecsys.models.basket.purchases import Purchases
 from rlrecsys.models.basket.scorer import BasketScorer, CandidateSignals
 from rlrecsys.models.reranker import Reranker
@@ -50,9 +50,9 @@ class Habits(Reranker, BasketScorer):
         self.register_buffer("categories", torch.zeros((items, category_columns), dtype=torch.long))
         self.register_buffer("gap", torch.zeros(()))
 
-    def as_of(self, log: Sequences, known: Tensor) -> Self:
+    def as_of(self, log: Sequences, known: Tensor, total: Total | None = None) -> Self:
         """The network is shared with the copy."""
-        market = Market.of(log, known, self.item_count, timed=bool(self.gap))
+        market = Market.of(log, known, self.item_count, bool(self.gap), total)
         return copy.deepcopy(self, {id(self.network): self.network, id(self.market): market})
 
     def item_vectors(self) -> Tensor:

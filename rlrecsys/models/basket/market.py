@@ -1,20 +1,23 @@
 """What a log says about each item: how popular it is and when, how it is bought again, and what with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import starmap
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrecsys.core.sequences import Sequences
+from rlrecsys.core.sequences import Count, Sequences
 from rlrecsys.models.basket.folds import later_baskets
-from rlrecsys.models.factors import RANK, association_factors
+from rlrecsys.models.factors import RANK, Product, summed_factors
 
 PERIODS, RELATIONS, RATES, HABITS = 48, 3, 6, 4
 SHRINKAGE = 10
 """An item's own figures count for half once they rest on so many purchases."""
+
+Total = Callable[[Count], Tensor]
 
 
 class Market(nn.Module):
@@ -35,12 +38,30 @@ class Market(nn.Module):
         self.register_buffer("period_ends", torch.zeros(PERIODS, dtype=torch.double))
 
     @classmethod
-    def of(cls, log: Sequences, known: Tensor, items: int, timed: bool) -> "Market":
-        """From the `known` baskets [S] alone."""
-        market, sales = cls(items), _Sales(log, known, items)
-        market.rates, market.habits = sales.rates(), sales.habits()
-        market.sources, market.targets = sales.relations()
-        market.timeline, market.period_ends = sales.timeline(timed)
+    def of(
+        cls, log: Sequences, known: Tensor, items: int, timed: bool, total: Total | None = None
+    ) -> "Market":
+        """From the `known` baskets [S] alone. If `log` is a sample of users, `total` counts over all."""
+        market, own = cls(items), _Sales(log, known, items, timed)
+        market.period_ends = ends = own.period_ends()
+
+        def summed(count: Callable[[_Sales], Tensor]) -> Tensor:
+            def of(some: Sequences, marked: Tensor) -> Tensor:
+                return count(own if some is log else _Sales(some, marked, items, timed))
+
+            return total(of) if total else count(own)
+
+        def related(relation: str, product: Product) -> np.ndarray:
+            return summed(lambda sales: torch.from_numpy(product(*getattr(sales, relation)))).numpy()
+
+        counts = summed(lambda sales: torch.cat([sales.rates(), sales.habits(), sales.timeline(ends)], 1))
+        rates, events, chances, timeline = counts.split([RATES, HABITS, HABITS, PERIODS], 1)
+        average = (events.sum(0) + 1) / (chances.sum(0) + 1)
+        market.rates = rates / rates.sum(0).clamp(min=1e-9)
+        market.habits = ((events / average + SHRINKAGE) / (chances + SHRINKAGE)).log()
+        market.timeline = timeline * PERIODS / timeline.sum()
+        factors = (summed_factors(partial(related, each)) for each in ("by_user", "by_basket", "by_next"))
+        market.sources, market.targets = (torch.stack(side, 1) for side in zip(*factors, strict=True))
         return market
 
 
@@ -54,6 +75,7 @@ class _Sales:
     log: Sequences
     known: Tensor
     item_count: int
+    timed: bool
 
     @cached_property
     def rows(self) -> Tensor:
@@ -94,10 +116,10 @@ class _Sales:
         """Users' last baskets stand in for the latest weeks where a log has no times."""
         lately, last, shares, first = 0.6**self.later, self.later == 0, self.shares, ~self.again
         ways = [shares * lately, torch.ones_like(shares), shares, last, lately, first * lately]
-        totals = torch.stack([self.total(weights) for weights in ways], 1)
-        return totals / totals.sum(0).clamp(min=1e-9)
+        return torch.stack([self.total(weights) for weights in ways], 1)
 
     def habits(self) -> Tensor:
+        """The numerators of its ratios, and then their denominators."""
         again, first = self.again, ~self.again
         returns = again.roll(-1)
         waits = (self.steps.roll(-1) - self.steps) * returns
@@ -107,36 +129,50 @@ class _Sales:
             (again, first * self.later),
             (waits.clamp(min=1).log(), returns),
         ]
-        return torch.stack([self._beside_average(*map(self.total, ratio)) for ratio in ratios], 1)
+        return torch.stack([self.total(each) for side in zip(*ratios, strict=True) for each in side], 1)
 
-    @staticmethod
-    def _beside_average(events: Tensor, chances: Tensor) -> Tensor:
-        average = (events.sum() + 1) / (chances.sum() + 1)
-        return ((events / average + SHRINKAGE) / (chances + SHRINKAGE)).log()
+    @cached_property
+    def times(self) -> Tensor:
+        if self.timed:
+            return self.log.times
+        log = self.log
+        baskets = log.step_users[self.known].bincount(minlength=log.user_count)
+        return guessed_times(later_baskets(log, self.known), baskets[log.step_users])
 
-    def timeline(self, timed: bool) -> tuple[Tensor, Tensor]:
-        log, every_time = self.log, self.log.times
-        if not timed:
-            baskets = log.step_users[self.known].bincount(minlength=log.user_count)
-            every_time = guessed_times(later_baskets(log, self.known), baskets[log.step_users])
-        times = every_time[self.known].sort().values
-        ends = times[(torch.arange(1, PERIODS + 1) * len(times) - 1) // PERIODS]
-        periods = torch.searchsorted(ends, every_time[self.steps])
-        totals = (self.items * PERIODS + periods).bincount(self.shares, self.item_count * PERIODS)
-        return totals.view(-1, PERIODS) * PERIODS / len(times), ends
+    def period_ends(self) -> Tensor:
+        times = self.times[self.known].sort().values
+        return times[(torch.arange(1, PERIODS + 1) * len(times) - 1) // PERIODS]
 
-    def relations(self) -> tuple[Tensor, Tensor]:
-        """Bought by one user, bought in one basket, and bought in the basket after."""
+    def timeline(self, ends: Tensor) -> Tensor:
+        cells = self.items * PERIODS + torch.searchsorted(ends[:-1], self.times[self.steps])
+        return cells.bincount(self.shares, self.item_count * PERIODS).view(-1, PERIODS).float()
+
+    @cached_property
+    def by_user(self) -> tuple[Any, Any]:
+        """Two tables in which the items that one user bought share a row."""
+        owned = self._table(self.known.float(), self.log.row_offsets[self.log.step_offsets]).copy()
+        owned.sum_duplicates()
+        owned.eliminate_zeros()
+        sizes = np.diff(owned.indptr)
+        owned.data = sizes.repeat(sizes).astype(np.float32) ** -0.5
+        return owned, owned
+
+    @cached_property
+    def by_basket(self) -> tuple[Any, Any]:
+        """With a blank last row, so that each can be set beside the one before."""
+        offsets = self.log.row_offsets
+        baskets = self._table(self.known * offsets.diff() ** -0.5, torch.cat([offsets, offsets[-1:]]))
+        return baskets, baskets
+
+    @cached_property
+    def by_next(self) -> tuple[Any, Any]:
+        offsets, followed = self.log.row_offsets, later_baskets(self.log, self.known) > 0
+        previous = self._table(followed * offsets.diff() ** -0.5, torch.cat([offsets[:1], offsets]))
+        return previous, self.by_basket[0]
+
+    def _table(self, weights: Tensor, offsets: Tensor) -> Any:
+        """Each purchase has its basket's weight [S], and a row holds those between two `offsets`."""
         from scipy.sparse import csr_array  # slow to import, and serving never needs it
 
-        def table(rows: Tensor, weights: Tensor, count: int) -> Any:
-            places = (rows.numpy(), self.items.numpy())
-            return csr_array((weights.numpy(), places), shape=(count, self.item_count))
-
-        first, steps = (~self.again).float(), len(self.known)
-        owned = table(self.users, first * self.users.bincount(first)[self.users].rsqrt(), self.log.user_count)
-        baskets = table(self.steps, self.shares.sqrt(), steps + 1)
-        previous = table(self.steps + 1, self.shares.sqrt() * (self.later > 0), steps + 1)
-        pairs = starmap(association_factors, [(owned, owned), (baskets, baskets), (previous, baskets)])
-        sources, targets = zip(*pairs, strict=True)
-        return torch.stack(sources, 1), torch.stack(targets, 1)
+        parts = weights[self.log.row_steps].numpy(), self.log.items.numpy(), offsets.numpy()
+        return csr_array(parts, shape=(len(offsets) - 1, self.item_count))

@@ -29,6 +29,7 @@ class PersonalFrequency(FittedBasketPolicy[FrequencyConfig]):
 
     name = "frequency"
     config_class = FrequencyConfig
+    streams = True
     counts: Tensor
 
     def __init__(self, spec: PolicySpec) -> None:

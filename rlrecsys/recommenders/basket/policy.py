@@ -14,7 +14,6 @@ from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import generator_for, seeded
 from rlrecsys.data.splits import Part
-from rlrecsys.models.basket.folds import with_a_past
 from rlrecsys.models.basket.purchases import Purchases
 
 if TYPE_CHECKING:
@@ -84,7 +83,6 @@ class LearnedBasketPolicy(FittedBasketPolicy[Config]):
         return copy.deepcopy(self).learn(dataset, everything, seed, silent, afresh=False)
 
     def learn(self, dataset: "Dataset", upto: Part, seed: int, progress: Progress, afresh: bool) -> Self:
-        log, seen, generator = dataset.sequences, dataset.parts <= upto, generator_for(seed, self.name, upto)
-        held_out = with_a_past(log, ~seen & (dataset.parts == Part.VALIDATION))
-        type(self).fitting(self.scorer, log, seen, held_out, self.config, generator, progress, afresh)
+        generator = generator_for(seed, self.name, upto)
+        type(self).fitting(self.scorer, dataset, upto, self.config, generator, progress, afresh)
         return self
