@@ -8,11 +8,13 @@ python cluster/drill.py /mnt/shared/drill
 import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 import psutil
 import ray
+import torch
 from polars.testing import assert_frame_equal
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -27,29 +29,36 @@ from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.slate import SlateTask
 from rlrecsys.tasks.task import save_run
 
-SETTINGS = {"data.memory_rows": 300_000, "agent.steps": 32_000, "simulator.judge_slates": 2000}
+SETTINGS = {"data.memory_rows": 120_000, "agent.steps": 32_000, "simulator.judge_slates": 2000}
 RESOURCES = {"resources.workers": 2, "resources.learners": 2}
 VICTIMS = {
-    "preparing": ("ray::ReadRange->Map", 0),
-    "user model": ("ray::RayTrainWorker", 9),
+    "preparing": ("Map(task)", 0),
+    "user model": ("ray::RayTrainWorker", 5),
     "agent": ("ray::_WrappedExecutable", 0),
-    "update on all rows": ("ray::RayTrainWorker", 6),
+    "update on all rows": ("ray::RayTrainWorker", 1.5),
     "recommend": ("ray::_slates", 0),
-    "update": ("ray::RayTrainWorker", 3),
+    "update": ("ray::RayTrainWorker", 1.5),
 }
-"""For each stage, the title of its workers, and the CPU seconds after which one is at work."""
+"""For each stage, the title of its workers, and how many CPU seconds into its fit one is killed."""
+ONE_THREAD = {"env_vars": {"OMP_NUM_THREADS": "1"}}
+"""The test hosts share their cores."""
+
+
+def exchanges_gradients(process: psutil.Process) -> bool:
+    return any("gloo" in name.read_text() for name in Path(f"/proc/{process.pid}/task").glob("*/comm"))
 
 
 @ray.remote(num_cpus=0)
 def at_work(title: str, seconds: float) -> int:
+    begun: dict[int, float] = {}
     while True:
-        for process in psutil.process_iter(["cmdline", "cpu_times"]):
-            if (
-                " ".join(process.info["cmdline"] or ()).startswith(title)
-                and process.info["cpu_times"].user > seconds
-            ):
-                return process.pid
-        time.sleep(0.2)
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if title in " ".join(process.cmdline()) and (not seconds or exchanges_gradients(process)):
+                    used = process.cpu_times().user
+                    if used - begun.setdefault(process.pid, used) >= seconds:
+                        return process.pid
+        time.sleep(0.1)
 
 
 @ray.remote(num_cpus=0)
@@ -87,9 +96,12 @@ def main(folder: Path, pool: ThreadPoolExecutor) -> None:
     def reached(stage: str, *_: object) -> None:
         if stage in VICTIMS and stage not in kills:
             kills[stage] = pool.submit(kill_a_worker, stage)
+            kills[stage].add_done_callback(Future.result)  # which reports an error at once
+            if stage == "agent":  # it is under way by its first report, and could be over before the kill
+                kills[stage].result()
 
     (alone := folder / "alone").mkdir(parents=True)
-    rlrecsys.simulate("shop", log := folder / "log.parquet", visits=20_000)
+    rlrecsys.simulate("shop", log := folder / "log.parquet", visits=8000)
     reached("preparing")
     results = rlrecsys.train(
         log, run := folder / "run", settings=SETTINGS | RESOURCES, address="auto", progress=reached
@@ -102,10 +114,10 @@ def main(folder: Path, pool: ThreadPoolExecutor) -> None:
         assert_frame_equal(read(run), read(alone), check_row_order=False)
     print("The prepared rows are those of the whole log in one machine's memory.")
 
-    users = range(45_000)
+    users = range(20_000)
     reached("recommend")
-    lists = rlrecsys.recommend(run, users=users, k=1, at=0, address="auto")
-    assert (lists["item"] == rlrecsys.recommend(run, users=users, k=1, at=0)["item"]).mean() > 0.999
+    lists = rlrecsys.recommend(run, users=users, k=1, at=2e9, address="auto")
+    assert (lists["item"] == rlrecsys.recommend(run, users=users, k=1, at=2e9)["item"]).mean() > 0.999
 
     later = rlrecsys.simulate("shop", visits=30, seed=1).with_columns(pl.col("user") + 10**6)
     retrained = rlrecsys.retrain(run, folder / "retrained", later, address="auto", progress=reached)
@@ -123,5 +135,6 @@ def main(folder: Path, pool: ThreadPoolExecutor) -> None:
 
 
 if __name__ == "__main__":
-    with ThreadPoolExecutor() as threads, local_ray("auto"):
+    torch.set_num_threads(1)
+    with ThreadPoolExecutor() as threads, local_ray("auto", runtime_env=ONE_THREAD):
         main(Path(sys.argv[1]), threads)

@@ -179,7 +179,7 @@ def test_an_agent_takes_the_gpu_unasked_and_resumes_on_it(algo, task_for, ray_cl
         ({"gpus_per_learner": 0}, "cuda", 2, 0, 0),
     ],
 )
-def test_which_gpus_an_agent_takes(asked, here, free, learners, gpus, monkeypatch):
+def test_which_gpus_an_agent_takes(asked, here, free, learners, gpus, ray_cluster, monkeypatch):
     monkeypatch.setattr(cluster, "fitting_device", lambda: torch.device(here))
     monkeypatch.setattr(cluster, "free_gpus", lambda: free)
     resources = cluster.with_free_gpus(Resources(**asked))

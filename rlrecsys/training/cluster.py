@@ -50,8 +50,8 @@ def trial_shares(resources: Resources) -> list[Share]:
 
 def with_free_gpus(resources: Resources) -> Resources:
     """Unless told otherwise, an agent learns on this machine's GPU, or else on free ones of the cluster."""
-    if resources.gpus_per_learner is not None:
-        return resources
+    if resources.gpus_per_learner is not None or ray.util.get_current_placement_group():
+        return resources  # a sweep's trial keeps to what it has reserved
     if not resources.learners and fitting_device().type == "cuda":
         return resources.model_copy(update={"gpus_per_learner": 1})
     if free_gpus() >= (learners := resources.learners or 1):

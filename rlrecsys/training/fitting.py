@@ -66,7 +66,7 @@ def _fitted(stage: str, fit: Callable[[], nn.Module], scaling: train.ScalingConf
             outcome = cloudpickle.loads(trainer.fit().return_value)
         except train.TrainingFailedError as error:
             reason = str(error).strip().splitlines()[-1]
-            raise TrainingError(f"fitting the {stage} failed {1 + RESTARTS} times: {reason}") from error
+            raise TrainingError(f"fitting the {stage} failed on the cluster: {reason}") from error
     if isinstance(outcome, RlrecsysError):
         raise outcome
     return outcome
