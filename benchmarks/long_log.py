@@ -64,6 +64,18 @@ def counting_rows(marks: dict) -> None:
     fitting.stream = watched
 
 
+def first_lists(run: Path) -> tuple[float, float]:
+    import rlrecsys
+
+    begun, recommender = time.process_time(), rlrecsys.load(run)
+    first, *others = recommender.known.users.sample(101, seed=0)
+    recommender.recommend(users=[first])
+    opened = time.process_time()
+    for user in others:
+        recommender.recommend(users=[user])
+    return opened - begun, 1e3 * (time.process_time() - opened) / len(others)
+
+
 def train(log: Path, run: Path) -> str:
     import rlrecsys
     from rlrecsys.data import sharding
@@ -81,6 +93,7 @@ def train(log: Path, run: Path) -> str:
     sharding._prepared, task.save_run = begins("shards", sharding._prepared), begins("saving", task.save_run)
     results = train(log, run, progress=progress, understood=lambda summary: progress("user model", 0, ""))
     seconds, rows = np.diff([*begun.values(), time.process_time()]), results.data["rows"]
+    opening, each_ms = first_lists(run)
     learned = sum(int(each.sum()) for each in marks.values())
     users = (
         pl.scan_parquet(run / "histories.parquet").select("user").unique().count().collect(engine="streaming")
@@ -90,6 +103,7 @@ def train(log: Path, run: Path) -> str:
         [
             f"{rows:,} rows, of which {learned:,} were learned from",
             f"  {results.data['users']:,} users, of whom {users.item():,} have a history",
+            f"  serving: {opening:.0f} CPU s to open the run, then {each_ms:.1f} ms for a user's first list",
             *(f"  {stage}: {each:.0f} CPU s" for stage, each in zip(begun, seconds, strict=True)),
             f"  in all: {seconds.sum():.0f} CPU s, {1e6 * seconds.sum() / rows:.2f} µs a row",
             *(f"  NDCG@10 of {name}: {row['NDCG@10']:.4f}" for name, row in table.items()),

@@ -22,6 +22,7 @@ from rlrecsys.core.seeding import seeded
 from rlrecsys.data.dataset import Dataset
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.kept import latest_steps, whole_histories
+from rlrecsys.inference.long_record import MOST_DECODED, LongRecord
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.recommenders.registry import build_policy
 
@@ -106,20 +107,20 @@ def save_histories(run: Path, dataset: Dataset, steps: int) -> None:
     )
 
 
-def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | None:
-    """A function that decodes the file as it is now. None if the run was shipped without its users' data."""
+def open_histories(run: str | Path) -> Callable[[], pl.DataFrame] | LongRecord | None:
+    """What decodes the file as it is now. None if the run was shipped without its users' data."""
     path = Path(run).expanduser() / HISTORIES
     if not path.exists():
         return None
     with refusing_damage(path):
-        stored = pl.scan_parquet(read_sealed(path))
-        columns = range(len(stored.collect_schema()))
+        stored = pl.scan_parquet(content := read_sealed(path))
+        columns, rows = range(len(stored.collect_schema())), stored.select(pl.len()).collect().item()
 
     def read() -> pl.DataFrame:
         with refusing_damage(path):  # a column at a time, since joining its chunks copies it
             return pl.DataFrame([stored.select(pl.nth(n)).collect().to_series().rechunk() for n in columns])
 
-    return read
+    return LongRecord(content, read) if rows > MOST_DECODED else read
 
 
 def model_in(run: Path) -> str | None:

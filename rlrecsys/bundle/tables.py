@@ -14,6 +14,8 @@ from rlrecsys.core.files import written_whole
 MARK, BLANK = b"rlrecsys sha256 ", b"0" * 64
 """In the file's metadata, the checksum follows the mark. It is taken with a blank in its own place."""
 METADATA = {"checksum": (MARK + BLANK).decode()}
+ROW_GROUP = 2**14
+"""Of a long table, from which one user's rows are read in a millisecond."""
 
 
 def write_sealed(
@@ -39,7 +41,7 @@ def _write_all(tables: Iterable[pl.DataFrame], blank: pl.DataFrame, path: Path) 
     schema = blank.to_arrow().schema
     with parquet.ParquetWriter(path, schema, compression="zstd", write_statistics=["user"]) as writer:
         for table in tables:
-            writer.write_table(pl.concat([blank, table], how="diagonal_relaxed").to_arrow())
+            writer.write_table(pl.concat([blank, table], how="diagonal_relaxed").to_arrow(), ROW_GROUP)
         writer.add_key_value_metadata(METADATA)
 
 

@@ -19,7 +19,8 @@ from rlrecsys.data.options import DataOptions
 from rlrecsys.data.schema.columns import USERS
 from rlrecsys.data.schema.times import times
 from rlrecsys.data.schema.values import BadCell
-from rlrecsys.data.schema.vocabulary import Vocabulary, as_ids
+from rlrecsys.data.schema.vocabulary import Vocabulary, as_ids, numbered
+from rlrecsys.inference.known_users import KnownUsers
 
 MAX_SLOTS = 200_000_000
 """Users × k in one call. The result is held in memory."""
@@ -60,17 +61,17 @@ def history_rows(encoder: LogEncoder, history: Source) -> pl.DataFrame:
 
 
 def history_groups(
-    encoder: LogEncoder, history: Source | None, named: pl.Series | None
-) -> Iterator[tuple[pl.DataFrame | None, pl.Series | None]]:
+    encoder: LogEncoder, known: KnownUsers, history: Source | None, named: pl.Series | None
+) -> Iterator[tuple[pl.DataFrame | None, pl.Series]]:
     """Some users' rows at a time, with those of the `named` who are among them. Last come the other named."""
     for rows in () if history is None else encoder.read_parts(_rows_not_ids(history)):
         if named is None:
-            yield rows, None
+            yield rows, numbered(rows["user"])[1]
         elif (present := Vocabulary(rows["user"].unique()).numbers(named) >= 0).any():
             yield rows, named.filter(present)
             named = named.filter(~present)
-    if history is None or named is not None:
-        yield None, named
+    if named is not None:
+        yield from ((None, some) for some in known.in_groups(named))
 
 
 def _rows_not_ids(history: Source) -> Source:

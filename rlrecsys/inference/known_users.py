@@ -11,12 +11,14 @@ from rlrecsys.core.sequences import Sequences
 from rlrecsys.data.encoder import LogEncoder
 from rlrecsys.data.schema.vocabulary import Vocabulary
 from rlrecsys.inference.histories import Histories
+from rlrecsys.inference.long_record import LongRecord
 
 Record = pl.DataFrame | Callable[[], pl.DataFrame] | None
 """Rows of `Dataset.table`, in its order, or a function that reads them."""
 
 NOBODY = "\0"
 """An id that no run knows."""
+ROWS_AT_ONCE = 8_000_000
 
 
 class KnownUsers:
@@ -57,6 +59,10 @@ class KnownUsers:
         )  # a user costs as much as 2 steps
         return everyone[order[sizes.cumsum(0) <= steps]]
 
+    def in_groups(self, users: pl.Series) -> list[pl.Series]:
+        """Each can be recalled at once."""
+        return [users]
+
     def has(self, users: pl.Series) -> np.ndarray:
         return self._index.numbers(users) >= 0
 
@@ -71,3 +77,37 @@ class KnownUsers:
         return Histories.of(
             self._encoder, self._encoder.encode(self.rows, users), self._encoder.conventions.clock
         )
+
+
+class ManyUsers(KnownUsers):
+    """Only those who are asked for are read and encoded, so memory follows the users and not their rows."""
+
+    def __init__(self, record: LongRecord, encoder: LogEncoder) -> None:
+        super().__init__(record.whole, encoder)
+        self._long = record
+
+    def recall(self, users: pl.Series) -> Histories:
+        numbers = self._index.numbers(users)
+        return self._some(np.unique(numbers[numbers >= 0])).recall(users)
+
+    @property
+    def sequences(self) -> Sequences:
+        """Of the first users, who are a random sample."""
+        return self._some(np.arange(1 + (self._long.users["stop"][:-1] < ROWS_AT_ONCE).sum())).sequences
+
+    def latest(self, steps: int, memory: int) -> Histories:
+        """Nobody, since to find them would take reading everyone."""
+        return self.recall(self.users.clear())
+
+    def in_groups(self, users: pl.Series) -> list[pl.Series]:
+        numbers = self._index.numbers(users)
+        order = numbers.argsort(kind="stable")
+        groups = self._long.users["rows"].to_numpy()[numbers[order]].cumsum() // ROWS_AT_ONCE
+        return [users.gather(np.sort(each)) for each in np.split(order, np.flatnonzero(np.diff(groups)) + 1)]
+
+    @cached_property
+    def _index(self) -> Vocabulary:
+        return Vocabulary(self._long.users["user"])
+
+    def _some(self, numbers: np.ndarray) -> KnownUsers:
+        return KnownUsers(self._long.rows_of(numbers), self._encoder)

@@ -36,7 +36,8 @@ from rlrecsys.inference.explanations import check_size, explanations, no_explana
 from rlrecsys.inference.histories import Histories
 from rlrecsys.inference.kept_lists import KeptLists
 from rlrecsys.inference.kept_states import LARGEST_BATCH, STEPS_READ_AHEAD, KeptStates
-from rlrecsys.inference.known_users import NOBODY, KnownUsers, Record
+from rlrecsys.inference.known_users import NOBODY, KnownUsers, ManyUsers, Record
+from rlrecsys.inference.long_record import LongRecord
 from rlrecsys.inference.neighbours import Neighbours
 from rlrecsys.inference.rules import Rules
 from rlrecsys.inference.steering import Steering, check_boosts
@@ -50,13 +51,15 @@ class Recommender:
         self,
         policy: ShippedPolicy,
         encoder: LogEncoder,
-        record: Record = None,
+        record: Record | LongRecord = None,
         model: str | None = None,
         seed: int | None = None,
     ) -> None:
         """`model` names the policy in replies."""
         self.policy, self.encoder = policy.eval(), encoder
-        self.known = KnownUsers(record, encoder)
+        self.known = (
+            ManyUsers(record, encoder) if isinstance(record, LongRecord) else KnownUsers(record, encoder)
+        )
         self.model = model or policy.spec.algo
         self.catalogue, self.generator = Catalogue(encoder), torch.Generator()
         self.answering = KeptLists(policy) if policy.keeps_lists else KeptStates(policy)
@@ -203,7 +206,7 @@ class Recommender:
     @cached_property
     def neighbours(self) -> HistoryPolicy:
         """Without a record of users, the policy's list for somebody who has taken just that item."""
-        return Neighbours(self.known.sequences, self.encoder) if len(self.known.rows) else self.policy
+        return Neighbours(self.known.sequences, self.encoder) if len(self.known.users) else self.policy
 
     def lists(
         self, users: pl.Series, points: DecisionPoints, k: int, rules: ItemRules, explain: bool = False,

@@ -6,7 +6,7 @@ from typing import Self
 
 import polars as pl
 
-from rlrecsys.data.schema.vocabulary import extended, numbered
+from rlrecsys.data.schema.vocabulary import extended
 from rlrecsys.inference.histories import Histories, reported
 from rlrecsys.inference.recommender import Recommender
 from rlrecsys.serving.kept_histories import stored_rows
@@ -30,13 +30,11 @@ class Campaign:
     @classmethod
     def read(
         cls, run: Path, location: str | Path | None, trained: Recommender, log: pl.DataFrame | None,
-        users: pl.Series | None,
+        users: pl.Series,
     ) -> Self:  # fmt: skip
         """A user's feedback follows their rows in `log`, or without any the run's record of them."""
         with Store(run, location) as store:
             site, learned = store.site(), watermark_of(store, run)
-            if users is None:
-                users = _everyone(trained, store) if log is None else numbered(log["user"])[1]
             if site.erased:
                 users = users.filter([digest(name) not in site.erased for name in users.cast(pl.String)])
             recommender = Model(trained, learned, site.added).as_of(site)
@@ -52,9 +50,10 @@ class Campaign:
         return cls(site, recommender, users, histories)
 
 
-def _everyone(trained: Recommender, store: Store) -> pl.Series:
+def everyone(run: Path, location: str | Path | None, trained: Recommender) -> pl.Series:
     """Those on record, and then those who have given feedback under a name."""
-    named = pl.Series(store.reporting_users(), dtype=pl.String)
+    with Store(run, location) as store:
+        named = pl.Series(store.reporting_users(), dtype=pl.String)
     return extended(
         trained.known.users,
         named.filter(~trained.known.has(named) & ~named.str.starts_with("anonymous ").to_numpy()),

@@ -58,11 +58,13 @@ def recommend(
     named = None if users is None else user_ids(recommender.encoder, users).unique(maintain_order=True)
     run, files = Path(run).expanduser(), (DEFAULT_FILE, LINK)
     served = store or os.environ.get(STORE) or any((run / name).exists() for name in files)
+    if served:
+        from rlrecsys.serving.campaigns import Campaign, everyone  # which takes a second to import
+    if named is None and log is None:
+        named = everyone(run, store, recommender) if served else recommender.known.users
 
-    def lists(rows: pl.DataFrame | None, some: pl.Series | None) -> pl.DataFrame:
+    def lists(rows: pl.DataFrame | None, some: pl.Series) -> pl.DataFrame:
         if served:
-            from rlrecsys.serving.campaigns import Campaign  # which takes a second to import
-
             campaign = Campaign.read(run, store, recommender, rows, some)
             current, some, histories = campaign.recommender, campaign.users, campaign.histories
             rules = current.rules(*campaign.site.rules_for(current.page(page)), asked)
@@ -74,7 +76,8 @@ def recommend(
         return current.lists(some, current.on_page(histories.at(seconds(at)), page), k, rules, explain)
 
     with scoring_at(address):
-        slates = _in_order(list(starmap(lists, history_groups(recommender.encoder, log, named))), named)
+        groups = history_groups(recommender.encoder, recommender.known, log, named)
+        slates = _in_order(list(starmap(lists, groups)), named)
     if out is not None:
         write_table(slates, out)
     return slates

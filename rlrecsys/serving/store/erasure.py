@@ -52,10 +52,11 @@ def _erase(runs: Iterable[Path], chosen: Chosen) -> list[str]:
 
 
 def _remove_rows(run: Path, path: Path, chosen: Chosen) -> None:
-    if not chosen(pl.read_parquet(path, columns=["user"], glob=False).to_series()).any():
+    users = pl.scan_parquet(path, glob=False).select("user").unique().collect(engine="streaming")["user"]
+    if (gone := users.filter(chosen(users))).is_empty():
         return
     with FileLock(run / ".erasing"):  # or another replica could put back the rows that it has read
-        rows = pl.read_parquet(read_sealed(path))
-        write_sealed(rows.filter(~chosen(rows["user"])), path)
+        kept = pl.scan_parquet(read_sealed(path)).filter(~pl.col("user").is_in(gone.implode()))
+        write_sealed(blank := kept.clear().collect(), path, kept.collect_batches(), [blank])
         if path.name == USER_FEATURES:
             reseal(run)
