@@ -93,7 +93,8 @@ class ManyUsers(KnownUsers):
     @property
     def sequences(self) -> Sequences:
         """Of the first users, who are a random sample."""
-        return self._some(np.arange(1 + (self._long.users["stop"][:-1] < ROWS_AT_ONCE).sum())).sequences
+        starts = self._long.users.select(pl.col("stop") - pl.col("rows")).to_numpy()
+        return self._some(np.flatnonzero(starts < ROWS_AT_ONCE)).sequences
 
     def latest(self, steps: int, memory: int) -> Histories:
         """Nobody, since to find them would take reading everyone."""
