@@ -39,7 +39,8 @@ class ContentRegression(nn.Module):
     def lifts(self, tastes: Tensor, content: Tensor) -> Tensor:
         """How many times likelier than the average item [B, M] each of `content` [B, M, F] or [M, F] is."""
         # It never reaches 0, so that items for which the line is negative keep their order.
-        return nn.functional.softplus(1 + (tastes[:, None] @ (content - self.centre).mT)[:, 0], beta=4)
+        lines = (tastes[:, None] @ content.mT)[:, 0] + (1 - tastes @ self.centre)[:, None]
+        return nn.functional.softplus(lines, beta=4)
 
 
 def with_ranges(features: Tensor, clicks: Tensor) -> Tensor:

@@ -54,13 +54,16 @@ class TwoStages(nn.Module):
         """Each item's probability of being the next click [B, N]."""
         found = self.retrieve(observation)
         chances = found.chances.mul_(FIRST_STAGE_SHARE)
-        if len(unclicked := (self.signals.popularity.totals == 0).nonzero()[:, 0]):
-            chances.index_add_(1, unclicked, self._by_content(found.tastes, unclicked))
+        if (unclicked := self.signals.popularity.totals == 0).any():
+            tail = slice(int(unclicked.max(0).indices), None)  # they mostly come last, and a slice is no copy
+            chances[:, tail].addcmul_(self._by_content(found.tastes, tail), unclicked[tail])
         learned = self.reranker(found.features).sigmoid() * (found.items != NO_ITEM)
         chances.scatter_add_(1, found.items.clamp(min=0), (1 - FIRST_STAGE_SHARE) * learned)
         return chances[:, : observation.mask.shape[1]].clamp_(max=1)
 
-    def _by_content(self, tastes: Tensor, items: Tensor) -> Tensor:
+    def _by_content(self, tastes: Tensor, items: slice) -> Tensor:
         """The chances of `items`, were nothing but its content known of any item."""
         content = self.signals.sequence.placed_vectors
-        return self.signals.content.lifts(tastes, content[items]) * (1 - self.discounts[items]) / len(content)
+        return self.signals.content.lifts(tastes, content[items]) * (
+            (1 - self.discounts[items]) / len(content)
+        )
