@@ -120,6 +120,10 @@ class ChainSimulators(Simulators[ChainModel]):
         tempered = TemperedWorld(world, self._leaving[1], credits.get(Effect.LEAVING, 1))
         return self._spanning(tempered, credits, Horizon(days))
 
+    def second_opinion(self) -> World:
+        visits = self.world(self.model, self.held_out_users, self.days)
+        return self._spanning(visits, self.credits, Horizon(self.days))
+
     def _spanning(self, world: World, credits: Mapping[Effect, float], horizon: Horizon) -> World:
         return ReturningChain(world, self.returns.credited(credits), horizon) if horizon.days else world
 

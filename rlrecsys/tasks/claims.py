@@ -58,6 +58,8 @@ class Claim:
         highs = {effect: min(1, share.high or 0) for effect, share in shares.items()}
         if unproven := {effect: high for effect, high in highs.items() if high > credits[effect] + 0.2}:
             doubts.append(Doubt(self._gain_with(unproven), 0))
+        if self.table.gains[self.own].above_zero and (world := simulators.second_opinion()) is not None:
+            doubts.append(Doubt(self._gain_in(world), 0))
         gain = simulated_gain(self.table, self.own, doubts, self._evidence())
         return gain if simulators.held_out_has_skill() else gain.model_copy(update={"low": min(gain.low, 0)})
 
@@ -78,7 +80,9 @@ class Claim:
         return remarks
 
     def _gain_with(self, credits: dict[Effect, float]) -> float:
-        world = self.simulators.checked(self.simulators.credits | credits, self.simulators.days)
+        return self._gain_in(self.simulators.checked(self.simulators.credits | credits, self.simulators.days))
+
+    def _gain_in(self, world: World) -> float:
         return measured_gain(self._compared(world, self.own, GREEDY), self.own, "").estimate
 
     def _lost_returns(self, shipped: str) -> list[str]:

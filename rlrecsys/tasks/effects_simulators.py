@@ -116,6 +116,9 @@ class EffectsSimulators(Simulators[EffectsModel]):
     def held_out(self) -> EffectsWorld | None:
         return self.checked(self.credits, self.days) if self.held_out_users.any() else None
 
+    def second_opinion(self) -> None:
+        """There is only the one model."""
+
     def held_out_has_skill(self) -> bool:
         """Each of its effects was checked, which says more."""
         return True

@@ -105,6 +105,10 @@ class Simulators(ABC, Generic[Model]):
     def checked(self, credits: Mapping[Effect, float], days: float) -> World:
         """The held-out simulator with so much of each effect, over a horizon of `days`."""
 
+    def second_opinion(self) -> World | None:
+        """The user model's own world. The held-out one knows items less well, and so understates gains."""
+        return self.world(self.model, self.held_out_users)
+
     @property
     def credits(self) -> dict[Effect, float]:
         return {effect: credit(share) for effect, share in self.shares.items()}
