@@ -1,5 +1,7 @@
 """What is caused is credited, and what merely goes together is not."""
 
+import math
+
 import pytest
 import torch
 
@@ -63,3 +65,11 @@ def test_a_history_of_bare_items_says_who_the_user_is():
     belief = simulators.model.follow(history, torch.zeros(2, 0))
     fan, other = belief.classes.exp() @ simulators.model.class_chances[:, niche].mean(1)
     assert fan > 1.3 * other
+
+
+def test_an_agent_meets_no_deadline_where_the_site_has_none():
+    simulators = fitted("retention")[0]
+    assert not simulators.model.capped
+    assert simulators.training.world.deadline == math.inf
+    assert simulators.held_out.deadline == simulators.model.longest_visit
+    assert fitted("activity")[0].model.capped

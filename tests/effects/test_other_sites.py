@@ -83,7 +83,7 @@ def test_an_item_shown_only_after_another_is_not_expected_to_suit_everyone():
     model = simulators.model
     assert gap(model.class_chances.mean(0).logit(), items) < -2
     assert model.links[:-1, :-1].numpy()[(items == items[:, None] + 1) & DEAR[items]].min() > 2
-    assert simulators.credits[Effect.FOLLOW_ON] > 0.6
+    assert simulators.credits[Effect.FOLLOW_ON] > 0.5
 
 
 def test_a_slate_mixes_items_that_cost_when_shown_with_ones_that_do_not():

@@ -7,6 +7,7 @@ from rlrecsys.evaluation.credit import Outcomes, credit
 from rlrecsys.models.effects.gaps import Comeback, Gaps
 from rlrecsys.models.effects.links import find_links
 from rlrecsys.models.effects.model import EffectsModel
+from rlrecsys.models.effects.nuisance import DAY, Calendar
 from rlrecsys.models.user.config import LogShape, UserModelConfig
 
 
@@ -118,3 +119,12 @@ def test_an_instrument_tells_an_effect_from_a_trait(caused):
         shown
     )
     assert credit(share) == pytest.approx(caused, abs=0.15)
+
+
+def test_the_calendar_adds_nothing_on_average_and_the_future_is_like_the_recent_past():
+    calendar, times = Calendar(1), torch.arange(0, 28 * DAY, 1800).double()
+    calendar.cover(times)
+    calendar.table.data[:, 0] = torch.arange(len(calendar.table))
+    assert calendar(times).mean().item() == pytest.approx(0, abs=1e-3)
+    last_week = times[times >= 21 * DAY]
+    assert calendar(last_week + 70 * DAY).mean().item() == pytest.approx(calendar(last_week).mean().item())

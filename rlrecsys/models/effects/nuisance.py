@@ -11,18 +11,30 @@ HOURS, WEEKDAYS, PERIODS = 24, 7, 128
 
 
 class Calendar(nn.Module):
-    """What the hour, the weekday and the period add to each outcome. A long log has periods of days."""
+    """What the hour, the weekday and the period add to each outcome. A long log has periods of days.
+
+    Each adds nothing on average over the log, since a simulator leaves them out. Periods that come after the
+    log are like its last quarter.
+    """
 
     span: Tensor
+    centring: Tensor
+    """What turns the table's rows into those effects [rows, rows]."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.zeros(HOURS + WEEKDAYS + PERIODS, size))
         self.register_buffer("span", torch.tensor([0, 1], dtype=torch.double))
+        self.register_buffer("centring", torch.eye(len(self.table)))
 
     def cover(self, times: Tensor) -> None:
         first = times.min() // DAY
-        self.span = torch.stack([first, (times.max() // DAY - first) // PERIODS + 1])
+        self.span = torch.stack([first, (times.max() // DAY - first) // (PERIODS - 1) + 1])
+        cells, rows = self.cells(times), len(self.table)
+        shares = torch.stack([each.bincount(minlength=rows) for each in cells.T]) / len(times)
+        self.centring = torch.eye(rows) - shares.sign().T @ shares
+        latest = cells[:, 2].sort().values[-len(times) // 4 :]
+        self.centring[latest[-1] + 1 :] = latest.bincount(minlength=rows) / len(latest) @ self.centring
         self.table.data.zero_()
 
     def cells(self, times: Tensor) -> Tensor:
@@ -33,7 +45,7 @@ class Calendar(nn.Module):
         return torch.stack(cells, 1).long()
 
     def forward(self, times: Tensor) -> Tensor:
-        return embedding(self.cells(times), self.table).sum(1) / 4
+        return embedding(self.cells(times), self.centring @ self.table).sum(1) / 4
 
 
 class LoggingPolicy(nn.Module):
