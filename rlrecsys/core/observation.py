@@ -67,13 +67,13 @@ class Observation(Batch):
     context: Tensor  # [B, F] float; F may be 0
     history: History | None = None
     candidates: Tensor | None = None  # [B, C] long; None stands for items 0 to C - 1
-    candidate_scores: Tensor | None = None  # [B, C] float: the policy's own, where its retrieval has them
     candidate_features: Tensor | None = None  # [B, C, D] float
     candidate_groups: Tensor | None = None  # [B, C] long: items of one group are of one kind, such as a topic
     # What a supervised model expects of each candidate. Agents learn long-term value on top of these.
     click_chances: Tensor | None = None  # [B, C] float: of a click, were it shown alone
     click_values: Tensor | None = None  # [B, C] float: the reward of that click
     long_term_values: Tensor | None = None  # [B, C] float: the log of a factor for what it does to the visit
+    candidate_scores: Tensor | None = None  # [B, C] float: the policy's own, where its retrieval has them
     times: Tensor | None = None  # [B] double: the present in epoch seconds, where the log has a clock
     state: Any = None  # what the policy's `follow` made of `history`, where that is at hand
     exit_hazards: Tensor | None = None  # [B, C] float: what showing it adds to the log-odds of leaving

@@ -85,13 +85,13 @@ def test_over_http_each_page_has_its_own_size(run, log, tmp_path):
 
 
 def test_the_policy_sees_on_which_page_each_past_list_was(run, tmp_path, monkeypatch):
-    def follow(model, *given):
+    def asking(model, *given):
         belief, names = original(model, *given), [page.name for page in model.shape.pages]
         histories.append([names[page] for page in belief.recent.pages[0] if page < len(names)])
         return belief
 
-    site, original, histories = Site(shutil.copytree(run, tmp_path / "run")), ChainModel.follow, []
-    monkeypatch.setattr(ChainModel, "follow", follow)
+    site, original, histories = Site(shutil.copytree(run, tmp_path / "run")), ChainModel.asking, []
+    monkeypatch.setattr(ChainModel, "asking", asking)
     for page in ("entrance", "cart"):
         reply = site.ask(user="new", page=page)
         site.tell(impression=reply["impression"], item=items(reply)[0], click=True)
