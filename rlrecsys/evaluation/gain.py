@@ -8,7 +8,9 @@ from rlrecsys.evaluation.intervals import Estimate
 from rlrecsys.evaluation.results import Comparison, Gain
 
 RANKERS = ("click-greedy", "r4ba")
-FORM_SHARES, FORM_FLOOR = (0.35, 0.7), 0.03
+LARGEST = 100
+"""Over a baseline that earns next to nothing, a ratio is only noise."""
+FORM_SHARES, FORM_FLOOR = (0.35, 0.5), 0.03
 """What a simulator may miss by its form alone: shares of the log of the ratio that it finds, and a floor.
 
 They hold the errors on the development worlds. Shrunken effects more often make a gain too small.
@@ -34,10 +36,13 @@ def gain_in(tables: Mapping[str, Comparison], algo: str) -> Gain:
 def measured_gain(table: Comparison, name: str, evidence: str) -> Gain:
     """With the table's own interval, which holds the luck of its users and nothing else."""
     baseline, gain = table.rows[table.baseline][table.metrics[0]], table.gains[name]
-    size = abs(baseline.mean) or math.inf
+    size = max(abs(baseline.mean), abs(gain.mean) / LARGEST) or math.inf
     share = gain.mean / size
     margin = math.hypot(_margin(gain), share * _margin(baseline)) / size
-    return Gain(estimate=share, low=share - margin, high=share + margin, evidence=evidence)
+    low = share - margin
+    if gain.above_zero:  # the delta method fails for a baseline near zero
+        low = max(low, (gain.mean - _margin(gain)) / (size + _margin(baseline)))
+    return Gain(estimate=share, low=low, high=share + margin, evidence=evidence)
 
 
 def simulated_gain(table: Comparison, name: str, doubts: Sequence[Doubt], evidence: str) -> Gain:

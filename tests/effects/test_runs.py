@@ -29,7 +29,8 @@ def test_the_gain_is_real_and_is_the_agents_own(name, tmp_path):
     assert results.verdict.startswith("RL wins")
     assert rewards["ltv"].low > rewards["untrained ltv"].high
     assert results.horizon_days == pytest.approx(22 * (name == "retention"), abs=2)
-    assert 0 < results.gain.low < true_gain(WORLDS[name], tmp_path / "run") < results.gain.high
+    over_the_horizon = WORLDS[name] | {"days": round(results.horizon_days)}
+    assert 0 < results.gain.low < true_gain(over_the_horizon, tmp_path / "run") < results.gain.high
     assert json.loads((tmp_path / "run/metrics.json").read_text())["gain"]["evidence"].startswith("Simulated")
 
 

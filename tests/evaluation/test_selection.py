@@ -44,6 +44,12 @@ def test_a_gain_is_credited_to_the_part_that_made_it(start, said):
     assert "popular does as well" in verdict
 
 
+def test_a_clear_gain_over_a_baseline_that_earns_next_to_nothing_ships():
+    scores = {"rl": {"reward": 10 + NOISE}, "base": {"reward": 0.001 + NOISE.roll(1)}}
+    simulated = Comparison.of("", "simulated", "", scores, "base")
+    assert select_simulated(simulated, "rl", simulated_gain(simulated, "rl", [], ""), "RL", None).algo == "rl"
+
+
 def test_the_best_challenger_without_an_objection_ships():
     gains = table(rl=1, popular=2)
     assert select(gains, ["rl", "popular"], "RL").algo == "popular"
