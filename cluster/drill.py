@@ -29,7 +29,7 @@ from rlrecsys.tasks.config import TrainConfig
 from rlrecsys.tasks.slate import SlateTask
 from rlrecsys.tasks.task import save_run
 
-SETTINGS = {"data.memory_rows": 120_000, "agent.steps": 32_000, "simulator.judge_slates": 2000}
+SETTINGS = {"data.memory_rows": 75_000, "agent.steps": 32_000, "simulator.judge_slates": 2000}
 RESOURCES = {"resources.workers": 2, "resources.learners": 2}
 VICTIMS = {
     "preparing": ("Map(task)", 0),

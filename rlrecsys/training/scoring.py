@@ -47,6 +47,8 @@ def _spread(
 @ray.remote
 def _slates(shared: bytes, own: bytes, k: int, seed: int) -> Slates:
     (points, policy), (places, histories, users, stops) = map(cloudpickle.loads, (shared, own))
-    points.users[places], points.stops[places] = users, stops
+    users, stops = (torch.zeros_like(points.users).index_copy(0, places, each) for each in (users, stops))
     generator = torch.Generator().manual_seed(seed)
-    return replace(points, sequences=histories).recommend(policy, k, generator, places)
+    return replace(points, sequences=histories, users=users, stops=stops).recommend(
+        policy, k, generator, places
+    )
