@@ -16,6 +16,8 @@ RECALL, DEPTH = 0.99, 160
 OPTIMISM = 4.5
 """A cluster is ranked by its centre's score, plus so many deviations of its items' scores."""
 CACHED_BYTES = 2**29
+MOST_COPIED = 2**16
+"""A narrow subset copies its vectors. `max_per` makes subsets for one request, so a copy must be quick."""
 
 Made = TypeVar("Made")
 _lock = Lock()
@@ -129,7 +131,7 @@ class ItemIndex:
     def _subset(self, masks: Sequence[Tensor]) -> Subset:
         allowed = allowed_by(masks, len(self._clusters))
         # The fewer are allowed, the more clusters must be searched, until it is quicker to score those few.
-        if len(items := np.flatnonzero(allowed)) ** 2 <= self._budget * len(allowed):
+        if len(items := np.flatnonzero(allowed)) ** 2 <= min(self._budget * len(allowed), MOST_COPIED**2):
             return Subset(len(items), items[:0], items=items, vectors=self._vectors[items])
         sizes = np.bincount(self._clusters[items], minlength=self._orders.shape[1])
         scanned = np.quantile(sizes[self._orders].cumsum(1), 0.1, 0)
