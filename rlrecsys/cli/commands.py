@@ -34,7 +34,8 @@ def inspect(
     from rlrecsys.data.options import DataOptions
 
     data = DataOptions.parse(nested(settings)["data"], "data")
-    summary = rlrecsys.inspect(log, task, **data.model_dump(exclude_unset=True))
+    with shown_progress():
+        summary = rlrecsys.inspect(log, task, **data.model_dump(exclude_unset=True))
     if as_json:
         print(json.dumps(summary, indent=2))
     else:

@@ -51,7 +51,8 @@ def export(
     wait_minutes: Wait = WAIT_MINUTES,
 ) -> None:
     """Write the lists that were served, with their feedback, as a log for train and evaluate."""
-    exported = rlrecsys.export(run, out, store=store, wait_minutes=wait_minutes)
+    with shown_progress():
+        exported = rlrecsys.export(run, out, store=store, wait_minutes=wait_minutes)
     print(f"Wrote {exported.rows:,} rows to {out}.")
     if exported.waiting:
         print(f"{exported.waiting:,} lists still wait for feedback. --wait-minutes 0 takes them as they are.")
