@@ -21,6 +21,7 @@ CALLS_BEFORE_TRACING, MOST_GRAPHS = 16, 32
 ESCAPES = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "nonzero", "unique"}
 """Through these, an input's values can steer Python, which a trace would not record."""
 SIZES = {"size", "numel", "__len__"}
+ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "radd", "rsub", "rmul", "where"}
 
 
 class Untraceable(Exception):
@@ -74,6 +75,8 @@ class _Watch(TorchFunctionMode):
         selects = name == "__getitem__" and any(each.dtype == torch.bool for each in _tensors(args[1]))
         if "generator" in kwargs or (derived and (selects or name in ESCAPES)):
             raise Untraceable
+        if name.strip("_") in ARITHMETIC and type(args[-1]) in (int, float) and args[0].dtype == torch.float:
+            args = *args[:-1], torch.tensor(args[-1], dtype=torch.float)  # or the graph converts it each time
         result = function(*args, **kwargs)
         if derived and not isinstance(result, torch.Size) and name not in SIZES:
             self._derived |= {id(each): each for each in _tensors(args[0] if result is None else result)}
