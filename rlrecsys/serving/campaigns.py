@@ -35,7 +35,7 @@ class Campaign:
         """A user's feedback follows their rows in `log`, or without any the run's record of them."""
         with Store(run, location) as store:
             site, learned = store.site(), watermark_of(store, run)
-            if site.erased:
+            if site.erased and len(users):
                 users = users.filter([digest(name) not in site.erased for name in users.cast(pl.String)])
             recommender = Model(trained, learned, site.added).as_of(site)
             users, histories = recommender.histories(log, users)

@@ -166,6 +166,7 @@ def test_a_campaign_follows_the_store(site, run):
     from_log = lists(rlrecsys.recommend(run, shop_log(), users=[4, 5, 6]))
     assert (list(from_log), from_log[4]) == ([4, 6], site.slate(user=4))
     assert recalled not in from_log[6]
+    assert recalled not in rlrecsys.recommend(run, similar=True)["item"]
     export = rlrecsys.export(run, wait_minutes=0).log.filter(user="ann")
     assert lists(rlrecsys.recommend(run, export)) == {"ann": site.slate(user="ann")}
 
