@@ -63,6 +63,16 @@ def test_a_pause_changes_what_comes_next():
     assert (by_attention > 0.8).all()
 
 
+def test_a_habit_is_remembered_past_the_last_clicks():
+    """Each user comes back to an item of their own after three others, which say nothing of it."""
+    rows = pl.DataFrame({"user": range(100)}).join(pl.DataFrame({"step": range(21)}), how="cross")
+    user, step = pl.col("user"), pl.col("step")
+    dataset = dataset_of(
+        rows.select("user", item=pl.when(step % 4 == 0).then(100 + user).otherwise(step % 4))
+    )
+    assert hit_rate(fitted("two-stage", dataset, clicks=3, candidates=10), dataset) > 0.9
+
+
 @pytest.mark.parametrize("when", ["in training", "later"])
 def test_new_items_go_to_the_fans_of_their_genre(when, tmp_path):
     catalogue(range(ITEMS + GENRES * (when == "in training"))).write_csv(tmp_path / "items.csv")

@@ -6,10 +6,11 @@ import torch
 
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.data.dataset import Part
-from rlrecsys.recommenders.next_item import covisitation
-from rlrecsys.recommenders.next_item.clicks import ClickStream
+from rlrecsys.recommenders.next_item import attention, covisitation
+from rlrecsys.recommenders.next_item.clicks import ClickStream, RecentClicks
 from rlrecsys.recommenders.next_item.covisitation import AFTER, BEFORE, NEXT, Covisitation
 from rlrecsys.recommenders.next_item.popularity import PERIODS, Popularity
+from rlrecsys.recommenders.next_item.shared_users import SharedUsers
 from rlrecsys.recommenders.scores import in_order
 from tests.agents.fitted import dataset_of, fans, fitted, recommender
 
@@ -59,6 +60,27 @@ def test_popularity_at_a_moment_holds_no_later_click():
     assert not late.any()
     assert not table.latest[items[0]].any()
     assert table.latest[items[1]].all()
+
+
+def test_ease_tells_a_companion_from_an_item_that_only_shares_one():
+    dataset = log_of(*["ab"] * 300, *["bc"] * 300, *["de"] * 300)
+    table, (a, b, c, d) = SharedUsers(), dataset.encoder.item_numbers([*"abcd"])
+    table.count(clicks_of(dataset), 5)
+    weights = table.regressed(torch.tensor([[b, c, d, a, 99]]), torch.tensor([[a]]))[0, :, 0]
+    assert weights.sign().tolist() == [1, -1, 0, 0, 0]
+
+
+def test_a_visit_that_is_over_holds_no_click():
+    times = [1_700_000_000 + seconds for seconds in (0, 60, 90_000, 90_060)]
+    dataset = dataset_of(pl.DataFrame({"user": 1, "item": [*"abcd"], "time": times}))
+    recent = RecentClicks.of(dataset.observation_at(torch.tensor([1, 2, 3]), 5).history, 5)
+    assert recent.in_visit.sum(1).tolist() == [1, 0, 1]
+
+
+def test_dropout_keeps_the_mean():
+    torch.manual_seed(0)
+    values = attention._dropped(torch.ones(7, 9001), attention.Block(2, dropout=0.3))
+    assert [(values == 0).float().mean(), values.mean()] == pytest.approx([0.3, 1], abs=0.01)
 
 
 def test_sequential_rules_follow_their_formula():

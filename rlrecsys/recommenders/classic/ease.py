@@ -23,6 +23,18 @@ MOST_ITEMS = 20_000
 """B is dense: 1.6 GB at this size, and minutes to invert."""
 
 
+def ease_weights(ratings: Matrix, ridge: float) -> Tensor:
+    """B [M, M], of `ratings` [U, M]."""
+    gram = dense(ratings.T @ ratings)
+    gram.diagonal().add_(ridge)
+    # The matrix is symmetric, and its transpose has the layout in which LAPACK works in place.
+    factor, failed = torch.linalg.cholesky_ex(gram.T, out=(gram.T, torch.zeros((), dtype=torch.int)))
+    if failed:
+        raise InputError(f"a ridge of {ridge:g} is lost in rounding on this log. Raise --set agent.ridge.")
+    inverse = torch.cholesky_inverse(factor, out=factor).T
+    return inverse.div_(-inverse.diagonal()).fill_diagonal_(0).contiguous()
+
+
 class EaseConfig(ClassicConfig):
     tried: ClassVar = {"ridge": (500.0, 20.0, 100.0, 2500.0)}
 
@@ -49,11 +61,7 @@ class Ease(Classic[EaseConfig]):
             raise InputError(f"ease takes up to {MOST_ITEMS:,} items, and the log has {consumed:,}. {remedy}")
         size = min(int(self.popularity.count_nonzero()), self.config.commonest or MOST_ITEMS)
         self.modelled = self.popularity.argsort(descending=True, stable=True)[:size].clone()
-        ratings = ratings[:, self.modelled.numpy()]
-        gram = dense(ratings.T @ ratings)
-        gram.diagonal().add_(self.config.ridge or 0)
-        inverse = torch.linalg.inv(gram)
-        self.weights = inverse.div_(-inverse.diagonal()).fill_diagonal_(0).contiguous()
+        self.weights = ease_weights(ratings[:, self.modelled.numpy()], self.config.ridge or 0)
 
     def predict(self, users: Matrix, mask: Tensor) -> Tensor:
         scores = np.full(users.shape, np.nan, np.float32)

@@ -75,7 +75,7 @@ class SelfAttention(nn.Module):
         self.prior = totals[: self.embedded] ** PRIOR_POWER + RAREST
 
     def vectors(self, items: Tensor) -> Tensor:
-        own = embedding(items.clamp(max=self.embedded - 1), self.embeddings)
+        own = embedding(items.clamp(max=self.embedded - 1), self.embeddings, sparse=True)
         return own * (items < self.embedded)[..., None] + self.placed_vectors[items] @ self.from_content
 
     def states(self, tokens: Tokens, vectors: Tensor) -> Tensor:
@@ -127,4 +127,12 @@ class SelfAttention(nn.Module):
 
 
 def _dropped(values: Tensor, module: "Block | SelfAttention") -> Tensor:
-    return nn.functional.dropout(values, module.dropout, module.training)
+    """Dropout by a random byte for each value. Torch's own draws took a fifth of an update."""
+    if not module.training:
+        return values
+    words = torch.empty(-(-values.numel() // 8), dtype=torch.long, device=values.device).random_(
+        -(2**63), None
+    )
+    dropped = int(256 * module.dropout)
+    kept = words.view(torch.uint8)[: values.numel()].view_as(values) >= dropped
+    return values * kept.view(torch.uint8).float().mul_(256 / (256 - dropped))

@@ -64,7 +64,7 @@ class RecentClicks(Batch):
     items: Tensor  # [B, L] long, or NO_ITEM
     rewards: Tensor  # [B, L] float
     times: Tensor  # [B, L] double; 0 where unknown
-    in_visit: Tensor  # [B, L] bool: of the same visit as the newest
+    in_visit: Tensor  # [B, L] bool: of the visit that is going on, unless the coming list opens one
 
     @classmethod
     def of(cls, history: History, count: int) -> Self:
@@ -81,7 +81,7 @@ class RecentClicks(Batch):
             history.items.flatten(1).gather(1, places).where(present, NO_ITEM),
             history.rewards.flatten(1).gather(1, places) * present,
             times.gather(1, steps) * present,
-            (visits == visits[:, :1]) & present,
+            (visits == history.ends.sum(1, keepdim=True)) & present,
         )
 
     @property

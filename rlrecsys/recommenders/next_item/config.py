@@ -8,8 +8,8 @@ HEADS = 2
 
 
 class RankerConfig(Settings):
-    memory: PositiveInt = Field(1000, description="past steps that a run keeps, to count again in retraining")
-    clicks: PositiveInt = Field(100, description="past clicks that a list depends on")
+    memory: PositiveInt = Field(1000, description="past steps that count for repeats, and that a run keeps")
+    clicks: PositiveInt = Field(100, description="past clicks that the other signals read")
     candidates: PositiveInt = Field(100, description="items that the learned stage scores for each user")
     examples: PositiveInt = Field(30_000, description="held-out clicks that it learns from, at most")
     width: int = Field(64, ge=HEADS, multiple_of=HEADS, description="of the sequence model")

@@ -160,7 +160,10 @@ def _fit_sequence(
         return partial(rows_of(shard, steps(shard) & users[shard.sequences.step_users]).batches, batch)
 
     def losses(device: torch.device) -> Iterator[Tensor]:
+        # The sparse gradients are added into one table, as a new one for each update would cost more.
+        gradient = torch.empty_like(sequence.embeddings)
         for tokens, context in stream(dataset, upto, None, reader):
+            sequence.embeddings.grad = gradient.zero_()
             yield sequence.loss(tokens.to(device), context.to(device))
 
     epoch, rate = math.ceil(row_count / batch), model.config.lr
@@ -194,7 +197,7 @@ class Examples(Batch):
         log, parts, kept_steps = dataset.sequences, [], []
         by_length = steps[(steps - log.step_offsets[log.step_users[steps]]).argsort(stable=True)]
         for some in by_length.split(min(256, max(16, SCORED_CELLS // len(dataset.item_features)))):
-            found = model.retrieve(dataset.observation_at(some, model.config.clicks))
+            found = model.retrieve(dataset.observation_at(some, model.config.memory))
             taken = log.history(some[:, None])
             clicks = ((found.items[..., None] == taken.items) & taken.clicks).any(2)
             hit = clicks.any(1)

@@ -41,14 +41,16 @@ class TwoStages(nn.Module):
     def retrieve(self, observation: Observation) -> Retrieved:
         """An item that nobody has clicked, not even this user, has no features to be reranked by."""
         assert observation.history is not None
-        recent, mask = RecentClicks.of(observation.history, self.config.clicks), observation.mask
+        history = observation.history.last(self.config.memory)
+        recent, mask = RecentClicks.of(history, self.config.clicks), observation.mask
         if not self.timed:  # row numbers stand in for times, and those of two logs have nothing in common
             recent = replace(recent, times=0 * recent.times)
         if not (clicked := self.signals.popularity.totals > 0).all():
             own = nn.functional.pad(clicked, (0, 1)).repeat(len(mask), 1)
             own[torch.arange(len(mask))[:, None], recent.items] = True
             mask = mask & own[:, : mask.shape[1]]
-        return self.signals.retrieve(recent, observation.context, mask, self.config.candidates)
+        taken = history.items.where(history.clicks, NO_ITEM).flatten(1)
+        return self.signals.retrieve(recent, taken, observation.context, mask, self.config.candidates)
 
     def forward(self, observation: Observation) -> Tensor:
         """Each item's probability of being the next click [B, N]."""

@@ -9,13 +9,12 @@ from torch.nn.functional import normalize, pad
 
 from rlrecsys.core.observation import NO_ITEM
 from rlrecsys.core.policy import top_slates
-from rlrecsys.models.factors import association_factors
-from rlrecsys.recommenders.classic.sparse import sparse
 from rlrecsys.recommenders.next_item.attention import SelfAttention
 from rlrecsys.recommenders.next_item.clicks import ClickStream, RecentClicks
 from rlrecsys.recommenders.next_item.content import ContentRegression
 from rlrecsys.recommenders.next_item.covisitation import KINDS, Covisitation, Pairs
 from rlrecsys.recommenders.next_item.popularity import SPANS, Popularity
+from rlrecsys.recommenders.next_item.shared_users import SharedUsers
 
 LINKED, WALKED = 20, 12
 """Neighbours are looked up for so many of the last clicks, and then for so many of the strongest of those."""
@@ -25,7 +24,7 @@ SHORT, LONG, WEIGHTINGS = 1, 2, len(DECAYS) + 2
 SEQUENCE, NEIGHBOURS, SECOND_NEIGHBOURS, REPEATS, POPULAR = 0.52, 0.25, 0.1, 0.1, 0.03
 """The shares of the first stage's mixture."""
 IMPOSSIBLE = -30.0
-FEATURES = 5 + (len(KINDS) + 4) * WEIGHTINGS + 1 + 2 * len(SPANS) + 11
+FEATURES = 5 + (len(KINDS) + 5) * WEIGHTINGS + 3 + 2 * len(SPANS) + 11
 
 
 @dataclass(frozen=True)
@@ -37,32 +36,26 @@ class Retrieved:
 
 
 class Signals(nn.Module):
-    sources: Tensor  # [n + 1, RANK]: sources[i] · targets[j] is how far a user of i is one of j
-    targets: Tensor  # the last row is zero, and stands for all further items
-
     def __init__(self, sequence: SelfAttention, items: int, repeats: bool) -> None:
         super().__init__()
         self.sequence, self.repeats = sequence, repeats
         self.covisitation, self.popularity = Covisitation(), Popularity(items)
         self.content = ContentRegression(sequence.placed_vectors.shape[1])
-        for name in ("sources", "targets"):
-            self.register_buffer(name, torch.zeros(0))
+        self.shared_users = SharedUsers()
 
     def count(self, clicks: ClickStream, stored: Callable[[], Iterable[ClickStream]] = tuple) -> None:
-        """`stored` gives the clicks of a long log's shards. The items' factors need only a sample."""
-        items, embedded = len(self.popularity.totals), self.sequence.embedded
+        """`stored` gives the clicks of a long log's shards. Shared users need only a sample."""
+        items = len(self.popularity.totals)
         self.popularity = Popularity.of(clicks, items, stored())
         self.covisitation = Covisitation.of(clicks, items, stored(), self.popularity.totals)
         self.sequence.count(self.popularity.totals)
         self.content.count(self.sequence.placed_vectors, self.popularity.totals)
-        pairs = (clicks.users * items + clicks.items)[clicks.items < embedded].unique()
-        users = pairs // items
-        entries = users.bincount()[users].rsqrt().numpy(), (users.numpy(), (pairs % items).numpy())
-        owned = sparse(entries, shape=(clicks.log.user_count, embedded + 1))
-        self.sources, self.targets = (side.contiguous() for side in association_factors(owned, owned))
+        self.shared_users.count(clicks, self.sequence.embedded)
 
-    def retrieve(self, recent: RecentClicks, context: Tensor, mask: Tensor, size: int) -> Retrieved:
-        """The `size` likeliest items that `mask` allows."""
+    def retrieve(
+        self, recent: RecentClicks, taken: Tensor, context: Tensor, mask: Tensor, size: int
+    ) -> Retrieved:
+        """The `size` likeliest items that `mask` allows. `taken` [B, T] are a longer past, or NO_ITEM."""
         weights, pairs = _weights(recent), self.covisitation.pairs(recent.items[:, :LINKED])
         queries, past = self.sequence.queries(recent, context), recent.items.clamp(min=0)
         predicted = self._predicted(queries, recent)
@@ -77,7 +70,10 @@ class Signals(nn.Module):
         chances.addcmul_(linked, NEIGHBOURS / (evidence + 1e-6))
         chances.addcmul_(walked, SECOND_NEIGHBOURS / (walked.sum(1, keepdim=True) + 1e-6))
         if self.repeats:
-            chances.scatter_add_(1, past, REPEATS * normalize(weights[..., LONG], p=1))
+            chances.scatter_add_(1, past, REPEATS / 2 * normalize(weights[..., LONG], p=1))
+            chances.scatter_add_(
+                1, taken.clamp(min=0), REPEATS / 2 * normalize(1.0 * (taken != NO_ITEM), p=1)
+            )
 
         content = self.sequence.placed_vectors
         found = top_slates(chances[:, : mask.shape[1]], mask, min(size, mask.shape[1])).choices
@@ -92,7 +88,9 @@ class Signals(nn.Module):
             (first + torch.tensor([0, 1e-7, 1e-3, 1e-3])).log(),
             (self.content.lifts(tastes, content[items]) + 1e-3).log()[..., None],
             *self._counted(pairs, past, found, weights),
+            _habits(taken, items),
             *self._likeness(items, past, means),
+            (self.shared_users.regressed(items, past) @ means).asinh(),
             popularity.totals[items, None].log1p(),
             popularity.latest[items].log1p(),
             popularity.until(self._last_times(recent), items).log1p(),
@@ -137,10 +135,9 @@ class Signals(nn.Module):
     def _likeness(self, items: Tensor, past: Tensor, means: Tensor) -> list[Tensor]:
         """To the past clicks: by the sequence model's vectors, by content, and by having the same users."""
         distinct, numbers = torch.cat([items, past], 1).unique(return_inverse=True)
-        factored = distinct.clamp(max=len(self.sources) - 1)
         vectors = normalize(self.sequence.vectors(distinct))
         content = normalize(self.sequence.placed_vectors[distinct])
-        sides = [(vectors, vectors), (content, content), (self.targets[factored], self.sources[factored])]
+        sides = [(vectors, vectors), (content, content), self.shared_users.factors(distinct)]
         listed, clicked = numbers.split([items.shape[1], past.shape[1]], 1)
         return [(_rows(left, listed) @ (_rows(right, clicked).mT @ means)).asinh() for left, right in sides]
 
@@ -167,6 +164,13 @@ def _weights(recent: RecentClicks) -> Tensor:
     ages = torch.arange(recent.items.shape[1])[:, None]
     fixed = torch.cat([(torch.tensor(DECAYS) ** ages).hardshrink(1e-6), ages == 1], 1)
     return torch.cat([fixed * recent.present[..., None], (recent.in_visit * fixed[:, LONG])[..., None]], 2)
+
+
+def _habits(taken: Tensor, items: Tensor) -> Tensor:
+    """How often each of `items` [B, M] is among `taken` [B, T], and how many those are [B, M, 2]."""
+    ordered = taken.sort(1).values
+    counts = torch.searchsorted(ordered, items, right=True) - torch.searchsorted(ordered, items)
+    return torch.stack([counts, (taken != NO_ITEM).sum(1, keepdim=True).expand_as(counts)], 2).log1p()
 
 
 def _rows(table: Tensor, numbers: Tensor) -> Tensor:
