@@ -10,6 +10,7 @@ Each method's lists are kept in --keep, and the table shows all that are there.
 import argparse
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -169,7 +170,7 @@ def run(part: str, options: argparse.Namespace) -> Lists:
     elif part == "boosted":
         yield part, boosted_lists(problem_of(options).dataset, K, options.seed)
     else:
-        with local_ray():
+        with local_ray() if options.levels else nullcontext():
             yield from ablations(problem_of(options, part), options.levels)
 
 

@@ -3,7 +3,8 @@
 python benchmarks/next_item.py beauty Beauty.txt --seeds 0 1 2
 python benchmarks/next_item.py movielens ml-100k/u.data --peer PYTHON_WITH_RECTOOLS
 
-Every model has learned from all but the test steps, and every test step that has a past is scored.
+Every test step that has a past is scored, by models that have learned from all the other steps. Beside the
+peers, which cannot be brought up to date, no model learns from the validation steps.
 """
 
 import argparse
@@ -33,7 +34,7 @@ DEFAULT, K = "click-greedy", 20
 Lists = Iterator[tuple[str, torch.Tensor, float]]
 
 
-def ours(dataset: Dataset, test: HeldOut, seed: int) -> Lists:
+def ours(dataset: Dataset, test: HeldOut, seed: int, updated: bool) -> Lists:
     """With the CPU seconds of fitting. The counting methods choose their settings on validation."""
     task = NextItemTask(TrainConfig(log="benchmark", seed=seed), dataset=dataset)
     fits = {DEFAULT: partial(task.contender, None)}
@@ -42,7 +43,7 @@ def ours(dataset: Dataset, test: HeldOut, seed: int) -> Lists:
     }
     for name, fitted in fits.items():
         began = time.process_time()
-        policy = task.as_tested(fitted())
+        policy = task.as_tested(fitted()) if updated else fitted()
         seconds = time.process_time() - began
         yield name, test.decision_points.slates(policy, K), seconds
 
@@ -71,7 +72,7 @@ if __name__ == "__main__":
     log, runs = dataset.sequences, defaultdict(list)
     test = HeldOut(log, dataset.encoder, with_a_past(log, dataset.parts == Part.TEST))
     test = replace(test, cutoffs=[K if arguments.data == "yoochoose" else 10])
-    sources = [ours(dataset, test, seed) for seed in arguments.seeds]
+    sources = [ours(dataset, test, seed, not arguments.peer) for seed in arguments.seeds]
     for source in sources + ([peers(dataset, test, arguments.peer)] if arguments.peer else []):
         for name, lists, seconds in source:
             scores = list(test.score_at(lists, test.cutoffs).values())[:3]

@@ -130,9 +130,7 @@ def _dropped(values: Tensor, module: "Block | SelfAttention") -> Tensor:
     """Dropout by a random byte for each value. Torch's own draws took a fifth of an update."""
     if not module.training:
         return values
-    words = torch.empty(-(-values.numel() // 8), dtype=torch.long, device=values.device).random_(
-        -(2**63), None
-    )
-    dropped = int(256 * module.dropout)
-    kept = words.view(torch.uint8)[: values.numel()].view_as(values) >= dropped
+    count, dropped = values.numel(), int(256 * module.dropout)
+    words = values.new_empty(-(-count // 8), dtype=torch.long).random_(-(2**63), None)
+    kept = words.view(torch.uint8)[:count].view_as(values) >= dropped
     return values * kept.view(torch.uint8).float().mul_(256 / (256 - dropped))
