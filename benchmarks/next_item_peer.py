@@ -20,10 +20,10 @@ from rectools.dataset.context import get_context
 
 COMMON = {"n_blocks": 2, "n_heads": 1, "n_factors": 64, "loss": "softmax", "batch_size": 32}
 COSINE = {"similarity_module_kwargs": {"distance": "cosine"}, "lightning_module_kwargs": {"logits_t": 0.05}}
-TRIED = [
-    COMMON | COSINE | {"session_max_len": 50, "lr": 4e-3},
-    COMMON | COSINE | {"session_max_len": 100, "lr": 4e-3, "dropout_rate": 0.4},
-]
+SHORT = COMMON | COSINE | {"session_max_len": 50, "lr": 4e-3}
+LONG = SHORT | {"session_max_len": 100, "dropout_rate": 0.4}
+TRIED = {"SASRec": [LONG], "HSTU": [SHORT, LONG]}
+"""The best of a few, by the validation rows of MovieLens."""
 EPOCHS, PATIENCE, K = 5, 3, 20
 
 
@@ -66,6 +66,6 @@ log = pd.read_csv(f"{folder}/log.csv")
 order = pd.to_timedelta(log.groupby("user_id").cumcount(), unit="us")  # of equal times
 log = log.assign(datetime=pd.to_datetime(log.pop("time"), unit="s") + order, weight=1.0)
 before = {part: Dataset.construct(log[log["part"] < part].drop(columns="part")) for part in (1, 2)}
-best = max(map(fit, TRIED), key=lambda each: each.score)
+best = max(map(fit, TRIED[name]), key=lambda each: each.score)
 print(f"{name}: its best epoch came after {best.to_best:.0f} s")
 np.savez(f"{folder}/lists.npz", lists=best.lists, seconds=best.seconds)
