@@ -1,5 +1,6 @@
 """What the two-stage ranker learns."""
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
@@ -61,6 +62,24 @@ def test_a_pause_changes_what_comes_next():
     observation = dataset.observation_at(torch.tensor([2, 5]), 2)
     by_attention = policy.stages.retrieve(observation).features[:, 0, 1].exp()
     assert (by_attention > 0.8).all()
+
+
+def test_a_new_visit_is_told_from_one_that_goes_on():
+    """Visits start at one item, and end at random."""
+    log = rings(steps=12)
+    opens = pl.Series(np.random.default_rng(0).random(len(log)) < 0.3)
+    log = log.with_columns(
+        item=pl.when(opens).then(100).otherwise("item"), time=pl.col("time") + 86_400 * opens.cum_sum()
+    )
+    dataset, history = dataset_of(log), rings(10, steps=3, first_user=1000)
+    shop = recommender(fitted("two-stage", dataset), dataset)
+    assert (shop.recommend(history, 1)["item"] != 100).all()
+    assert (shop.recommend(history, 1, at=1_800_000_000)["item"] == 100).all()
+
+
+def test_where_users_seldom_return_a_later_visit_gets_the_list_of_the_last(walker):
+    history = rings(5, steps=3, first_user=1000)
+    assert walker.recommend(history, 5, at=1_800_000_000).equals(walker.recommend(history, 5))
 
 
 def test_a_habit_is_remembered_past_the_last_clicks():

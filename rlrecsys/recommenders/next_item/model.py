@@ -21,6 +21,7 @@ FIRST_STAGE_SHARE = 0.15
 class LogFacts(Settings):
     repeats: bool
     timed: bool
+    returns: bool  # enough clicks open a later visit to learn how those differ
     content_size: int
     context_size: int
 
@@ -31,7 +32,7 @@ class TwoStages(nn.Module):
 
     def __init__(self, config: RankerConfig, items: int, facts: LogFacts) -> None:
         super().__init__()
-        self.config, self.timed = config, facts.timed
+        self.config, self.timed, self.returns = config, facts.timed, facts.returns
         sequence = SelfAttention(config, items, facts.content_size, facts.context_size)
         self.signals = Signals(sequence, items, facts.repeats)
         self.reranker = Reranker(FEATURES, RERANKER_WIDTH)
@@ -42,6 +43,9 @@ class TwoStages(nn.Module):
         """An item that nobody has clicked, not even this user, has no features to be reranked by."""
         assert observation.history is not None
         history = observation.history.last(self.config.memory)
+        if not self.returns:  # the last visit is taken to go on
+            history = replace(history, ends=history.ends.clone())
+            history.ends[:, -1:] = False
         recent, mask = RecentClicks.of(history, self.config.clicks), observation.mask
         if not self.timed:  # row numbers stand in for times, and those of two logs have nothing in common
             recent = replace(recent, times=0 * recent.times)

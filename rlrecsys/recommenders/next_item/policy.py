@@ -14,6 +14,7 @@ from rlrecsys.core.policy import top_slates
 from rlrecsys.core.progress import Progress, silent
 from rlrecsys.core.seeding import seeded
 from rlrecsys.data.splits import Part
+from rlrecsys.models.basket.folds import with_a_past
 from rlrecsys.recommenders.next_item.config import RankerConfig
 from rlrecsys.recommenders.next_item.content import with_ranges
 from rlrecsys.recommenders.next_item.fitting import catch_up, fit_stages
@@ -21,6 +22,9 @@ from rlrecsys.recommenders.next_item.model import LogFacts, TwoStages
 
 if TYPE_CHECKING:
     from rlrecsys.data.dataset import Dataset
+
+FEWEST_RETURNS = 0.05
+"""As a share of the steps that have a past."""
 
 
 class NextItemRanker(FittedPolicy[RankerConfig]):
@@ -45,9 +49,11 @@ class NextItemRanker(FittedPolicy[RankerConfig]):
     @classmethod
     def untrained(cls, dataset: "Dataset", config: RankerConfig, upto: Part = Part.TRAIN) -> Self:
         content = with_ranges(dataset.item_features, dataset.clicks(upto))
+        opening = dataset.sequences.ends[with_a_past(dataset.sequences, dataset.parts <= upto) - 1]
         facts = LogFacts(
             repeats=dataset.repeats,
             timed=dataset.encoder.conventions.timed,
+            returns=bool(opening.sum() > FEWEST_RETURNS * len(opening)),
             content_size=content.shape[1],
             context_size=dataset.sequences.context.shape[1],
         )
