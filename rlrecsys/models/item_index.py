@@ -16,6 +16,11 @@ RECALL, DEPTH = 0.99, 160
 OPTIMISM = 4.5
 """A cluster is ranked by its centre's score, plus so many deviations of its items' scores."""
 CACHED_BYTES = 2**29
+OWN_FILES, FILED_PER_QUERY = 4, 250
+"""A search that skips forbidden items takes twice as long, so the busiest subsets get files of their own.
+
+Filing so many items costs what one query saves.
+"""
 MOST_COPIED = 2**16
 """A narrow subset copies its vectors. `max_per` makes subsets for one request, so a copy must be quick."""
 
@@ -51,7 +56,7 @@ def allowed_by(masks: Sequence[Tensor], items: int) -> np.ndarray:
     return reduce(np.logical_and, [mask.numpy() for mask in masks] or [np.ones(items, bool)])
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Subset:
     """The items that all of some masks allow."""
 
@@ -60,6 +65,7 @@ class Subset:
     bitmap: np.ndarray | None = None
     items: np.ndarray | None = None  # of a narrow one
     vectors: np.ndarray | None = None
+    queries: int = 0  # that it has answered without a file of its own
 
     @property
     def bytes(self) -> int:
@@ -72,7 +78,6 @@ class ItemIndex:
 
     def __init__(self, vectors: Tensor, queries: Tensor) -> None:
         import faiss  # slow to import, and small catalogues need none
-        from faiss.contrib.ivf_tools import add_preassigned
 
         # Items are clustered by what queries can tell apart, which is seldom every direction alike.
         variances, axes = torch.linalg.eigh(queries.T @ queries / len(queries))
@@ -91,11 +96,9 @@ class ItemIndex:
         )
         self._clusters, self._centres = clusters, faiss.IndexFlatIP(width)
         self._centres.add(centres)
-        self._file = faiss.IndexIVFScalarQuantizer(
-            self._centres, width, count, faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT, False
-        )
-        self._file.train(np.stack([points.min(0), points.max(0)]))  # 8 bits span each dimension's range
-        add_preassigned(self._file, points, clusters)
+        self._ranges = np.stack([points.min(0), points.max(0)])
+        self._file = self._filed(np.arange(len(points)))
+        self._own_files: LRUCache[Subset, Any] = LRUCache(OWN_FILES)
 
         asked = self._asked(queries.numpy())
         self._orders = (-asked @ centres.T).argsort(1)
@@ -119,9 +122,33 @@ class ItemIndex:
             found = faiss.knn(asked, within.vectors, depth, faiss.METRIC_INNER_PRODUCT)[1]
             return np.append(within.items, -1)[found] if depth > within.count else within.items[found]
         probes = within.scanned.searchsorted(max(self._budget * depth / DEPTH, self._budget, 2 * depth))
-        allowed = None if within.bitmap is None else faiss.IDSelectorBitmap(within.bitmap)
+        own = self._file if within.bitmap is None else self._own_file(within, len(asked))
+        allowed = faiss.IDSelectorBitmap(within.bitmap) if own is None else None
         options = faiss.SearchParametersIVF(nprobe=int(probes) + 1, sel=allowed)
-        return self._file.search(asked, depth, params=options)[1]
+        return (own or self._file).search(asked, depth, params=options)[1]
+
+    def _own_file(self, subset: Subset, queries: int) -> Any:
+        """It finds the same items as the whole file under the subset's bitmap."""
+        assert subset.bitmap is not None
+        with _lock:
+            if subset not in self._own_files:
+                subset.queries += queries
+                if subset.queries * FILED_PER_QUERY >= subset.count:
+                    items = np.flatnonzero(np.unpackbits(subset.bitmap, bitorder="little"))
+                    self._own_files[subset], subset.queries = self._filed(items), 0
+            return self._own_files.get(subset)
+
+    def _filed(self, items: np.ndarray) -> Any:
+        import faiss
+        from faiss.contrib.ivf_tools import add_preassigned
+
+        centres, bits = self._centres, faiss.ScalarQuantizer.QT_8bit
+        file = faiss.IndexIVFScalarQuantizer(
+            centres, centres.d, centres.ntotal, bits, faiss.METRIC_INNER_PRODUCT, False
+        )
+        file.train(self._ranges)  # 8 bits span each dimension's range
+        add_preassigned(file, self._vectors[items], self._clusters[items], items)
+        return file
 
     def _asked(self, queries: np.ndarray) -> np.ndarray:
         asked = queries @ self._into

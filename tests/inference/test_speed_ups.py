@@ -127,7 +127,10 @@ def test_the_index_finds_the_best_that_a_mask_allows_among_few_items(share):
     )
     queries = torch.tensor(centres[random.integers(50, size=300)] + random.standard_normal((300, 12))).float()
     index, mask = ItemIndex(vectors.float(), queries[100:]), torch.tensor(random.random(40_000) < share)
+    first = index.search(queries[:10].numpy(), 40, index.subset([mask]))
     found = index.search(queries[:100].numpy(), 40, index.subset([mask]))
+    assert (first == found[:10]).all()
+    assert len(index._own_files) == (share == 0.5)
     assert mask[found[found >= 0]].all()
     assert index._budget < 10_000
     if share:
