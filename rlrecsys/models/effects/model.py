@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad, softplus
+from torch.nn.functional import embedding, embedding_bag, pad, softplus
 
 from rlrecsys.core.batch import Batch
 from rlrecsys.core.observation import NO_ITEM, History, Observation
@@ -86,6 +86,8 @@ class EffectsModel(nn.Module):
     """What each `Effect` is multiplied by. A ranker predicts with all of it, be it caused or not."""
     class_chances: Tensor  # [Z, N] of a click by a user with no history
     class_totals: Tensor
+    link_targets: Tensor  # [T] the items that any link leads to, which are few
+    target_links: Tensor  # [M + 1, T] their columns of `links`
     curves: Tensor
 
     def __init__(self, config: UserModelConfig, shape: LogShape) -> None:
@@ -138,6 +140,8 @@ class EffectsModel(nn.Module):
         chances = self.tables(self.placed_vectors)[0].contiguous()
         self.register_buffer("class_chances", chances, persistent=False)
         self.register_buffer("class_totals", chances.sum(1), persistent=False)
+        self.register_buffer("link_targets", self.links.any(0).nonzero()[:, 0], persistent=False)
+        self.register_buffer("target_links", self.links[:, self.link_targets].contiguous(), persistent=False)
 
     def at_strengths(self, strengths: Tensor) -> Self:
         model = copy.deepcopy(self).requires_grad_(False)
@@ -169,10 +173,9 @@ class EffectsModel(nn.Module):
         return torch.cat([likeness, repeats[..., None], lifts[..., None]], 2)
 
     def lifts(self, traces: Traces) -> Tensor:
-        """The follow-on effect on each linked item [B, M]. A second cause adds nothing to a first."""
+        """The follow-on effect on each of `link_targets` [B, T]. A second cause adds nothing to a first."""
         sources, blank = self.linked(traces.recent[:, : max(1, int(self.reach))]), len(self.links) - 1
-        lifts = nn.functional.embedding_bag(sources, self.links, mode="max", padding_idx=blank)
-        return self.link_scale * lifts[:, :blank]
+        return self.link_scale * embedding_bag(sources, self.target_links, mode="max", padding_idx=blank)
 
     def satiation(self, traces: Traces) -> Tensor:
         """What the latest clicks, and their crowding in one group, take from the log-odds of looking [B]."""
@@ -224,12 +227,12 @@ class EffectsModel(nn.Module):
 
     def after_clicks(self, scores: Tensor, traces: Traces, places: Tensor) -> Tensor:
         """Adds repeats and links in place. Linked items come first, and the recent ones are at `places`."""
-        count = scores.shape[1]
+        count = int(scores.shape[1])  # a constant, also in a trace
         inside = (traces.recent != NO_ITEM) & (places < count)
         repeats = self.strengths[Effect.REPEATS] * (self.repeats @ self.curves) * inside
-        if self.reach:
-            lifts = self.lifts(traces)[:, :count]
-            scores[:, : lifts.shape[1]] += weakened(lifts, self.strengths)
+        if self.reach and len(targets := self.link_targets):
+            lifts = weakened(self.lifts(traces), self.strengths) * (targets < count)
+            scores.scatter_add_(1, (targets * (targets < count)).expand_as(lifts), lifts)
         return scores.scatter_add_(1, places * inside, repeats)
 
     def values(self, logs: Tensor) -> Tensor:

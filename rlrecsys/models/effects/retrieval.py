@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, logsigmoid, pad
+from torch.nn.functional import embedding, logsigmoid
 
 from rlrecsys.core.observation import NO_ITEM, Observation
 from rlrecsys.core.policy import MASKED, followed_by_best, varied
@@ -33,6 +33,7 @@ class EffectsRetriever(nn.Module):
     targets: Tensor  # [M, TARGETS] what a click on each item unlocks
     lifts: Tensor
     unlocking: Tensor  # [M] what that would add to a new user's reward, were the targets all shown
+    sources: Tensor  # the items that unlock any
     payoffs: Tensor  # [M, 2] a click's own reward, and that of the series which it continues
 
     @torch.no_grad()
@@ -69,6 +70,7 @@ class EffectsRetriever(nn.Module):
             "targets": targets,
             "lifts": links.gather(1, targets),
             "unlocking": (added * (values[targets] + onward[targets])).sum(1),
+            "sources": links.any(1).nonzero()[:, 0],
             "payoffs": torch.stack([values[: len(links)], onward], 1),
         }.items():
             self.register_buffer(name, table, persistent=False)
@@ -84,7 +86,10 @@ class EffectsRetriever(nn.Module):
         traces, classes, mask = belief.traces, belief.classes.exp() @ model.classes, observation.mask
         if scores is None:
             scores = model.catalogue_scores(belief, observation.context, mask)
-        lifted = model.lifts(traces) if self.unlocks else None
+        lifted = None
+        if self.unlocks:
+            lifted = scores.new_zeros((len(scores), len(self.targets)))
+            lifted[:, model.link_targets] = model.lifts(traces)
         found = self._found(observation, scores, lifted)
         items, listed = observation.items_at(found).clamp(min=0), found != NO_ITEM
         situation = model.situation(observation.context)
@@ -149,9 +154,10 @@ class EffectsRetriever(nn.Module):
         worth = logsigmoid(scores).add_(of_items(self.log_values))
         rankings = [worth, *(worth + of_items(lead) for lead in self.leads)]
         if self.unlocks:
-            locked = 1 if lifted is None else lifted[:, self.targets[:, 0]] < self.lifts[:, 0] / 2
-            later = (self.unlocking * locked / self.values[: len(self.unlocking)]).log1p() * 2
-            rankings.append(worth + pad(later, (0, scores.shape[1] - len(self.unlocking))))
+            keys = self.sources[self.sources < int(scores.shape[1])]
+            locked = 1 if lifted is None else lifted[:, self.targets[keys, 0]] < self.lifts[keys, 0] / 2
+            rankings.append(worth.clone())
+            rankings[-1][:, keys] += (self.unlocking[keys] * locked / self.values[keys]).log1p() * 2
         return rankings
 
     def _found(self, observation: Observation, scores: Tensor, lifted: Tensor | None) -> Tensor:

@@ -1,6 +1,7 @@
 """One replica's Prometheus metrics."""
 
 import secrets
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
@@ -16,6 +17,7 @@ class Metrics:
             "rlrecsys_request_seconds", "Time to answer", ["replica", "route", "status"],
             buckets=SECONDS, registry=self.registry,
         )  # fmt: skip
+        self._series = cache(self._seconds.labels)
         self._batch = Histogram(
             "rlrecsys_batch_size", "Lists made at once", ["replica"],
             buckets=[2**power for power in range(9)], registry=self.registry,
@@ -28,7 +30,7 @@ class Metrics:
         )
 
     def request(self, route: str, status: int, seconds: float) -> None:
-        self._seconds.labels(self.replica, route, status).observe(seconds)
+        self._series(self.replica, route, status).observe(seconds)
 
     def batch(self, sources: list[tuple[str, str]]) -> None:
         """The model of each list, and whether it came from the policy, the fallback or the cache."""
