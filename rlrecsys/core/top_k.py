@@ -18,7 +18,7 @@ def top_k(scores: Tensor, mask: Tensor | None, k: int, masked: float) -> tuple[T
     width = scores.shape[1]
     if not (_suits_numpy(scores) and 0 < k < width and (width >= NARROWEST or k >= SHORTEST)):
         return searched(scores, mask)
-    best, choices = _sifted((scores if mask is None else lowered(scores, mask, masked)).numpy(), k + 1)
+    best, choices = _sifted(scores if mask is None else lowered(scores, mask, masked), k + 1)
     # How a tie is broken depends on the whole row, and a saved policy must keep its answers.
     sure = (best[:, :-1] > best[:, 1:]).all(1) & (best[:, k - 1] > masked)
     found = torch.from_numpy(best[:, :k].copy()), torch.from_numpy(choices[:, :k].copy())
@@ -52,21 +52,26 @@ def _suits_numpy(scores: Tensor) -> bool:
     return plain and not torch.jit.is_tracing() and scores.numel() >= FEWEST_SCORES
 
 
-def _sifted(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def _sifted(scores: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The best `k` lie in the `k` groups of scores with the highest maxima, or past the last group."""
-    (count, width), rows = scores.shape, np.arange(len(scores))[:, None]
+    count, width = scores.shape
     if (size := int((width / k / 2) ** 0.5)) < 5:
-        return _best(scores, k)
+        return _best(scores.numpy(), k)
     groups = width // size
-    highest = scores[:, : size * groups].reshape(count, size, groups).max(1).argpartition(-k, 1)[:, -k:]
-    members = (highest[:, None] + groups * np.arange(size)[:, None]).reshape(count, -1)
-    pool = np.concatenate([members, np.arange(size * groups, width) + 0 * rows], 1)
-    best, places = _best(scores[rows, pool], k)
-    return best, pool[rows, places]
+    maxima = scores[:, : size * groups].unflatten(1, (size, groups)).amax(1).numpy()
+    members = maxima.argpartition(-k, 1)[:, None, -k:] + groups * np.arange(size)[:, None]
+    rest = np.broadcast_to(np.arange(size * groups, width), (count, width - size * groups))
+    pool = np.concatenate([members.reshape(count, -1), rest], 1)
+    best, places = _best(_at(scores.numpy(), pool), k)
+    return best, _at(pool, places)
 
 
 def _best(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    rows, places = np.arange(len(scores))[:, None], scores.argpartition(-k, 1)[:, -k:]
-    values = scores[rows, places]
-    order = values.argsort(1)[:, ::-1]
-    return values[rows, order], places[rows, order]
+    values = _at(scores, places := scores.argpartition(-k, 1)[:, -k:])
+    order = (-values).argsort(1)
+    return _at(values, order), _at(places, order)
+
+
+def _at(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`take_along_axis`, in a third of the time."""
+    return torch.from_numpy(rows).gather(1, torch.from_numpy(places)).numpy()
