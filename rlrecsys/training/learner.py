@@ -13,6 +13,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from rlrecsys.agents.agent import Agent, ReplayConfig, Transitions
 from rlrecsys.core.errors import TrainingError
+from rlrecsys.core.parallel import workers
 from rlrecsys.core.seeding import generator_for
 from rlrecsys.training.replay import ROWS, WEIGHTS, passes
 from rlrecsys.training.sampler import Sampler
@@ -35,7 +36,10 @@ class AgentModule(TorchRLModule, InferenceOnlyAPI):
 
     def _forward_train(self, batch: dict[str, Tensor], **kwargs: Any) -> dict[str, Tensor]:
         # The loss is the forward pass, because DDP only averages the gradients of what runs inside it.
-        return {"losses": self.agent.loss(Transitions.from_columns(batch), self.target)}
+        losses = self.agent.loss(Transitions.from_columns(batch), self.target)
+        if workers() > 1:  # DDP waits for a gradient of every weight, and finding the unused costs a message
+            losses = losses + 0 * torch.cat([each.flatten() for each in self.agent.parameters()]).sum()
+        return {"losses": losses}
 
 
 class AgentLearner(TorchLearner):
