@@ -67,7 +67,7 @@ def show_run(results: "Results", out: str) -> None:
 
 def show_demo(demo: "Demo") -> None:
     show_advice(demo.results)
-    console.print("\nThat advice comes from the log alone. The shop is simulated, so it can be checked.")
+    console.print("\nThat came from the log alone. The true shop can check it.")
     show_comparison(demo.truth)
     if demo.results.algo in demo.truth.gains:
         console.print(
