@@ -76,7 +76,7 @@ def require_for_run(resources: Resources) -> None:
 def require(shares: Sequence[Share], who: str) -> None:
     """Counts every node that is alive or that the autoscaler may add."""
     if not fits(shares, live_nodes()) and not fits(shares, nodes := possible_nodes()):
-        offer = "; ".join(f"{count} node(s) with {node}" for node, count in Counter(nodes).items())
+        offer = "; ".join(f"{count} node(s) with {node}" for node, count in Counter(nodes).most_common())
         raise InputError(
             f"resources: {who} needs {total(shares)} at once, and the cluster can give at most {offer}. "
             "Ask for fewer workers, runners, learners or GPUs."

@@ -70,6 +70,6 @@ def test_a_history_of_bare_items_says_who_the_user_is():
 def test_an_agent_meets_no_deadline_where_the_site_has_none():
     simulators = fitted("retention")[0]
     assert not simulators.model.capped
-    assert simulators.training.world.deadline == math.inf
+    assert simulators.training.world.world.deadline == math.inf
     assert simulators.held_out.deadline == simulators.model.longest_visit
     assert fitted("activity")[0].model.capped
